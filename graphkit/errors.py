@@ -1,0 +1,51 @@
+"""What can go wrong, and the words to say so."""
+
+from collections.abc import Iterable
+
+
+class GraphkitError(Exception):
+    """The work failed. The message names the cause and, where there is one, the remedy."""
+
+
+class UsageError(GraphkitError):
+    """An option, a pipeline or an operator file asks for something that makes no sense."""
+
+
+class ModelError(GraphkitError):
+    """A file is no model, or a broken one."""
+
+
+class ShapeError(ModelError):
+    """Shapes contradict each other."""
+
+
+class Unknown(GraphkitError):
+    """A rule lacks a fact that it needs. The node is then uncounted, with this as the reason."""
+
+
+class Unsupported(GraphkitError):
+    """A node cannot be rewritten as asked. It stays, and the log gives this as the reason."""
+
+
+class GraphkitWarning(UserWarning):
+    """Something that the user should know, but that does not stop the work."""
+
+
+def nearest(name: str, choices: Iterable[str], count: int = 1) -> list[str]:
+    """The choices that are spelled most like `name`, however distant."""
+    import difflib
+
+    by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
+    matches = difflib.get_close_matches(name.lower(), by_lower_case, count, cutoff=0)
+    return [by_lower_case[match] for match in matches]
+
+
+def no_such(kind: str, name: str, choices: Iterable[str], where: str = "") -> UsageError:
+    """The error for a mistyped name, which offers the nearest valid ones."""
+    choices = list(dict.fromkeys(choices))
+    problem = f"{where}{': ' if where else ''}there is no {kind} {name!r}"
+    if not choices:
+        return UsageError(f"{problem}; there are none to choose from.")
+    best, *others = nearest(name, choices, 12 if len(choices) <= 12 else 3)
+    rest = f" Others: {', '.join(map(repr, others))}." if others else ""
+    return UsageError(f"{problem}. Did you mean {best!r}?{rest}")
