@@ -1,0 +1,308 @@
+"""A graph, and the few verbs that edit it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from onnx import GraphProto, NodeProto
+
+from graphkit.errors import GraphkitError, ModelError
+from graphkit.ir.model import Model
+from graphkit.ir.node import Node, encode_attribute
+from graphkit.ir.tensor import Array, Tensor
+from graphkit.ir.value import ABSENT, Value
+
+if TYPE_CHECKING:
+    import networkx
+
+
+class Graph:
+    """Nodes in running order. The main graph has no `parent`; an If or Loop body has that node."""
+
+    def __init__(self, model: Model | None = None, parent: Node | None = None, proto: GraphProto | None = None) -> None:
+        self.model = model or Model()
+        self.parent = parent
+        self.proto = GraphProto(name="main") if proto is None else proto  # for its name, doc and metadata
+        self.opsets: dict[str, int] = parent.graph.opsets if parent else self.model.opsets
+        self.inputs: list[Value] = []
+        self.initializers: dict[Value, None] = {}  # an ordered set
+        self._outputs: tuple[Value, ...] = ()
+        self._first: Node | None = None
+        self._last: Node | None = None
+        self._nodes: tuple[Node, ...] | None = None
+        self._topology: tuple[int, networkx.DiGraph[Node]] | None = None
+
+    # Reading
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """A snapshot, so it is safe to edit the graph while going through it."""
+        if self._nodes is None:
+            nodes, node = [], self._first
+            while node is not None:
+                nodes.append(node)
+                node = node.next
+            self._nodes = tuple(nodes)
+        return self._nodes
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes)
+
+    def __contains__(self, node: Node) -> bool:
+        return node.graph is self and (node.previous is not None or node is self._first)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self._outputs
+
+    @property
+    def root(self) -> Graph:
+        return self.parent.graph.root if self.parent else self
+
+    @property
+    def required_inputs(self) -> list[Value]:
+        """The inputs that no initializer fills."""
+        return [value for value in self.inputs if value.tensor is None]
+
+    @property
+    def overridable(self) -> list[Value]:
+        """Initializers that a caller may replace. Before IR 4 all are listed as inputs, and none may be."""
+        return [value for value in self.inputs if value.tensor is not None and self.model.ir_version >= 4]
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and every body within it, outermost first."""
+        yield self
+        for node in self.nodes:
+            for body in node.bodies.values():
+                yield from body.graphs()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each followed by those in its bodies."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies.values():
+                yield from body.walk()
+
+    def values(self) -> Iterator[Value]:
+        """The values that this graph itself defines."""
+        yield from {**dict.fromkeys(self.inputs), **self.initializers}
+        for node in self.nodes:
+            for value in node.outputs:
+                if value.name:
+                    yield value
+
+    @property
+    def nx(self) -> networkx.DiGraph[Node]:
+        """The topology: Nodes, joined by edges whose `values` pass between them, captured ones too.
+
+        It is frozen; edit through the verbs below. It is built on first use after an edit, because
+        importing networkx takes longer than costing most models.
+        """
+        import networkx
+
+        if self._topology is None or self._topology[0] != self.model.revision:
+            topology: networkx.DiGraph[Node] = networkx.DiGraph()
+            topology.add_nodes_from(self.nodes)
+            for node in self.nodes:
+                for value in dict.fromkeys(node.reads()):
+                    if value.producer is not None and value.graph is self:
+                        topology.add_edge(value.producer, node)
+                        topology[value.producer][node].setdefault("values", []).append(value)
+            self._topology = (self.model.revision, networkx.freeze(topology))
+        return self._topology[1]
+
+    # Editing
+
+    def touch(self) -> None:
+        """Declare an edit, so that shapes are inferred anew. Every verb does so."""
+        self.model.revision += 1
+
+    def fresh_name(self, wanted: str) -> str:
+        """`wanted`, with a number added if a value or node anywhere in the model has that name."""
+        model = self.model
+        if model.names is None:
+            model.names = {value.name for graph in self.root.graphs() for value in graph.values()}
+            model.names.update(node.name for node in self.root.walk())
+        name = wanted
+        while not name or name in model.names:
+            model.name_counts[wanted] = model.name_counts.get(wanted, 0) + 1
+            name = f"{wanted}_{model.name_counts[wanted]}"
+        model.names.add(name)
+        return name
+
+    def add(
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        attrs: Mapping[str, object] | None = None,
+        *,
+        outputs: int | Sequence[Value] = 1,
+        domain: str = "",
+        name: str = "",
+        before: Node | None = None,
+        like: Node | None = None,
+    ) -> Node:
+        """A new node, at the end or `before` another.
+
+        `outputs` is a number of new values, or existing ones to take over from their producers.
+        `like` is the node that it stands in for, whose module and metadata it inherits.
+        """
+        attributes = [encode_attribute(key, value) for key, value in (attrs or {}).items() if value is not None]
+        node = Node(NodeProto(op_type=op, domain=domain or None, attribute=attributes), self)
+        node.name = name or self.fresh_name(f"{like.label}_{op}" if like else op)
+        if like is not None:
+            node.module, node.callers = like.module, like.callers
+            node.metadata.update(like.metadata)
+        if isinstance(outputs, int):
+            outputs = [Value(self.fresh_name(f"{node.name}_output_{index}")) for index in range(outputs)]
+        node.inputs, node.outputs = list(inputs), list(outputs)
+        self.insert(node, before)
+        return node
+
+    def insert(self, node: Node, before: Node | None = None) -> None:
+        """Link in a node whose inputs and outputs are set."""
+        node.graph = self
+        for value in node.inputs:
+            if value is not ABSENT:
+                value.users[node] = None
+        for value in node.outputs:
+            value.producer, value.graph = node, self
+        self._link(node, before)
+
+    def remove(self, node: Node) -> None:
+        """Take out a node with its bodies. Outputs still in use must have a new producer."""
+        for value in node.outputs:
+            if value.producer is node and value.is_used:
+                raise GraphkitError(f"cannot remove {node}: its output {value.name!r} is still in use")
+        for body in node.bodies.values():
+            body.set_outputs(())
+            for inner in reversed(body.nodes):
+                body.remove(inner)
+        self.detach(node)
+
+    def detach(self, node: Node) -> None:
+        """Unlink a node and leave its outputs and bodies as they are, to `insert` it elsewhere."""
+        for value in node.inputs:
+            value.users.pop(node, None)
+        self._unlink(node)
+
+    def set_inputs(self, node: Node, inputs: Iterable[Value]) -> None:
+        for value in node.inputs:
+            value.users.pop(node, None)
+        node.inputs = list(inputs)
+        for value in node.inputs:
+            if value is not ABSENT:
+                value.users[node] = None
+        self.touch()
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        """Make every node that reads `old` read `new`. A graph's outputs stay as they are."""
+        for node in list(old.users):
+            node.inputs = [new if value is old else value for value in node.inputs]
+            del old.users[node]
+            new.users[node] = None
+        self.touch()
+
+    def set_outputs(self, outputs: Iterable[Value]) -> None:
+        for value in self._outputs:
+            value.exports -= 1
+        self._outputs = tuple(outputs)
+        for value in self._outputs:
+            value.exports += 1
+        self.touch()
+
+    def add_initializer(self, name: str, content: Tensor | Array) -> Value:
+        """A new stored tensor, under a fresh name like `name`."""
+        return self.store(Value(self.fresh_name(name)), content)
+
+    def store(self, value: Value, content: Tensor | Array) -> Value:
+        """Make `value` an initializer. Its producer, if it had one, can then be removed."""
+        tensor = content if isinstance(content, Tensor) else Tensor.from_array(content, self.model.scratch)
+        home = self
+        if self.parent is not None and 0 < self.model.ir_version < 4:  # where bodies cannot have any
+            home, value.name = self.root, self.fresh_name(value.name)
+        if value.producer is not None:
+            producer = value.producer
+            producer.outputs = [Value("") if output is value else output for output in producer.outputs]
+        value.forget()
+        value.graph, value.producer, value.tensor = home, None, tensor
+        value.dtype, value.dims, value.is_fixed, value.from_weights = tensor.dtype, tensor.shape, True, True
+        home.initializers[value] = None
+        self.touch()
+        return value
+
+    def remove_dead_code(self) -> int:
+        """Remove the nodes and initializers that no output needs; returns how many."""
+        removed = 0
+        for node in reversed(self.nodes):
+            if any(value.is_used and value.producer is node for value in node.outputs):
+                removed += sum(body.remove_dead_code() for body in node.bodies.values())
+            else:
+                self.remove(node)
+                removed += 1
+        part_of_interface = set(self.overridable)
+        unused = {value for value in self.initializers if not value.is_used} - part_of_interface
+        if unused:
+            self.inputs = [value for value in self.inputs if value not in unused]
+            self.initializers = {value: None for value in self.initializers if value not in unused}
+            self.touch()
+        return removed + len(unused)
+
+    def sort(self) -> None:
+        """Put the nodes in running order, as near to their present order as can be."""
+        import networkx
+
+        position = {node: index for index, node in enumerate(self.nodes)}
+        try:
+            order = list(networkx.lexicographical_topological_sort(self.nx, key=position.__getitem__))
+        except networkx.NetworkXUnfeasible:
+            cycle = [repr(edge[0].label) for edge in networkx.find_cycle(self.nx)]
+            shown = " -> ".join([*cycle[:8], *["..."] * (len(cycle) > 8), cycle[0]])
+            raise ModelError(f"these nodes form a cycle: {shown}. Export the model again") from None
+        for node in order:
+            self._unlink(node)
+            self._link(node, None)
+
+    def become(self, other: Graph) -> None:
+        """Take over another main graph, as after a round trip through a library.
+
+        What the user gave (inputs, operators, sizes) stays, and so do the weight files.
+        """
+        mine, theirs = self.model, other.model
+        theirs.files += mine.files
+        theirs.path, theirs.operators, theirs.feeds = mine.path, mine.operators, mine.feeds
+        theirs.dims, theirs.known_dims = mine.dims, mine.known_dims
+        theirs.given, theirs.has_given_inputs = mine.given, mine.has_given_inputs
+        theirs.revision, theirs.inference = mine.revision + theirs.revision + 1, None
+        self.__dict__.update(other.__dict__)
+        for item in (*self.nodes, *self.values()):
+            item.graph = self
+
+    def _link(self, node: Node, before: Node | None) -> None:
+        previous = self._last if before is None else before.previous
+        node.previous, node.next = previous, before
+        if previous is None:
+            self._first = node
+        else:
+            previous.next = node
+        if before is None:
+            self._last = node
+        else:
+            before.previous = node
+        self._nodes = None
+        self.model.revision += 1
+
+    def _unlink(self, node: Node) -> None:
+        if node not in self:
+            raise GraphkitError(f"{node} is not in this graph")
+        if node.previous is None:
+            self._first = node.next
+        else:
+            node.previous.next = node.next
+        if node.next is None:
+            self._last = node.previous
+        else:
+            node.next.previous = node.previous
+        node.previous = node.next = self._nodes = None
+        self.model.revision += 1
