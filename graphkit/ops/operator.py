@@ -1,0 +1,168 @@
+"""What graphkit must know of an operator: its shapes, values, cost and decomposition."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Protocol, TypeAlias
+
+from onnx import FunctionProto
+
+from graphkit.errors import Unknown, Unsupported
+from graphkit.ir import Array, Graph, Node, Shape, Value, dtypes
+from graphkit.ops import schema
+from graphkit.symbolic import Dim, total
+
+Shapes: TypeAlias = "Shape | Sequence[Shape | None]"
+Factors: TypeAlias = Mapping[str, Dim]
+Count: TypeAlias = "Dim | Factors | Sequence[Factors]"
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """The arithmetic of one node. Its FLOPs are `2 * macs + other`, plus its activations.
+
+    A count is a number or formula, or a product with named factors, `{"|Y|": y.size, "K": k}`, or a list
+    of such products to add. `graphkit explain` shows the names.
+    """
+
+    macs: Count = 0
+    other: Count = 0
+    activations: Mapping[str, Dim] | None = None  # elements, by the activation's ONNX name
+
+
+def amount(count: Count) -> Dim:
+    """The number or formula that a count comes to."""
+    if type(count) is int:
+        return count
+    if isinstance(count, Mapping):
+        return prod(count.values())
+    if isinstance(count, Sequence):
+        return total(map(amount, count))
+    return count
+
+
+class Context(Protocol):
+    """What an operator with a body may ask of the inference that is under way."""
+
+    def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False) -> None:
+        """Infer a body whose inputs are set. With `repeats`, the findings must hold for every trip."""
+
+    def set_runs(self, body: Graph, runs: Dim) -> None:
+        """How often the body runs for one run of its node."""
+
+    def add_trip(self, body: Graph, *, is_first: bool) -> None:
+        """Add the body's cost, as it was last inferred, to a sum that takes the place of `runs * cost`."""
+
+    def drop_trips(self, body: Graph) -> None:
+        """Forget that sum."""
+
+    def observed_trips(self, node: Node) -> int | None:
+        """How often a Loop's body ran on real inputs."""
+
+    def expand(self, node: Node, function: FunctionProto) -> None:
+        """Give `node` the shapes and the cost of a function's body."""
+
+
+class Operator:
+    """Rules are pure functions of a node's input shapes, small values and attributes.
+
+    A rule that lacks a fact raises Unknown; reading an unknown `.shape` does so by itself.
+    """
+
+    settings: Container[int] = ()
+    """Inputs that are never parameters: shapes, quantization scales, zero points, rotary tables."""
+
+    quantized: Container[int] = ()
+    """Inputs whose stored integers are weights or biases."""
+
+    observes: Sequence[int] = ()
+    """Inputs whose elements decide its cost. A run on real inputs records them."""
+
+    forwards_weight = False
+    """A weight in input 0 is followed through to the nodes that compute with it."""
+
+    takes_formulas = False
+    """`value` also works on arrays of dtype object, whose elements may be formulas."""
+
+    reads_elements = True
+    """False if `value` needs only its inputs' shapes."""
+
+    def shape(self, node: Node) -> Shapes:
+        """A tuple for the first output, or a list with one for each. The default asks ONNX."""
+        return [shape for _, shape in schema.infer_with_onnx(node)]
+
+    def dtype(self, node: Node) -> int | Sequence[int]:
+        """One for all outputs, or a list. The default is the first input's."""
+        return node.input(0).dtype
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array | Sequence[Array]:
+        """The outputs' elements from the inputs' arrays (None if omitted). Optional."""
+        raise Unknown(f"{node.op} has no rule for its values")
+
+    def cost(self, node: Node) -> Cost:
+        """There is no default: an operator is free only by declaration."""
+        raise Unknown(f"{node.op} has no rule for its cost")
+
+    def decompose(self, node: Node) -> FunctionProto:
+        """A function of standard operators that does what `node` does. Raise Unsupported to say why not."""
+        return schema.function_body(node)
+
+    def traffic(self, node: Node) -> Dim:
+        """The bytes that it reads and writes."""
+        return total(value.nbytes for value in (*node.inputs, *node.outputs) if value.name)
+
+    def parameters(self, node: Node, index: int, stored: Value) -> Dim:
+        """How many parameters the `stored` tensor has that arrives at input `index`."""
+        assert stored.tensor is not None
+        was_narrow = stored.dtype in dtypes.NARROW_INTEGERS and node.inputs[index].dtype in dtypes.FLOATS
+        is_weight = stored.dtype in dtypes.FLOATS or was_narrow or index in self.quantized
+        return stored.tensor.stored_size if is_weight and stored.dims else 0
+
+    def is_random(self, node: Node) -> bool:
+        """A random node is never folded or merged with its twin."""
+        return False
+
+    def infer(self, node: Node, context: Context) -> None:
+        """Describe the outputs. Only operators with bodies or sequences need to override this."""
+        outputs = node.outputs
+        types = self.dtype(node)
+        if isinstance(types, int):
+            for value in outputs:
+                value.dtype = types
+        else:
+            for value, dtype in zip(outputs, types, strict=False):
+                value.dtype = dtype
+        shapes: Any = self.shape(node)
+        if not shapes or not (shapes[0] is None or isinstance(shapes[0], tuple | list)):
+            outputs[0].dims = tuple(shapes)
+        else:
+            for value, shape in zip(outputs, shapes, strict=False):
+                value.dims = None if shape is None else tuple(shape)
+
+
+class Free(Operator):
+    """An operator that moves, selects or casts data."""
+
+    def cost(self, node: Node) -> Cost:
+        """Moving, selecting and casting data takes no arithmetic."""
+        return Cost()
+
+
+class Composite(Operator):
+    """An operator with the shapes, values and cost of its decomposition."""
+
+    def infer(self, node: Node, context: Context) -> None:
+        try:
+            function = self.decompose(node)
+        except Unsupported as refusal:
+            raise Unknown(str(refusal)) from None
+        context.expand(node, function)
+
+
+class Rare(Operator):
+    """A standard operator whose types and shapes come from ONNX's own inference."""
+
+    def dtype(self, node: Node) -> list[int]:
+        return [dtype for dtype, _ in schema.infer_with_onnx(node)]

@@ -1,0 +1,108 @@
+"""Helpers for shape rules."""
+
+from collections.abc import Sequence
+from math import inf
+
+from graphkit.errors import ShapeError
+from graphkit.ir import Shape, Value, format_shape
+from graphkit.ir.value import is_unknown
+from graphkit.symbolic import Dim, Expr, Symbol, bounds, maximum, minimum, variable
+
+
+def data_size(hint: str, at_most: Dim | None = None, at_least: int = 0) -> Dim:
+    """A new size that the input's values decide. Its symbol is named like `hint`."""
+    high = inf if at_most is None else bounds(at_most)[1]
+    if high == at_least:
+        return at_least
+    return variable(Symbol(hint, "data", at_least, high, limit=at_most))
+
+
+def unknown_size(reason: str) -> Dim:
+    """A size that cannot be found. Costs that depend on it are uncounted, for this reason."""
+    return variable(Symbol("unknown", "unknown", reason=reason))
+
+
+def is_from_data(dim: Dim) -> bool:
+    """Whether it depends on the elements of a computed tensor, rather than on sizes and inputs alone."""
+    return isinstance(dim, Expr) and any(not symbol.is_size and symbol.node for symbol in dim.symbols)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """Counted from the front."""
+    if not -rank <= axis < rank:
+        raise ShapeError(f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+def check_rank(value: Value, *ranks: int) -> Shape:
+    """The value's shape, which must have one of these ranks."""
+    if value.rank not in ranks:
+        raise ShapeError(f"{value.name!r} must have rank {' or '.join(map(str, ranks))}")
+    return value.shape
+
+
+def replaced(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """`shape` with `sizes` in the place of one axis; none drops it."""
+    axis = axis_of(axis, len(shape))
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def equate(a: Dim, b: Dim, what: str = "sizes") -> Dim:
+    """The simpler of two sizes that must be equal. A named size that this forces to a number is solved."""
+    if a == b:
+        return a
+    difference = a - b
+    low, high = bounds(difference)
+    if low > 0 or high < 0:
+        raise ShapeError(f"{what} {a} and {b} differ")
+    assert isinstance(difference, Expr)
+    (atom, *more), slope = next(iter(difference.terms.items()))
+    offset = difference.terms.get((), 0)
+    if isinstance(atom, Symbol) and not more and len(difference.terms) == 1 + bool(offset):
+        if offset % slope:
+            raise ShapeError(f"{what} {a} and {b} differ")
+        if atom.forced is None:
+            atom.forced = -offset // slope
+    return min(a, b, key=_complexity)
+
+
+def equate_shapes(a: Shape, b: Shape) -> Shape:
+    if len(a) != len(b):
+        raise ShapeError(f"{format_shape(a)} and {format_shape(b)} differ in rank")
+    return tuple(map(equate, a, b))
+
+
+def _complexity(dim: Dim) -> tuple[bool, bool, int]:
+    if not isinstance(dim, Expr):
+        return False, False, 0
+    return is_unknown(dim), any(symbol.origin == "data" for symbol in dim.symbols), dim.length
+
+
+def broadcast(*shapes: Sequence[Dim]) -> Shape:
+    """NumPy's broadcasting."""
+    result = tuple(shapes[0])
+    for other in shapes[1:]:
+        if other and other != result:
+            longer, shorter = (result, tuple(other)) if len(result) >= len(other) else (tuple(other), result)
+            lead = len(longer) - len(shorter)
+            try:
+                result = longer[:lead] + tuple(map(_broadcast_size, longer[lead:], shorter))
+            except ShapeError:
+                raise ShapeError(f"{format_shape(result)} and {format_shape(tuple(other))} do not broadcast") from None
+    return result
+
+
+def _broadcast_size(a: Dim, b: Dim) -> Dim:
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    a_may_stretch, b_may_stretch = a_low <= 1 <= a_high, b_low <= 1 <= b_high
+    if not a_may_stretch:
+        return a if b_may_stretch else equate(a, b)
+    if not b_may_stretch:
+        return b
+    larger = maximum(a, b)
+    may_be_empty = min(a_low, b_low) < 1 and any(s.low < 1 for d in (a, b) for s in d.symbols)  # type: ignore[union-attr]
+    return larger * minimum(1, a, b) if may_be_empty else larger

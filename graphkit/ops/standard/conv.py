@@ -1,0 +1,99 @@
+"""Convolutions. Padding does not reduce a count."""
+
+from math import prod
+
+from graphkit.errors import ShapeError
+from graphkit.ir import Node, Shape, dtypes
+from graphkit.ops import Cost, Factors, Operator, equate, op
+from graphkit.ops.standard.windows import keeps_size, positions, windows
+from graphkit.symbolic import Dim
+
+
+def conv_macs(outputs: Shape, weight: Shape) -> Factors:
+    return {"|Y|": prod(outputs), "Cin/group": weight[1], "kernel": prod(weight[2:])}
+
+
+def _check_ranks(x: Shape, weight: Shape) -> None:
+    if len(x) != len(weight) or len(x) < 3:
+        raise ShapeError("the input and the weight must have the same rank, of at least 3")
+
+
+@op("Conv")
+class Conv(Operator):
+    weight = 1
+    bias: int | None = 2
+
+    def shape(self, node: Node) -> Shape:
+        x, weight = node.inputs[0].shape, node.inputs[self.weight].shape
+        _check_ranks(x, weight)
+        equate(x[1], weight[1] * node.attrs.get("group", 1), "the input's and the weight's channels")
+        sizes = positions(node.attrs, x[2:], weight[2:])
+        if any(isinstance(size, int) and size < 1 for size in sizes):
+            raise ShapeError("the input is smaller than the kernel")
+        return (x[0], weight[0], *sizes)
+
+    def cost(self, node: Node) -> Cost:
+        """Every output element meets one filter over the input channels of its group."""
+        has_bias = self.bias is not None and node.input(self.bias)
+        macs = conv_macs(node.output.shape, node.inputs[self.weight].shape)
+        return Cost(macs, {"|Y|": node.output.size} if has_bias else 0)
+
+
+@op("ConvInteger")
+class ConvInteger(Conv):
+    bias = None
+    quantized = (1,)
+    settings = (2, 3)
+
+    def dtype(self, node: Node) -> int:
+        return dtypes.INT32
+
+
+@op("QLinearConv")
+class QLinearConv(Conv):
+    weight, bias = 3, 8
+    quantized = (3, 8)
+    settings = (1, 2, 4, 5, 6, 7)
+
+    def dtype(self, node: Node) -> int:
+        return node.inputs[7].dtype
+
+
+def deform_conv_cost(outputs: Shape, channels: Dim, weight: Shape, *, has_mask: bool, has_bias: bool) -> Cost:
+    samples = prod((outputs[0], channels, *outputs[2:], *weight[2:]))
+    per_sample = 2 * 2 ** (len(weight) - 2) + has_mask
+    other: list[Factors] = [{"samples": samples, "FLOPs per sample": per_sample}]
+    return Cost(conv_macs(outputs, weight), [*other, {"|Y|": prod(outputs)}] if has_bias else other)
+
+
+@op("DeformConv")
+class DeformConv(Conv):
+    def cost(self, node: Node) -> Cost:
+        """The MACs of a Conv. Each tap of each input channel is also interpolated, and masked."""
+        x, weight, _, bias, mask = node.inputs_padded(5)
+        return deform_conv_cost(node.output.shape, x.shape[1], weight.shape, has_mask=bool(mask), has_bias=bool(bias))
+
+
+@op("ConvTranspose")
+class ConvTranspose(Operator):
+    def shape(self, node: Node) -> Shape:
+        x, weight, attrs = node.inputs[0].shape, node.inputs[1].shape, node.attrs
+        _check_ranks(x, weight)
+        equate(x[1], weight[0], "the input's and the weight's channels")
+        leading = (x[0], weight[1] * attrs.get("group", 1))
+        if attrs.get("output_shape"):
+            return (*leading, *attrs["output_shape"][2 - len(x) :])
+        extras = attrs.get("output_padding") or [0] * (len(x) - 2)
+        sizes = [
+            size * stride if keeps_size(attrs) else stride * (size - 1) + span + extra - before - after
+            for size, extra, (span, stride, before, after) in zip(
+                x[2:], extras, windows(attrs, weight[2:]), strict=True
+            )
+        ]
+        return (*leading, *sizes)
+
+    def cost(self, node: Node) -> Cost:
+        """Every input element meets one filter per output channel of its group."""
+        x, weight, bias = node.inputs_padded(3)
+        macs = {"|X|": x.size, "Cout/group": weight.shape[1], "kernel": prod(weight.shape[2:])}
+        return Cost(macs, {"|Y|": node.output.size} if bias else 0)

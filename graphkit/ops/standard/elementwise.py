@@ -1,0 +1,112 @@
+"""Arithmetic, comparison and logic: one FLOP per output element and binary step."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import Unknown
+from graphkit.ir import Array, Node, Shape, dtypes
+from graphkit.ops import Cost, Operator, broadcast, op
+from graphkit.ops.standard.formulas import on_formulas
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs, "Neg": np.negative, "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint,
+    "Sqrt": np.sqrt, "Sign": np.sign, "Not": np.logical_not,
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Sum": np.add, "Min": np.minimum, "Max": np.maximum,
+    "Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal,
+    "GreaterOrEqual": np.greater_equal, "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor,
+}  # fmt: skip
+
+
+@op("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan")
+@op("Erf", "Exp", "Expm1", "Log", "Log1p", "Reciprocal")
+@op("BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
+class Elementwise(Operator):
+    def shape(self, node: Node) -> Shape:
+        if node.opset < 7 and not node.domain:  # before NumPy's broadcasting, only B could stretch
+            return node.inputs[0].shape
+        return broadcast(*[value.shape for value in node.inputs])
+
+    def cost(self, node: Node) -> Cost:
+        """One FLOP per output element."""
+        return Cost(other={"|Y|": node.output.size})
+
+
+@op("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Sign", "Not", "Add", "Sub", "Mul", "And", "Or", "Xor")
+class Carried(Elementwise):
+    """The elementwise operators that shape arithmetic is made of."""
+
+    takes_formulas = True
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        if node.opset < 7 and "axis" in node.attrs:
+            raise Unknown("the broadcasting of opsets before 7 is not computed ahead")
+        if node.inputs[0].dtype != dtypes.STRING and any(data.dtype == object for data in inputs):
+            return on_formulas(node, inputs)
+        return self.on_numbers(node, *inputs)
+
+    def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        return _NUMPY[node.op](*inputs)
+
+
+@op("Div")
+class Div(Carried):
+    def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        a, b = inputs
+        if node.output.dtype not in dtypes.INTEGERS:
+            return a / b
+        if not b.all():
+            raise ZeroDivisionError("it divides an integer by zero")
+        return (a - np.fmod(a, b)) // b  # rounds toward zero
+
+
+@op("Mod")
+class Mod(Carried):
+    def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        return (np.fmod if node.attrs.get("fmod") else np.mod)(*inputs)
+
+
+@op("Pow")
+class Pow(Carried):
+    def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        return np.power(*inputs)
+
+
+@op("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
+class Comparison(Carried):
+    def dtype(self, node: Node) -> int:
+        return dtypes.BOOL
+
+
+@op("IsInf", "IsNaN")
+class Test(Elementwise):
+    def dtype(self, node: Node) -> int:
+        return dtypes.BOOL
+
+
+@op("Where")
+class Where(Carried):
+    def dtype(self, node: Node) -> int:
+        return node.inputs[1].dtype or node.inputs[2].dtype
+
+    def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        return np.where(*inputs)  # type: ignore[call-overload]
+
+
+@op("Sum", "Min", "Max")
+class Variadic(Carried):
+    def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        return reduce(_NUMPY[node.op], inputs)
+
+    def cost(self, node: Node) -> Cost:
+        """One FLOP per output element for each input after the first."""
+        return Cost(other={"|Y|": node.output.size, "steps": len(node.inputs) - 1})
+
+
+@op("Mean")
+class Mean(Elementwise):
+    def cost(self, node: Node) -> Cost:
+        """The additions and one division, per output element."""
+        return Cost(other={"|Y|": node.output.size, "steps": len(node.inputs)})

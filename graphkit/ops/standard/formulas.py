@@ -1,0 +1,104 @@
+"""Elementwise arithmetic on tensors whose elements are formulas. A truth value is a formula in 0..1."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import Unknown
+from graphkit.ir import Array, Node, dtypes
+from graphkit.ops.shapes import is_from_data
+from graphkit.ops.values import object_array
+from graphkit.symbolic import Dim, Expr, Ratio, at_most, maximum, minimum
+
+
+def exceeds(a: Dim, b: Dim) -> Dim:
+    """1 where `a > b`, else 0."""
+    if at_most(a, b):
+        return 0
+    if at_most(b + 1, a):
+        return 1
+    if is_from_data(a - b):
+        raise Unknown("a comparison of computed values is a symbol of its own")
+    return minimum(1, maximum(0, a - b))
+
+
+def differs(a: Dim, b: Dim) -> Dim:
+    return exceeds(a, b) + exceeds(b, a)
+
+
+def truncated(a: Dim, b: Dim) -> Dim:
+    """`a / b`, rounded toward zero."""
+    if not at_most(0, b):
+        if not at_most(b, 0):
+            raise Unknown(f"the sign of {b} is not known")
+        a, b = -a, -b
+    return maximum(a, 0) // b - maximum(-a, 0) // b
+
+
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": truncated, "Mod": operator.mod,
+    "Fmod": lambda a, b: a - truncated(a, b) * b, "Pow": operator.pow, "Neg": operator.neg, "Abs": abs,
+    "Sum": lambda *terms: reduce(operator.add, terms), "Min": minimum, "Max": maximum,
+    "Greater": exceeds, "Less": lambda a, b: exceeds(b, a), "Equal": lambda a, b: 1 - differs(a, b),
+    "LessOrEqual": lambda a, b: 1 - exceeds(a, b), "GreaterOrEqual": lambda a, b: 1 - exceeds(b, a),
+    "Not": lambda a: 1 - a, "And": operator.mul, "Or": lambda a, b: a + b - a * b,
+    "Xor": lambda a, b: a + b - 2 * a * b, "Where": lambda c, a, b: b + c * (a - b),
+}  # fmt: skip
+_ON_RATIOS: dict[str, Callable[..., Any]] = {
+    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": operator.truediv, "Neg": operator.neg,
+    "Floor": lambda a: Ratio(a.floor()), "Ceil": lambda a: Ratio(a.ceil()),
+}  # fmt: skip
+_SCALE_FREE = {"Min", "Max", "Abs", "Greater", "Less", "Equal", "LessOrEqual", "GreaterOrEqual"}
+
+
+def on_formulas(node: Node, inputs: Sequence[Array]) -> Array:
+    name = "Fmod" if node.op == "Mod" and node.attrs.get("fmod") else node.op
+    is_float = any(value.dtype in dtypes.FLOATS for value in node.inputs)
+    columns = np.broadcast_arrays(*inputs)
+    rows = zip(*(column.ravel().tolist() for column in columns), strict=True)
+    return object_array(
+        [_on_floats(name, row) if is_float else _on_integers(name, row) for row in rows], columns[0].shape
+    )
+
+
+def _on_integers(name: str, operands: Sequence[Any]) -> Any:
+    if name not in _ON_INTEGERS:
+        raise Unknown(f"{name} of a formula is no formula")
+    return _ON_INTEGERS[name](*(x if isinstance(x, Expr) else int(x) for x in operands))
+
+
+def _on_floats(name: str, operands: Sequence[Any]) -> Any:
+    if name == "Where" and not isinstance(operands[0], Expr):
+        return operands[1 if operands[0] else 2]
+    ratios = [Ratio.of(operand) for operand in operands]
+    if name in _ON_RATIOS:
+        return simplest(_ON_RATIOS[name](*ratios))
+    if name not in _SCALE_FREE or not all(isinstance(r.denominator, int) and r.denominator > 0 for r in ratios):
+        raise Unknown(f"{name} of a fraction is no formula")
+    common = reduce(operator.mul, (ratio.denominator for ratio in ratios))
+    result = _ON_INTEGERS[name](*(ratio.numerator * (common // ratio.denominator) for ratio in ratios))
+    return simplest(Ratio(result, common)) if name in ("Min", "Max", "Abs") else result
+
+
+def simplest(ratio: Ratio) -> Ratio | float:
+    if isinstance(ratio.numerator, int) and isinstance(ratio.denominator, int):
+        return ratio.numerator / ratio.denominator
+    return ratio
+
+
+def cast_formulas(data: Array, dtype: int) -> Array:
+    def cast(item: Any) -> Any:
+        if not isinstance(item, Expr | Ratio):
+            return np.asarray(item).astype(dtypes.PLAIN[dtype]).item() if isfinite(item) else item
+        ratio = Ratio.of(item)
+        if dtype == dtypes.BOOL:
+            return differs(ratio.numerator, 0)
+        return ratio if dtype in dtypes.FLOATS else truncated(ratio.numerator, ratio.denominator)
+
+    if dtype not in (dtypes.INT32, dtypes.INT64, dtypes.BOOL, dtypes.FLOAT, dtypes.DOUBLE):
+        raise Unknown("a size need not fit this type")
+    return object_array([cast(item) for item in data.flat], data.shape)

@@ -1,0 +1,160 @@
+"""Operators that take or replace some of a tensor's elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import ShapeError, Unknown
+from graphkit.ir import Array, Node, Shape, Value, dtypes
+from graphkit.ops import Cost, Free, Operator, axis_of, data_size, op, replaced, scalar, setting
+from graphkit.ops.shapes import is_from_data
+from graphkit.symbolic import Dim, Expr, at_most, ceil_div, maximum, minimum, total
+
+_ENDLESS = 10**9  # exporters write "to the end" as this or any larger number
+
+
+def _numbers(indices: Array) -> Array:
+    if indices.dtype == object:
+        raise Unknown("the indices are formulas")
+    return indices
+
+
+class Selection(Free):
+    takes_formulas = True
+
+    def traffic(self, node: Node) -> Dim:
+        """It reads only what it takes."""
+        return 2 * node.output.nbytes + total(value.nbytes for value in node.inputs[1:] if value)
+
+
+@op("Gather")
+class Gather(Selection):
+    def shape(self, node: Node) -> Shape:
+        data, indices = node.inputs
+        return replaced(data.shape, node.attrs.get("axis", 0), *indices.shape)
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        return np.take(inputs[0], _numbers(inputs[1]), node.attrs.get("axis", 0))
+
+    def parameters(self, node: Node, index: int, stored: Value) -> Dim:
+        """A table of narrow integers is a quantized embedding."""
+        if index == 0 and stored.dtype in dtypes.NARROW_INTEGERS and stored.rank > 1:
+            return stored.size
+        return super().parameters(node, index, stored)
+
+
+@op("GatherElements")
+class GatherElements(Selection):
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[1].shape
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        where = list(np.indices(inputs[1].shape, sparse=True))
+        where[node.attrs.get("axis", 0)] = _numbers(inputs[1])
+        return inputs[0][tuple(where)]
+
+
+@op("GatherND")
+class GatherND(Selection):
+    def shape(self, node: Node) -> Shape:
+        data, indices = node.inputs
+        used = node.attrs.get("batch_dims", 0) + int(indices.shape[-1])
+        if used > data.rank:
+            raise ShapeError(f"the indices address {used} axes")
+        return indices.shape[:-1] + data.shape[used:]
+
+
+@op("Slice")
+class Slice(Selection):
+    settings = (1, 2, 3, 4)
+
+    def ranges(self, node: Node) -> dict[int, tuple[Dim, Dim, Dim]]:
+        """Start, end and step by axis."""
+        starts, ends = setting(node, "starts", 1) or [], setting(node, "ends", 2) or []
+        axes = setting(node, "axes", 3) or range(len(starts))
+        steps = setting(node, "steps", 4) or [1] * len(starts)
+        if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
+            raise ShapeError("its starts, ends, axes and steps do not match")
+        rank = node.inputs[0].rank
+        return {axis_of(int(axis), rank): (starts[i], ends[i], steps[i]) for i, axis in enumerate(axes)}
+
+    def shape(self, node: Node) -> Shape:
+        shape = list(node.inputs[0].shape)
+        if any(value.data is None and not value.is_fixed for value in node.inputs[3:4] if value):
+            return tuple(data_size("slice", size) for size in shape)
+        for axis, (start, end, step) in self.ranges(node).items():
+            shape[axis] = slice_length(shape[axis], start, end, step)
+        return tuple(shape)
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        index = [slice(None)] * inputs[0].ndim
+        for axis, (start, end, step) in self.ranges(node).items():
+            first, last = _limits(inputs[0].shape[axis], int(start), int(end), int(step))
+            index[axis] = slice(first, None if last == -1 else last, step)
+        return inputs[0][tuple(index)]
+
+
+def slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
+    if isinstance(step, Expr) or is_from_data(start) or is_from_data(end):
+        return data_size("slice", size)
+    if size == 0:
+        return 0
+    first, last = _limits(size, start, end, step)
+    length = maximum(0, ceil_div(last - first, step))
+    return length if step > 0 else minimum(length, size)
+
+
+def _limits(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
+    if step > 0:
+        return _position(start, size, 0, size), _position(end, size, 0, size)
+    if end in (2**31 - 1, 2**63 - 1):  # ONNX Runtime takes these for "to the end" in either direction
+        end = -(2**63)
+    return _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
+
+
+def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+    if isinstance(index, int) and isinstance(size, Expr) and abs(index) >= _ENDLESS:
+        return high if index > 0 else low
+    if at_most(0, index):
+        return 0 if index == 0 and high == size else minimum(index, high)
+    if at_most(index, -1):
+        return maximum(index + size, low)
+    return minimum(maximum(index + size * minimum(1, maximum(0, -index)), low), high)
+
+
+@op("Scatter", "ScatterElements", "TensorScatter")
+class Scatter(Operator):
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape
+
+    def cost(self, node: Node) -> Cost:
+        """Free, or one FLOP per update if it reduces."""
+        reduces = node.attrs.get("reduction", "none") != "none"
+        return Cost(other={"|updates|": node.inputs[2].size} if reduces else 0)
+
+
+@op("ScatterND")
+class ScatterND(Scatter):
+    takes_formulas = True
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        data, indices, updates = inputs
+        if node.attrs.get("reduction", "none") != "none":
+            raise Unknown("a reducing scatter is not computed here")
+        result = data.astype(object if updates.dtype == object else data.dtype)
+        result[tuple(np.moveaxis(_numbers(indices), -1, 0))] = updates if updates.ndim else updates.item()
+        return result
+
+
+@op("OneHot")
+class OneHot(Free):
+    settings = (1, 2)
+
+    def dtype(self, node: Node) -> int:
+        return node.inputs[2].dtype
+
+    def shape(self, node: Node) -> Shape:
+        shape = node.inputs[0].shape
+        axis = axis_of(node.attrs.get("axis", -1), len(shape) + 1)
+        return (*shape[:axis], scalar(node.inputs[1]), *shape[axis:])

@@ -1,0 +1,173 @@
+"""Operators that give the same elements another shape, order or type."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import ShapeError, Unknown
+from graphkit.ir import Array, Node, Shape, dtypes, format_shape
+from graphkit.ir.value import is_unknown
+from graphkit.ops import Context, Free, axis_of, data_size, elements, equate, op, setting, unknown_size
+from graphkit.ops.shapes import is_from_data
+from graphkit.ops.standard.formulas import cast_formulas
+from graphkit.symbolic import Dim, Expr, at_most, bounds
+
+
+class Relabel(Free):
+    """The same bytes under another shape, so nothing moves."""
+
+    settings = (1,)
+    forwards_weight = True
+    takes_formulas = True
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        return inputs[0].reshape(node.output.shape)
+
+    def traffic(self, node: Node) -> Dim:
+        return 0
+
+
+@op("Identity")
+class Identity(Relabel):
+    def infer(self, node: Node, context: Context) -> None:
+        node.output.take_facts(node.inputs[0])
+
+
+@op("Reshape")
+class Reshape(Relabel):
+    def shape(self, node: Node) -> Shape:
+        data = node.inputs[0]
+        wanted = setting(node, "shape", 1) or []
+        if wanted.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in wanted):
+            raise ShapeError(f"{wanted} is no shape")
+        sizes = [self.kept(node, axis) if size == 0 else size for axis, size in enumerate(wanted)]
+        if -1 not in sizes:  # then an element that comes from data may be the -1
+            doubtful = [axis for axis, size in enumerate(sizes) if is_from_data(size) or is_unknown(size)]
+            for axis in doubtful:
+                sizes[axis] = sizes[axis] if is_unknown(sizes[axis]) else data_size("size")
+            if len(doubtful) == 1 and data.dims is not None and not is_unknown(data.size):
+                sizes[doubtful[0]] = -1
+        if data.dims is None:
+            return tuple(unknown_size(data.why_unknown) if size == -1 else size for size in sizes)
+        rest = prod(size for size in sizes if size != -1)
+        if -1 in sizes:
+            sizes[sizes.index(-1)] = data.size // rest if rest != 0 else 0
+        try:
+            equate(data.size, prod(sizes))
+        except ShapeError:
+            raise ShapeError(f"{format_shape(data.dims)} cannot become {format_shape(tuple(wanted))}") from None
+        return tuple(sizes)
+
+    def kept(self, node: Node, axis: int) -> Dim:
+        """What a 0 in the shape stands for."""
+        data = node.inputs[0]
+        if node.attrs.get("allowzero"):
+            return 0
+        return unknown_size(data.why_unknown) if data.dims is None else data.dims[axis_of(axis, data.rank)]
+
+
+@op("Flatten")
+class Flatten(Relabel):
+    def shape(self, node: Node) -> Shape:
+        shape, axis = node.inputs[0].shape, node.attrs.get("axis", 1)
+        if abs(axis) > len(shape):
+            raise ShapeError(f"there is no axis {axis} among {len(shape)}")
+        return prod(shape[:axis]), prod(shape[axis:])
+
+
+@op("Squeeze")
+class Squeeze(Relabel):
+    def shape(self, node: Node) -> Shape:
+        shape, axes = node.inputs[0].shape, setting(node, "axes", 1)
+        if not axes:
+            for size in shape:
+                if isinstance(size, Expr) and not (at_most(2, size) or bounds(size)[1] < 1):
+                    raise Unknown(f"it has no axes, so its rank depends on whether {size} is 1")
+            return tuple(size for size in shape if size != 1)
+        dropped = {axis_of(int(axis), len(shape)) for axis in axes}
+        for axis in dropped:
+            equate(shape[axis], 1, f"axis {axis} cannot be squeezed:")
+        return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
+
+
+@op("Unsqueeze")
+class Unsqueeze(Relabel):
+    def shape(self, node: Node) -> Shape:
+        shape, axes = list(node.inputs[0].shape), setting(node, "axes", 1) or []
+        rank = len(shape) + len(axes)
+        for axis in sorted(axis_of(int(axis), rank) for axis in axes):
+            shape.insert(axis, 1)
+        return tuple(shape)
+
+
+@op("Transpose")
+class Transpose(Free):
+    forwards_weight = True
+    takes_formulas = True
+
+    def shape(self, node: Node) -> Shape:
+        shape, order = node.inputs[0].shape, node.attrs.get("perm")
+        if not order:
+            return shape[::-1]
+        if sorted(axis_of(axis, len(shape)) for axis in order) != list(range(len(shape))):
+            raise ShapeError(f"{order} is no order of {len(shape)} axes")
+        return tuple(shape[axis] for axis in order)
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        return np.transpose(inputs[0], node.attrs.get("perm") or None)
+
+
+@op("Cast", "CastLike")
+class Cast(Free):
+    settings = (1,)
+    forwards_weight = True
+    takes_formulas = True
+
+    def dtype(self, node: Node) -> int:
+        target = node.inputs[1].dtype if len(node.inputs) > 1 else node.attrs["to"]
+        return dtypes.BY_NAME[target.lower()] if isinstance(target, str) else target
+
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        data, target = inputs[0], node.output.dtype
+        if target not in dtypes.PLAIN or node.inputs[0].dtype not in dtypes.PLAIN:
+            raise Unknown("NumPy lacks this type")
+        return cast_formulas(data, target) if data.dtype == object else data.astype(dtypes.PLAIN[target])
+
+    def traffic(self, node: Node) -> Dim:
+        return node.inputs[0].nbytes + node.output.nbytes
+
+
+@op("DepthToSpace")
+class DepthToSpace(Free):
+    def shape(self, node: Node) -> Shape:
+        (batch, channels, height, width), block = node.inputs[0].shape, node.attrs["blocksize"]
+        equate(channels % block**2, 0, "the channels do not fill whole blocks:")
+        return batch, channels // block**2, height * block, width * block
+
+
+@op("SpaceToDepth")
+class SpaceToDepth(Free):
+    def shape(self, node: Node) -> Shape:
+        (batch, channels, height, width), block = node.inputs[0].shape, node.attrs["blocksize"]
+        equate(height % block + width % block, 0, "the image does not fill whole blocks:")
+        return batch, channels * block**2, height // block, width // block
+
+
+@op("Trilu", "ReverseSequence")
+class Rearrangement(Free):
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape
+
+
+@op("CenterCropPad")
+class CenterCropPad(Free):
+    def shape(self, node: Node) -> Shape:
+        shape = list(node.inputs[0].shape)
+        for axis, size in zip(node.attrs.get("axes", range(len(shape))), elements(node.inputs[1]), strict=True):
+            shape[axis] = size
+        return tuple(shape)

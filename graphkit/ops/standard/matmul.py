@@ -1,0 +1,136 @@
+"""Matrix products: one MAC for each output element and step along the shared axis."""
+
+from collections.abc import Iterator
+
+from graphkit.errors import ShapeError
+from graphkit.ir import Node, Shape, dtypes
+from graphkit.ops import Cost, Factors, Operator, broadcast, check_rank, equate, op
+from graphkit.symbolic import Dim
+
+
+def matmul_shape(a: Shape, b: Shape) -> Shape:
+    """NumPy's matmul."""
+    if not a or not b:
+        raise ShapeError("a scalar is no matrix")
+    equate(a[-1], b[-2] if len(b) > 1 else b[0], "the inner sizes")
+    return broadcast(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+@op("MatMul")
+class MatMul(Operator):
+    operands = (0, 1)
+
+    def shape(self, node: Node) -> Shape:
+        a, b = self.operands
+        return matmul_shape(node.inputs[a].shape, node.inputs[b].shape)
+
+    def cost(self, node: Node) -> Cost:
+        """Every output element is a dot product of length K."""
+        a, b = (node.inputs[index].shape for index in self.operands)
+        return Cost(macs={"|Y|": node.output.size, "K": equate(a[-1], b[-2:][0])})
+
+
+@op("MatMulInteger")
+class MatMulInteger(MatMul):
+    quantized = (0, 1)
+    settings = (2, 3)
+
+    def dtype(self, node: Node) -> int:
+        return dtypes.INT32
+
+
+@op("QLinearMatMul")
+class QLinearMatMul(MatMul):
+    operands = quantized = (0, 3)
+    settings = (1, 2, 4, 5, 6, 7)
+
+    def dtype(self, node: Node) -> int:
+        return node.inputs[7].dtype
+
+
+@op("Gemm")
+class Gemm(Operator):
+    operands = (0, 1)
+    bias = 2
+
+    def sizes(self, node: Node) -> tuple[Dim, Dim, Dim]:
+        """M, K and N."""
+        a, b = (check_rank(node.inputs[index], 2) for index in self.operands)
+        rows, inner = a[::-1] if node.attrs.get("transA") else a
+        other_inner, columns = b[::-1] if node.attrs.get("transB") else b
+        return rows, equate(inner, other_inner, "the inner sizes"), columns
+
+    def shape(self, node: Node) -> Shape:
+        rows, _, columns = self.sizes(node)
+        broadcast((rows, columns), node.input(self.bias).dims or ())
+        return rows, columns
+
+    def cost(self, node: Node) -> Cost:
+        """Every output element is a dot product of length K, plus its bias."""
+        outputs = node.output.size
+        return Cost({"|Y|": outputs, "K": self.sizes(node)[1]}, {"|Y|": outputs} if node.input(self.bias) else 0)
+
+
+class Contraction:
+    """An Einstein summation, with each ellipsis spelled out as indices of its own."""
+
+    def __init__(self, equation: str, shapes: list[Shape]) -> None:
+        left, arrow, right = "".join(equation.split()).partition("->")
+        terms = left.split(",")
+        equate(len(terms), len(shapes), "the numbers of terms and of operands")
+        self.terms = [self._indices(term, len(shape)) for term, shape in zip(terms, shapes, strict=True)]
+        self.operands = [dict(zip(term, shape, strict=True)) for term, shape in zip(self.terms, shapes, strict=True)]
+        self.sizes = self._merged(*self.operands)
+        leading = sorted((index for index in self.sizes if index.startswith("...")), key=len, reverse=True)
+        if not arrow:
+            right = "..." + "".join(sorted(index for index in left if index.isalpha() and left.count(index) == 1))
+        before, ellipsis, after = right.partition("...")
+        self.result = [*before, *(leading if ellipsis else ()), *after]
+        if not self.sizes.keys() >= set(self.result):
+            raise ShapeError(f"the result of {equation!r} has an index that no operand has")
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.sizes[index] for index in self.result)
+
+    def cost(self) -> Cost:
+        if len(self.operands) > 1:
+            return Cost(macs=list(self._steps()))
+        return Cost(other=self.sizes if len(self.sizes) > len(self.result) else 0)
+
+    def _steps(self) -> Iterator[Factors]:
+        current, *others = self.operands
+        for position, operand in enumerate(others, 1):
+            both = self._merged(current, operand)
+            yield both
+            needed = set(self.result).union(*others[position:])
+            current = {index: size for index, size in both.items() if index in needed}
+
+    @staticmethod
+    def _indices(term: str, rank: int) -> list[str]:
+        before, ellipsis, after = term.partition("...")
+        hidden = rank - len(before) - len(after)
+        if hidden < 0 or (hidden and not ellipsis):
+            raise ShapeError(f"the term {term!r} does not fit an operand of rank {rank}")
+        return [*before, *("..." + "'" * count for count in reversed(range(hidden))), *after]
+
+    @staticmethod
+    def _merged(*operands: dict[str, Dim]) -> dict[str, Dim]:
+        sizes: dict[str, Dim] = {}
+        for operand in operands:
+            for index, size in operand.items():
+                (sizes[index],) = broadcast((sizes.get(index, 1),), (size,))
+        return sizes
+
+
+@op("Einsum")
+class Einsum(Operator):
+    def contraction(self, node: Node) -> Contraction:
+        return Contraction(node.attrs["equation"], [value.shape for value in node.inputs])
+
+    def shape(self, node: Node) -> Shape:
+        return self.contraction(node).shape
+
+    def cost(self, node: Node) -> Cost:
+        """The product of the sizes of all indices, for each pair of operands from left to right."""
+        return self.contraction(node).cost()

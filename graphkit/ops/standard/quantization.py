@@ -1,0 +1,42 @@
+"""Quantizing and dequantizing: a scale and a shift per element."""
+
+from graphkit.ir import Node, Shape, dtypes
+from graphkit.ops import Cost, Operator, Shapes, op
+
+
+class Rescaling(Operator):
+    settings = (1, 2)
+
+    def shape(self, node: Node) -> Shapes:
+        return node.inputs[0].shape
+
+    def cost(self, node: Node) -> Cost:
+        """A scale and a shift per element."""
+        return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": 2})
+
+
+@op("QuantizeLinear")
+class QuantizeLinear(Rescaling):
+    def dtype(self, node: Node) -> int:
+        return node.input(2).dtype or node.attrs.get("output_dtype") or dtypes.UINT8
+
+
+@op("DequantizeLinear")
+class DequantizeLinear(Rescaling):
+    quantized = (0,)
+
+    def dtype(self, node: Node) -> int:
+        return node.attrs.get("output_dtype") or node.inputs[1].dtype
+
+
+@op("DynamicQuantizeLinear")
+class DynamicQuantizeLinear(Operator):
+    def dtype(self, node: Node) -> list[int]:
+        return [dtypes.UINT8, dtypes.FLOAT, dtypes.UINT8]
+
+    def shape(self, node: Node) -> list[Shape]:
+        return [node.inputs[0].shape, (), ()]
+
+    def cost(self, node: Node) -> Cost:
+        """A minimum, a maximum, a scale and a shift per element."""
+        return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": 4})

@@ -1,0 +1,61 @@
+"""Operators that give something else on every run. Drawing a number counts as one FLOP."""
+
+from graphkit.errors import Unknown
+from graphkit.ir import Node, Shape, dtypes
+from graphkit.ops import Cost, Operator, array, op
+
+
+@op("RandomNormalLike", "RandomUniformLike", "Bernoulli")
+class RandomLike(Operator):
+    def is_random(self, node: Node) -> bool:
+        return True
+
+    def dtype(self, node: Node) -> int:
+        return node.attrs.get("dtype") or node.input(0).dtype or dtypes.FLOAT
+
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape
+
+    def cost(self, node: Node) -> Cost:
+        """One FLOP per number drawn."""
+        return Cost(other={"|Y|": node.output.size})
+
+
+@op("RandomNormal", "RandomUniform")
+class Random(RandomLike):
+    def shape(self, node: Node) -> Shape:
+        return tuple(node.attrs["shape"])
+
+
+@op("Multinomial")
+class Multinomial(RandomLike):
+    def dtype(self, node: Node) -> int:
+        return node.attrs.get("dtype") or dtypes.INT32
+
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape[0], node.attrs.get("sample_size", 1)
+
+    def cost(self, node: Node) -> Cost:
+        """A running total over the classes, and one FLOP per number drawn."""
+        return Cost(other=[{"|X|": node.inputs[0].size}, {"|Y|": node.output.size}])
+
+
+@op("Dropout")
+class Dropout(Operator):
+    settings = (1, 2)
+
+    def is_random(self, node: Node) -> bool:
+        try:
+            return bool(node.input(2)) and array(node.inputs[2]).item() not in (0, False)
+        except Unknown:
+            return True
+
+    def dtype(self, node: Node) -> list[int]:
+        return [node.inputs[0].dtype, dtypes.BOOL if node.opset >= 10 else node.inputs[0].dtype]
+
+    def shape(self, node: Node) -> list[Shape]:
+        return [node.inputs[0].shape] * 2
+
+    def cost(self, node: Node) -> Cost:
+        """A copy; in training, a draw and a product per element."""
+        return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": 2 * self.is_random(node)})

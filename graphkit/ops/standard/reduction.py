@@ -1,0 +1,73 @@
+"""Reductions and running totals: one FLOP per input element."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import Unknown
+from graphkit.ir import Array, Node, Shape, dtypes
+from graphkit.ops import Cost, Operator, axis_of, op, replaced, setting
+from graphkit.symbolic import Expr, maximum, minimum
+
+_COMBINE: dict[str, tuple[np.ufunc, Callable[..., Any]]] = {
+    "ReduceSum": (np.add, lambda a, b: a + b),
+    "ReduceProd": (np.multiply, lambda a, b: a * b),
+    "ReduceMax": (np.maximum, maximum),
+    "ReduceMin": (np.minimum, minimum),
+}
+
+
+class PerInputElement(Operator):
+    def cost(self, node: Node) -> Cost:
+        """One FLOP per input element."""
+        return Cost(other={"|X|": node.inputs[0].size})
+
+
+@op("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceSumSquare")
+class Reduction(PerInputElement):
+    def axes(self, node: Node) -> tuple[int, ...]:
+        rank, given = node.inputs[0].rank, setting(node, "axes", 1)
+        if not given:
+            return () if node.attrs.get("noop_with_empty_axes") else tuple(range(rank))
+        if Expr in map(type, given):
+            raise Unknown("its axes are not known until the model runs")
+        return tuple({axis_of(axis, rank): None for axis in given})
+
+    def shape(self, node: Node) -> Shape:
+        shape, axes = node.inputs[0].shape, self.axes(node)
+        if node.attrs.get("keepdims", 1):
+            return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+@op(*_COMBINE)
+class CarriedReduction(Reduction):
+    takes_formulas = True
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        data, (on_numbers, on_formulas) = inputs[0], _COMBINE[node.op]
+        if not data.size or node.output.dtype not in dtypes.PLAIN:
+            raise Unknown("this reduction is not computed here")
+        if data.dtype != object:
+            return np.reshape(on_numbers.reduce(data, self.axes(node), data.dtype), node.output.shape)  # type: ignore[arg-type]
+        if node.output.size != 1 or node.output.dtype not in dtypes.INTEGERS:
+            raise Unknown("this reduction of formulas is not computed")
+        return np.full(node.output.shape, reduce(on_formulas, data.flat), object)  # type: ignore[arg-type]
+
+
+@op("ArgMax", "ArgMin")
+class ArgExtreme(PerInputElement):
+    def dtype(self, node: Node) -> int:
+        return dtypes.INT64
+
+    def shape(self, node: Node) -> Shape:
+        kept = [1] if node.attrs.get("keepdims", 1) else []
+        return replaced(node.inputs[0].shape, node.attrs.get("axis", 0), *kept)
+
+
+@op("CumSum", "CumProd", "LogCumSumExp", "Hardmax")
+class AlongAxis(PerInputElement):
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape

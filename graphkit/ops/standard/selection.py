@@ -1,0 +1,97 @@
+"""Operators that pick elements by their values. How many they pick is a symbol with bounds."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import Unknown
+from graphkit.ir import Array, Node, Shape, Value, dtypes
+from graphkit.ops import Cost, Free, Operator, array, axis_of, check_rank, data_size, op, replaced, scalar, setting
+from graphkit.ops.shapes import is_from_data
+from graphkit.ops.standard.creation import ConstantOfShape
+from graphkit.ops.standard.reduction import PerInputElement
+from graphkit.symbolic import Dim, maximum, minimum
+
+
+def _numbers(value: Value) -> Array | None:
+    try:
+        data = array(value)
+    except Unknown:
+        return None
+    return None if data.dtype == object and value.dtype != dtypes.STRING else data
+
+
+@op("NonZero")
+class NonZero(PerInputElement):
+    def dtype(self, node: Node) -> int:
+        return dtypes.INT64
+
+    def shape(self, node: Node) -> Shape:
+        return max(node.inputs[0].rank, 1), self.count(node.inputs[0])
+
+    def count(self, x: Value) -> Dim:
+        source = x.producer
+        if source is not None and source.op == "ConstantOfShape":  # how opset 9 spells a Range
+            return x.size if ConstantOfShape().filling(source) else 0
+        data = _numbers(x)
+        return data_size("nonzero", x.size) if data is None else int(np.count_nonzero(data))
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        return np.array(np.nonzero(np.atleast_1d(inputs[0])))
+
+
+@op("Compress")
+class Compress(Free):
+    def shape(self, node: Node) -> Shape:
+        x, condition = node.inputs
+        shape = x.shape if "axis" in node.attrs else (x.size,)
+        axis = axis_of(node.attrs.get("axis", 0), len(shape))
+        chosen, length = _numbers(condition), shape[axis]
+        if chosen is None:
+            return replaced(shape, axis, data_size("kept", minimum(length, condition.size)))
+        return replaced(shape, axis, int(np.count_nonzero(chosen[:length] if isinstance(length, int) else chosen)))
+
+
+@op("Unique")
+class Unique(PerInputElement):
+    def dtype(self, node: Node) -> list[int]:
+        return [node.inputs[0].dtype, *[dtypes.INT64] * 3]
+
+    def shape(self, node: Node) -> list[Shape]:
+        x, axis = node.inputs[0], node.attrs.get("axis")
+        shape = (x.size,) if axis is None else x.shape
+        length, data = shape[axis_of(axis or 0, len(shape))], _numbers(x)
+        count = data_size("unique", length) if data is None else np.unique(data, axis=axis).shape[axis or 0]
+        return [replaced(shape, axis or 0, count), (count,), (length,), (count,)]
+
+
+@op("TopK")
+class TopK(PerInputElement):
+    def dtype(self, node: Node) -> list[int]:
+        return [node.inputs[0].dtype, dtypes.INT64]
+
+    def shape(self, node: Node) -> list[Shape]:
+        shape = node.inputs[0].shape
+        axis = axis_of(node.attrs.get("axis", -1), len(shape))
+        (count,) = setting(node, "k", 1) or ()
+        return [replaced(shape, axis, data_size("top", shape[axis]) if is_from_data(count) else count)] * 2
+
+
+@op("NonMaxSuppression")
+class NonMaxSuppression(Operator):
+    settings = (2, 3, 4)
+
+    def dtype(self, node: Node) -> int:
+        return dtypes.INT64
+
+    def shape(self, node: Node) -> Shape:
+        batch, classes, boxes = check_rank(node.inputs[1], 3)
+        limit = scalar(node.inputs[2]) if node.input(2) else 0
+        is_limited = isinstance(limit, int) and limit < 2**31 - 1
+        return data_size("nms", prod((batch, classes, minimum(boxes, maximum(limit, 0)) if is_limited else boxes))), 3
+
+    def cost(self, node: Node) -> Cost:
+        """One comparison per score. The overlap tests depend on the boxes, and are left out."""
+        return Cost(other={"|scores|": node.inputs[1].size})
