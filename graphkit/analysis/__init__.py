@@ -1,0 +1,1 @@
+"""Shape inference and costing. The result is Costs, which is plain data."""

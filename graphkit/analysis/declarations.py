@@ -1,0 +1,66 @@
+"""Turns what inference found into the declarations (`value_info`) that a written model carries."""
+
+from onnx import TensorShapeProto, TypeProto, ValueInfoProto
+
+from graphkit.analysis.inference import infer
+from graphkit.analysis.sizes import is_number
+from graphkit.ir import Graph, Shape, Value
+from graphkit.symbolic import Dim, Expr
+
+_MAX_FORMULA = 200  # characters in one declared size
+
+
+def declare_shapes(graph: Graph) -> None:
+    """Declare every computed tensor. Sizes from data stay open."""
+    spellings = infer(graph).sizes.spellings
+    types: dict[tuple[int, Shape | None], TypeProto] = {}
+
+    def text(size: Expr) -> str:
+        formula = str(size) if all(symbol.origin == "input" for symbol in size.symbols) else ""
+        return spellings.get(formula, formula) if len(formula) <= _MAX_FORMULA else ""
+
+    def dimension(size: Dim) -> TensorShapeProto.Dimension:
+        if isinstance(size, int):
+            return TensorShapeProto.Dimension(dim_value=size if size < 2**63 else None)
+        return TensorShapeProto.Dimension(dim_param=text(size) or None)
+
+    def type_of(value: Value) -> TypeProto:
+        key = value.dtype, value.dims
+        if key not in types:
+            shape = None if value.dims is None else TensorShapeProto(dim=list(map(dimension, value.dims)))
+            types[key] = TypeProto(tensor_type=TypeProto.Tensor(elem_type=value.dtype, shape=shape))
+        return types[key]
+
+    for each in graph.graphs():
+        for node in each.nodes:
+            for value in node.outputs:
+                if value.name and value.dtype and value.items is None and not value.is_optional:
+                    _declare(value, type_of(value), keeps_open_sizes=not graph.model.has_given_inputs)
+
+
+def _declare(value: Value, found: TypeProto, keeps_open_sizes: bool) -> None:
+    old = value.proto
+    if old is None:
+        value.proto = ValueInfoProto(name=value.name, type=found)
+        return
+    if old.type == found or old.type.WhichOneof("value") not in ("tensor_type", None):
+        return
+    proto = value.proto = ValueInfoProto()
+    proto.CopyFrom(old)
+    kind, sizes = proto.type.tensor_type, found.tensor_type.shape.dim
+    is_interface = bool(value.exports)
+    kind.elem_type = (is_interface and kind.elem_type) or found.tensor_type.elem_type
+    if value.dims is None:
+        return
+    if not kind.HasField("shape") or len(kind.shape.dim) != len(sizes):
+        kind.shape.CopyFrom(found.tensor_type.shape)
+        return
+    for declared, size in zip(kind.shape.dim, sizes, strict=True):
+        if is_interface and not is_number(declared) and (keeps_open_sizes or not size.WhichOneof("value")):
+            continue  # an output's names for its sizes are part of the model's contract
+        if size.HasField("dim_value"):
+            declared.dim_value = size.dim_value
+        elif size.dim_param and not (is_interface and keeps_open_sizes):
+            declared.dim_param = size.dim_param
+        elif not is_interface:
+            declared.ClearField("value")

@@ -1,0 +1,251 @@
+"""What the user says about a model's inputs: `--shape`, `--dim`, `--value` and `--inputs`.
+
+It is written into the inputs' declarations, so a model that is saved afterwards has it.
+"""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from operator import index as as_integer
+
+import numpy as np
+from onnx import TensorShapeProto, ValueInfoProto
+
+from graphkit.analysis.sizes import formula_in, input_formulas, is_number, tensor_type
+from graphkit.errors import GraphkitError, GraphkitWarning, UsageError, no_such
+from graphkit.ir import Array, Graph, Value, dtypes
+from graphkit.ops.values import MAX_ON_DEMAND
+from graphkit.symbolic import Dim, Expr, Symbol, identifier, parse, read_syntax, symbols_of, variable
+
+ShapeSpec = str | int | Sequence[int | str]
+_MAX_SIZE = 2**63 - 1
+
+
+def parse_shape(spec: ShapeSpec) -> list[str]:
+    """`1x3x8x8`, `1,3,8,8`, `[batch, 3]`, `[]` or a sequence, as one formula for each size."""
+    if isinstance(spec, str):
+        text = spec.strip()
+        if text[:1] + text[-1:] in ("[]", "()"):
+            text = text[1:-1].strip()
+        elif not text:
+            raise UsageError("a shape is empty; write [] for a scalar")
+        is_crossed = re.fullmatch(r"-?\d+(\s*[xX\u00d7]\s*-?\d+)+", text)
+        sizes = re.split(r"[xX\u00d7]" if is_crossed else r",(?![^(]*\))", text.removesuffix(",")) if text else []
+    else:
+        sizes = [str(size) for size in (spec if isinstance(spec, Sequence | np.ndarray) else [spec])]
+    for size in sizes:
+        try:
+            number = parse(size, lambda name: variable(Symbol(name)))
+        except GraphkitError:
+            number = -1
+        if isinstance(number, int) and not 0 <= number <= _MAX_SIZE:
+            raise UsageError(f"cannot read the shape {spec!r}; write it like 1x3x224x224 or batch,3,224,224")
+    return [size.strip() for size in sizes]
+
+
+def fix_inputs(
+    graph: Graph,
+    shapes: Mapping[str, ShapeSpec] | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    values: Mapping[str, object] | None = None,
+    feeds: Mapping[str, Array] | None = None,
+) -> None:
+    """The name `""` stands for a model's only input. Names in `dims` that no input has are left for the report."""
+    wanted = {_input_named(graph, name): parse_shape(spec) for name, spec in (shapes or {}).items()}
+    if feeds is not None:
+        graph.model.feeds = _checked_feeds(graph, feeds, skipped=values or {})
+        for name, data in graph.model.feeds.items():
+            value, shape = _input_named(graph, name), [str(size) for size in data.shape]
+            if wanted.setdefault(value, shape) != shape:
+                raise UsageError(f"the shape given for {name!r} is not that of its real input, {list(data.shape)}")
+    bindings = {identifier(name.strip()): _binding(name, formula) for name, formula in (dims or {}).items()}
+    if wanted or bindings:
+        _declare_sizes(graph, wanted, bindings)
+    for name, given in (values or {}).items():
+        _fix_value(graph, _input_named(graph, name), given)
+    shaped = [value.name for value in wanted] + [""] * bool(wanted)
+    for kind, names in (("shapes", shaped), ("dims", [*(dims or ()), *bindings]), ("values", values or ())):
+        graph.model.given.update((kind, name) for name in names)
+
+
+def _input_named(graph: Graph, name: str) -> Value:
+    required = graph.required_inputs
+    if not name:
+        if len(required) != 1:
+            names = ", ".join(repr(value.name) for value in required[:8]) or "none"
+            raise UsageError(f"say which input is meant, as NAME=...; the model's inputs are {names}")
+        return required[0]
+    found = next((value for value in graph.inputs if value.name == name), None)
+    if found is None:
+        raise no_such("input", name, [value.name for value in required])
+    return found
+
+
+def _checked_feeds(graph: Graph, feeds: Mapping[str, Array], skipped: Mapping[str, object]) -> dict[str, Array]:
+    if len(graph.required_inputs) == 1 and list(feeds) == ["arr_0"]:  # as np.savez names an unnamed array
+        feeds = {graph.required_inputs[0].name: feeds["arr_0"]}
+    checked = {}
+    for name, data in feeds.items():
+        value, data = _input_named(graph, name), np.asarray(data)
+        dtype = dtypes.PLAIN.get(tensor_type(value.proto.type).elem_type) if value.proto is not None else None
+        if dtype is not None and not np.can_cast(data.dtype, dtype, "same_kind") and data.dtype.kind not in "iu":
+            raise UsageError(f"the real input {name!r} is {data.dtype}, but the model takes {dtype}")
+        checked[name] = data if dtype is None else data.astype(dtype, copy=False)
+    missing = [value.name for value in graph.required_inputs if value.name not in {*checked, *skipped}]
+    if missing:
+        raise UsageError(f"the real inputs lack {', '.join(map(repr, missing[:8]))}; add an array for each input")
+    return {name: data for name, data in checked.items() if name not in skipped}
+
+
+def _binding(name: str, formula: int | str) -> str:
+    try:
+        text = formula if isinstance(formula, str) else str(as_integer(formula))
+    except TypeError:
+        raise UsageError(f"the size {name!r} must be an integer or a formula, not {formula!r}") from None
+    text = {"true": "1", "false": "0"}.get(text.strip().lower(), text)
+    if name in read_syntax(text).names():
+        raise UsageError(f"the size {name!r} cannot be a formula in itself")
+    return text
+
+
+class _Binder:
+    """Evaluates formulas with some names bound."""
+
+    def __init__(self, bindings: dict[str, str]) -> None:
+        self.bindings = bindings
+        self.known: dict[str, Dim] = {}
+        self.open: list[str] = []
+
+    def size(self, formula: str) -> Dim:
+        return parse(formula, self.lookup)
+
+    def lookup(self, name: str) -> Dim:
+        if name in self.open:
+            raise UsageError(f"the sizes {', '.join(self.open)} are defined by one another")
+        if name not in self.known:
+            self.open.append(name)
+            self.known[name] = self.size(self.bindings[name]) if name in self.bindings else variable(Symbol(name))
+            self.open.pop()
+        return self.known[name]
+
+
+def _declare_sizes(graph: Graph, wanted: dict[Value, list[str]], bindings: dict[str, str]) -> None:
+    formulas = input_formulas(graph)
+    names = {n for sizes in (*formulas.values(), *wanted.values()) for f in sizes or () for n in read_syntax(f).names()}
+    names |= {n for name in names & bindings.keys() for n in read_syntax(bindings[name]).names()}
+    graph.model.dims.update({name: text for name, text in bindings.items() if name not in names})
+    graph.model.known_dims.update(names)
+    is_stale = _learn_names(formulas, wanted, bindings)
+    binder = _Binder(bindings)
+    for name in names & bindings.keys():
+        size = binder.lookup(name)
+        if isinstance(size, int) and not 0 <= size <= _MAX_SIZE:
+            raise UsageError(f"the size {name!r} cannot be {size}")
+    for value, declared in formulas.items():
+        if value in wanted:
+            _rewrite(value, dict(enumerate(map(binder.size, wanted[value]))), rank=len(wanted[value]))
+        else:
+            _rebind(value, declared or [], binder)
+    for value in (value for each in graph.graphs() for value in each.values() if value not in formulas):
+        if value.proto is not None:
+            sizes = tensor_type(value.proto.type).shape.dim
+            if is_stale and value.tensor is None and value.producer is not None:
+                _rewrite(value, dict.fromkeys(range(len(sizes))))
+            else:
+                _rebind(value, [formula_in(str(dim.dim_param)) if dim.dim_param else "0" for dim in sizes], binder)
+    graph.model.has_given_inputs = graph.model.has_given_inputs or bool(wanted or names & bindings.keys())
+    graph.touch()
+
+
+def _learn_names(
+    formulas: Mapping[Value, list[str] | None], wanted: Mapping[Value, list[str]], bindings: dict[str, str]
+) -> bool:
+    """Bind the names that given shapes settle. Returns whether a shape overrides what the file stores."""
+    is_stale, equations = False, []
+    for value, sizes in wanted.items():
+        declared = formulas.get(value)
+        if declared is None:
+            continue
+        if len(declared) != len(sizes):
+            raise UsageError(
+                f"the input {value.name!r} is [{', '.join(declared)}], so it needs {len(declared)} sizes, not {len(sizes)}"
+            )
+        pairs = [(old, new) for old, new in zip(declared, sizes, strict=True) if old != new]
+        equations += [(old, new) for old, new in pairs if not old.isdigit()]
+        if any(old.isdigit() for old, _ in pairs):
+            is_stale = True
+            message = f"the input {value.name!r} is stored as [{', '.join(declared)}]; using [{', '.join(sizes)}]"
+            warnings.warn(message, GraphkitWarning, stacklevel=4)
+    explicit, new_names = set(bindings), {n for _, new in equations for n in read_syntax(new).names()}
+    for old, new in sorted(equations, key=lambda equation: not equation[0].isidentifier()):
+        binder = _Binder(bindings)
+        rest = binder.size(old) - binder.size(new)
+        unbound = [symbol for symbol in symbols_of([binder.size(old)]) if symbol.name not in new_names]
+        if len(unbound) == 1 and unbound[0] not in symbols_of([rest - variable(unbound[0])]):
+            bindings[unbound[0].name] = str(variable(unbound[0]) - rest)
+        elif isinstance(rest, int) and rest:
+            if old in explicit:
+                raise UsageError(f"the size {old!r} is given as {bindings[old]}, but as {new} in a shape")
+            is_stale = True
+    return is_stale
+
+
+def _rebind(value: Value, formulas: Sequence[str], binder: _Binder) -> None:
+    affected = (
+        i for i, f in enumerate(formulas) if not f.isdigit() and binder.bindings.keys() & read_syntax(f).names()
+    )
+    changes = {axis: binder.size(formulas[axis]) for axis in affected}
+    if changes:
+        _rewrite(value, changes)
+
+
+def _rewrite(value: Value, sizes: Mapping[int, Dim | None], rank: int | None = None) -> None:
+    proto = ValueInfoProto(name=value.name)
+    if value.proto is not None:
+        proto.CopyFrom(value.proto)
+    shape = tensor_type(proto.type).shape
+    if rank is not None:
+        shape.SetInParent()
+        shape.dim.extend(TensorShapeProto.Dimension() for _ in range(rank - len(shape.dim)))
+    for axis, size in sizes.items():
+        if size is None:
+            shape.dim[axis].ClearField("value")
+        elif isinstance(size, Expr):
+            shape.dim[axis].dim_param = str(size)
+        elif 0 <= size <= _MAX_SIZE:
+            shape.dim[axis].dim_value = size
+        elif value.producer is None:
+            raise UsageError(f"the given sizes make axis {axis} of the input {value.name!r} {size}")
+    value.proto = proto
+
+
+def _fix_value(graph: Graph, value: Value, given: object) -> None:
+    assert value.proto is not None
+    kind = value.proto.type.tensor_type
+    if kind.elem_type not in dtypes.PLAIN:
+        raise UsageError(f"the input {value.name!r} is no tensor of numbers, so it cannot be given a value")
+    if isinstance(given, str):
+        words = re.split(r"[\s,]+", given.strip().strip("[]()").strip().lower())
+        given = [{"true": "1", "false": "0"}.get(word, word) for word in words]
+    dtype = dtypes.PLAIN[kind.elem_type]
+    shape = [dim.dim_value if is_number(dim) else -1 for dim in kind.shape.dim]
+    try:
+        numbers = np.asarray(given).astype(np.float64)
+        data = np.asarray(given).astype(dtype if dtype.kind != "b" else np.int64).astype(dtype)
+        if dtype.kind != "f" and not np.array_equal(data.astype(np.float64), numbers):
+            raise ValueError
+        if kind.HasField("shape") and data.size == 1 and np.prod(np.abs(shape), dtype=float) <= MAX_ON_DEMAND:
+            data = np.full(np.abs(shape).astype(int), data.item(), dtype)
+        elif kind.HasField("shape"):
+            data = data.reshape(
+                [a if b < 0 else b for a, b in zip(data.shape, shape, strict=True)]
+                if data.ndim == len(shape)
+                else shape
+            )
+    except (ValueError, TypeError, OverflowError):
+        raise UsageError(f"{given!r} is no value for the input {value.name!r}, which is {dtype}{shape}") from None
+    graph.inputs.remove(value)
+    graph.store(value, data).proto = None
+    graph.model.has_given_inputs = True
+    if graph.model.feeds is not None:
+        graph.model.feeds.pop(value.name, None)

@@ -1,0 +1,120 @@
+"""The memory that a graph needs, in its own node order and with nothing reused in place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+
+from graphkit.analysis.work import Findings
+from graphkit.errors import Unknown
+from graphkit.ir import Graph, Node, Value
+from graphkit.ir.value import is_unknown
+from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, maximum, substituter, symbols_of, total
+
+Bind = Callable[[Dim], Dim]
+_TRIAL_SIZES = (1, 7, 224, 4097)
+
+
+def unchanged(dim: Dim) -> Dim:
+    return dim
+
+
+def known_bytes(value: Value) -> Dim | None:
+    try:
+        size = value.nbytes
+    except Unknown:
+        return None
+    return None if type(size) is not int and is_unknown(size) else size
+
+
+def live_bytes(
+    graph: Graph, findings: Findings, bind: Bind = unchanged, *, borrowed: Iterable[Value] = ()
+) -> dict[Node, Dim]:
+    """The bytes of activations alive while each node runs. The caller pays for `borrowed` ones."""
+    last_use: dict[Value, Node | None] = {}
+    for node in graph.nodes:
+        for value in (*node.outputs, *(node.reads() if node.bodies else node.inputs)):
+            last_use[value] = node
+    last_use.update(dict.fromkeys(graph.outputs))
+    skipped = set(borrowed)
+    freed: dict[Node | None, Dim] = {}
+
+    def allocate(values: Iterable[Value]) -> Dim:
+        added: Dim = 0
+        for value in values:
+            if value.name and not value.from_weights and value not in skipped:
+                size, user = bind(known_bytes(value) or 0), last_use.get(value, first)
+                added += size
+                freed[user] = freed.get(user, 0) + size
+        return added
+
+    first = graph.nodes[0] if graph.nodes else None
+    alive = allocate(graph.inputs)
+    during: dict[Node, Dim] = {}
+    for node in graph.nodes:
+        alive += allocate(node.outputs)
+        during[node] = alive + _inside(node, findings, bind) if node.bodies or node in findings.expansions else alive
+        alive -= freed.pop(node, 0)
+    return during
+
+
+def peak_bytes(graph: Graph, findings: Findings, bind: Bind = unchanged, *, borrowed: Iterable[Value] = ()) -> Dim:
+    return highest(live_bytes(graph, findings, bind, borrowed=borrowed).values())
+
+
+def _inside(node: Node, findings: Findings, bind: Bind) -> Dim:
+    if node in findings.expansions:
+        body = findings.expansions[node]
+        is_local = node.graph.model.function_of(node) is not None
+        return peak_bytes(body, findings, bind, borrowed=(*body.inputs, *body.outputs)) if is_local else 0
+    return highest(
+        bind(findings.sums[body][1]) if body in findings.sums else peak_bytes(body, findings, bind)
+        for body in node.bodies.values()
+        if body in findings.runs and bind(findings.runs[body]) != 0
+    )
+
+
+def highest(amounts: Iterable[Dim]) -> Dim:
+    """The maximum, as a formula without the options that provably never win."""
+    options = list(dict.fromkeys(amounts)) or [0]
+    if Expr not in map(type, options):
+        return max(options)
+    trials = _trials(symbols_of(options))
+    samples = {option: tuple(_sampled(trial, option) for trial in trials) for option in options}
+    kept: list[Dim] = []
+    for option in sorted(options, key=lambda each: sum(samples[each]), reverse=True):
+        rivals = [other for other in kept if all(map(int.__le__, samples[option], samples[other]))]
+        if not any(at_most(option, other) for other in rivals[:8]):
+            kept.append(option)
+    return maximum(*kept, prune=False)
+
+
+def _trials(symbols: list[Symbol]) -> list[Bind]:
+    """A few points at which to compare options, since a proof is slow and most are hopeless."""
+    trials = []
+    for turn, size in enumerate((*_TRIAL_SIZES, *_TRIAL_SIZES)):
+        point: dict[Symbol, Dim] = {}
+        for position, symbol in enumerate(symbols):
+            wanted = size if turn < len(_TRIAL_SIZES) else _TRIAL_SIZES[(turn + position) % len(_TRIAL_SIZES)]
+            limit = symbol.high if symbol.limit is None else bounds(substituter(point)(symbol.limit))[1]
+            point[symbol] = int(max(symbol.low, min(wanted, limit)))
+        trials.append(substituter(point))
+    return trials
+
+
+def _sampled(trial: Bind, option: Dim) -> int:
+    try:
+        return int(trial(option))
+    except ZeroDivisionError:
+        return 0
+
+
+def state_bytes(graph: Graph) -> Dim:
+    """The outputs that come back as inputs on the next step: `present*` for `past*`."""
+
+    def key(name: str) -> str:
+        return re.sub(r"present|past|key_values|[\W_]", "", name.lower())
+
+    pasts = {key(value.name) for value in graph.inputs if "past" in value.name.lower()}
+    presents = (value for value in dict.fromkeys(graph.outputs) if "present" in value.name.lower())
+    return total(known_bytes(value) or 0 for value in presents if key(value.name) in pasts)

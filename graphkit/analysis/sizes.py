@@ -1,0 +1,163 @@
+"""The names of input sizes, and the sizes that a file declares in terms of them."""
+
+from collections.abc import Mapping
+
+from onnx import TensorShapeProto, TypeProto
+
+from graphkit.errors import GraphkitError
+from graphkit.ir import Graph, Items, Shape, Value
+from graphkit.ir.value import is_unknown
+from graphkit.ops import data_size, unknown_size
+from graphkit.symbolic import Dim, FormulaError, Symbol, as_symbol, identifier, parse, read_syntax, variable
+
+_PLACEHOLDERS = ("", "?", "None", "-1", "*")
+_CACHE_WORDS = ("past", "cache", "prev")
+
+
+def tensor_type(declared: TypeProto) -> "TypeProto.Tensor | TypeProto.SparseTensor":
+    """The type of the tensors within, however they are wrapped."""
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return tensor_type(getattr(declared, kind).elem_type)
+    return declared.sparse_tensor_type if kind == "sparse_tensor_type" else declared.tensor_type
+
+
+def is_number(dim: TensorShapeProto.Dimension) -> bool:
+    return dim.HasField("dim_value") and dim.dim_value >= 0
+
+
+def formula_in(text: str) -> str:
+    """What a model's name for a size means: a formula as it stands, anything else as one symbol."""
+    text = text.replace("Max(", "max(").replace("Min(", "min(")
+    try:
+        names = read_syntax(text).names()
+        if all(identifier(name) == name for name in names) and not _is_hyphenated(text):
+            parse(text, lambda name: variable(Symbol(name)))
+            return text
+    except GraphkitError:
+        pass
+    return identifier(text)
+
+
+def _is_hyphenated(text: str) -> bool:
+    return all(word.isidentifier() for word in text.split("-")) and "-" in text
+
+
+def input_formulas(graph: Graph) -> dict[Value, list[str] | None]:
+    """Each input's sizes as formulas. An unnamed open size is named after its input and axis."""
+    declared = {value: tensor_type(value.proto.type) for value in graph.inputs if value.proto is not None}
+    taken = {dim.dim_param for kind in declared.values() for dim in kind.shape.dim}
+    meanings: dict[str, str] = {}
+
+    def unique(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    def formula(value: Value, axis: int, dim: TensorShapeProto.Dimension) -> str:
+        if is_number(dim):
+            return str(dim.dim_value)
+        text = dim.dim_param
+        if not isinstance(text, str) or text.strip() in _PLACEHOLDERS:
+            return unique(identifier(f"{value.name}_{axis}"))
+        if text not in meanings:
+            meaning = formula_in(text)
+            meanings[text] = unique(meaning) if meaning != text and meaning.isidentifier() else meaning
+        return meanings[text]
+
+    return {
+        value: [formula(value, *each) for each in enumerate(kind.shape.dim)] if kind.HasField("shape") else None
+        for value, kind in declared.items()
+    }
+
+
+class Sizes:
+    """The input symbols of one inference."""
+
+    def __init__(self, graph: Graph, solved: Mapping[str, int]) -> None:
+        self.formulas = input_formulas(graph)
+        self.solved = solved
+        self.symbols: dict[str, Symbol] = {}
+        self.spellings: dict[str, str] = {}  # the model's own text for a symbol
+        self._parsed: dict[str, Dim] = {}
+
+    def describe_input(self, value: Value) -> None:
+        formulas = self.formulas.get(value)
+        shape = None if formulas is None else tuple(map(self._input_size, formulas))
+        _describe(value, shape)
+        if shape is None or value.proto is None:
+            value.why_unknown = f"the input {value.name!r} declares no shape; give it with --shape"
+            return
+        if value.items is not None:  # the tensors in a sequence may differ in their open sizes
+            reason = f"the tensors in the input {value.name!r} may differ in size"
+            common = tuple(size if isinstance(size, int) else unknown_size(reason) for size in shape)
+            value.items = Items(self._input_symbol(identifier(f"{value.name}_length")), common)
+        for size, dim in zip(shape, tensor_type(value.proto.type).shape.dim, strict=True):
+            symbol = as_symbol(size)
+            if symbol is not None and dim.dim_param not in _PLACEHOLDERS:
+                self.spellings[symbol.name] = dim.dim_param
+                self._parsed[dim.dim_param] = size
+
+    def rule_out_empty_inputs(self, graph: Graph) -> None:
+        """Formulas are much shorter if sizes are at least 1. Only a cache's length is allowed to be 0."""
+        for value in graph.inputs:
+            for size in () if _sounds_like_cache(value.name) else value.dims or ():
+                symbol = as_symbol(size)
+                if symbol is not None and not _sounds_like_cache(symbol.name):
+                    symbol.low = 1
+
+    def fill_from_declaration(self, value: Value, reason: str) -> None:
+        """Use what the file says of a value wherever no rule has answered."""
+        if value.proto is None:
+            return
+        kind = tensor_type(value.proto.type)
+        declared = tuple(self._declared_size(dim, reason) for dim in kind.shape.dim) if kind.HasField("shape") else None
+        if value.dims is None and value.items is None:
+            _describe(value, declared)
+        elif value.dims is not None and declared is not None and len(declared) == len(value.dims):
+            value.dims = tuple(
+                b if is_unknown(a) and not is_unknown(b) else a for a, b in zip(value.dims, declared, strict=True)
+            )
+        value.dtype = value.dtype or kind.elem_type
+
+    def _input_symbol(self, name: str) -> Dim:
+        if name in self.solved:
+            return self.solved[name]
+        if name not in self.symbols:
+            self.symbols[name] = Symbol(name)
+        return variable(self.symbols[name])
+
+    def _input_size(self, formula: str) -> Dim:
+        if formula not in self._parsed:
+            self._parsed[formula] = parse(formula, self._input_symbol)
+        return self._parsed[formula]
+
+    def _declared_size(self, dim: TensorShapeProto.Dimension, reason: str) -> Dim:
+        def known(name: str) -> Dim:
+            if name not in self.symbols and name not in self.solved:
+                raise FormulaError(name)
+            return self._input_symbol(name)
+
+        if is_number(dim):
+            return dim.dim_value
+        try:
+            return self._parsed.get(dim.dim_param) or parse(formula_in(str(dim.dim_param)), known)
+        except GraphkitError:
+            return unknown_size(reason)
+
+
+def _describe(value: Value, shape: Shape | None) -> None:
+    if value.proto is None:
+        return
+    declared = value.proto.type
+    value.dtype = tensor_type(declared).elem_type or value.dtype
+    value.is_optional = declared.HasField("optional_type")
+    if (declared.optional_type.elem_type if value.is_optional else declared).HasField("sequence_type"):
+        value.items = Items(data_size("length"), shape)
+    else:
+        value.dims = shape
+
+
+def _sounds_like_cache(name: str) -> bool:
+    return any(word in name.lower() for word in _CACHE_WORDS)

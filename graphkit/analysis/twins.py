@@ -1,0 +1,55 @@
+"""Finds nodes that compute the same thing, so that they share their data-dependent sizes."""
+
+from collections.abc import Hashable
+
+from graphkit.ir import Node, Value
+from graphkit.ops import find
+from graphkit.ops.values import MAX_CARRIED, array
+
+_MAY_CHANGE_NOTHING = {"Identity", "Cast", "Expand", "Reshape"}
+
+
+class Twins:
+    """Numbers values so that equal numbers mean equal elements."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Value, int] = {}
+        self._by_key: dict[Hashable, int] = {}
+
+    def key(self, node: Node) -> Hashable:
+        """The same for nodes that give the same outputs."""
+        self._number_ancestors(node)
+        return self._node_key(node)
+
+    def _number_ancestors(self, node: Node) -> None:
+        stack = list(node.inputs)
+        while stack:
+            value = stack[-1]
+            sources = [] if value.producer is None or value.data is not None else value.producer.inputs
+            missing = [source for source in sources if source not in self._numbers]
+            if missing and value not in self._numbers:
+                stack += missing
+            elif stack.pop() not in self._numbers:
+                self._numbers[value] = self._number(value)
+
+    def _number(self, value: Value) -> int:
+        node = value.producer
+        is_small_constant = value.is_fixed and value.tensor is not None and value.tensor.size <= MAX_CARRIED
+        if value.data is not None or (is_small_constant and node is not None):
+            return self._numbered((value.dtype, value.dims, tuple(array(value).ravel().tolist())))
+        if node is None:
+            return self._numbered(value)
+        source = node.input(0)
+        if node.op in _MAY_CHANGE_NOTHING and value.dims and (source.dtype, source.dims) == (value.dtype, value.dims):
+            return self._numbers[source]
+        return self._numbered((self._node_key(node), node.outputs.index(value)))
+
+    def _numbered(self, key: Hashable) -> int:
+        return self._by_key.setdefault(key, len(self._by_key))
+
+    def _node_key(self, node: Node) -> Hashable:
+        operator = find(node)
+        if operator is None or node.bodies or node.graph.model.function_of(node) or operator.is_random(node):
+            return node
+        attributes = tuple(attribute.SerializeToString() for attribute in node.proto.attribute)
+        return node.domain, node.op, attributes, tuple(self._numbers[value] for value in node.inputs)
