@@ -1,0 +1,32 @@
+"""Text files as people save them."""
+
+import codecs
+from pathlib import Path
+
+from graphkit.errors import UsageError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, max_bytes: int | None = None) -> str:
+    """UTF-8, UTF-16 or Windows-1252, with or without a byte order mark, and with any line ends."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(-1 if max_bytes is None else max_bytes + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    if max_bytes is not None and len(data) > max_bytes:
+        raise UsageError(f"{path} is larger than {max_bytes:,} bytes, the limit for such a file")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and data[:2].count(0) == 1:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
