@@ -1,0 +1,107 @@
+"""load, analyze and save."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from graphkit.analysis.activations import ActivationCosts
+from graphkit.analysis.given import ShapeSpec, fix_inputs
+from graphkit.errors import UsageError
+from graphkit.formats.detect import detect
+from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_text
+from graphkit.formats.text import read_text
+from graphkit.ir import Array, Graph
+from graphkit.outputs import write_outputs
+from graphkit.report import Report
+from graphkit.runtime.observe import costs_of
+
+FilePath = str | PathLike[str]
+
+
+def load(
+    model: FilePath | ModelProto | Any,
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    shapes: Mapping[str, ShapeSpec] | ShapeSpec | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    values: Mapping[str, object] | None = None,
+    inputs: FilePath | Mapping[str, Array] | None = None,
+    dtypes: Mapping[str, str] | None = None,
+    ops: FilePath | Sequence[FilePath] = (),
+    rules: Mapping[str, Callable[..., Any]] | None = None,
+    export: bool = False,
+) -> Graph:
+    """Read a file, a ModelProto, or a PyTorch model with the `args` and `kwargs` to call it with.
+
+    `shapes`, `dims`, `values`, `inputs`, `dtypes` and `ops` are the command line's options of those names.
+    `rules` adds or overrides the costs of aten operators. A PyTorch model becomes a graph of aten calls,
+    which can be costed, or with `export` an ONNX graph, which can also be rewritten and saved.
+    """
+    by_input = shapes if shapes is None or isinstance(shapes, Mapping) else {"": shapes}
+    feeds = inputs if inputs is None or isinstance(inputs, Mapping) else _read_arrays(Path(inputs))
+    source = Path(model) if isinstance(model, str | PathLike) else model
+    kind = detect(source) if isinstance(source, Path) else "proto" if isinstance(source, ModelProto) else "torch"
+    if kind == "torch":
+        from graphkit.formats.torch import Request, read_torch
+
+        graph = read_torch(source, Request(args, kwargs, by_input, dims, values, feeds, dtypes, rules, export))
+    else:
+        if args is not None or kwargs or dtypes or rules:
+            raise UsageError("args, kwargs, dtypes and rules are for PyTorch models; an ONNX model takes shapes")
+        if kind == "proto":
+            graph = from_model_proto(source)
+        else:
+            graph = read_onnx(source) if kind == "onnx" else read_onnx_text(source, read_text(source))
+        fix_inputs(graph, by_input, dims, values, feeds)
+    if ops:
+        from graphkit.formats.op_files import load_operators
+
+        files = [Path(ops)] if isinstance(ops, str | PathLike) else [Path(each) for each in ops]
+        graph.model.operators |= load_operators(files)
+        graph.touch()
+    return graph
+
+
+def analyze(
+    model: FilePath | ModelProto | Graph | Any,
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    activation_costs: ActivationCosts = None,
+    **options: Any,
+) -> Report:
+    """Cost a model as it is. It takes whatever `load` takes, or a Graph."""
+    if not isinstance(model, Graph):
+        model = load(model, args, kwargs, **options)
+    elif options or args is not None or kwargs:
+        raise UsageError("a Graph has its inputs already; give such options to graphkit.load")
+    return Report(costs_of(model, activation_costs))
+
+
+def save(graph: Graph, path: FilePath, *, external_data: bool = False) -> None:
+    """Write a model, a report or a picture; the extension picks which.
+
+    Weights go to a `.data` file beside an ONNX model if they exceed 2 GB, or with `external_data`.
+    """
+    write_outputs(graph, [Path(path)], lambda: costs_of(graph), external_data=external_data)
+
+
+def _read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        content = np.load(path, allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return {"arr_0": content}
+        with content:
+            return dict(content)
+    except OSError as error:
+        raise UsageError(f"cannot read the inputs {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise UsageError(f"{path} holds no plain arrays. Save them with np.savez(path, NAME=array, ...)") from None

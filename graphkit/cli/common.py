@@ -1,0 +1,135 @@
+"""What all commands share: errors without tracebacks, and the options of reading a model."""
+
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from graphkit.errors import GraphkitError, GraphkitWarning, UsageError
+from graphkit.views.escape import printable
+
+if TYPE_CHECKING:
+    from graphkit.analysis.costs import Costs
+    from graphkit.ir import Graph
+    from graphkit.pipeline import Pipeline
+
+FAILED, WRONG_USAGE, NOT_SHOWN_TO_HOLD = 1, 2, 3
+
+ModelArgument = Annotated[Path, typer.Argument(help="An ONNX, ONNX text, TorchScript or .pt2 file.", readable=False)]
+DebugOption = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
+
+
+def _repeated(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+@dataclass
+class Reading:
+    """A command with a parameter of this type gets each field as an option."""
+
+    shape: Annotated[list[str] | None, _repeated("--shape", "NAME=1x3x224x224", "An input's shape.")] = None
+    dtype: Annotated[list[str] | None, _repeated("--dtype", "NAME=int64", "A PyTorch input's type.")] = None
+    dim: Annotated[list[str] | None, _repeated("--dim", "NAME=8", "A number or formula for a symbol.")] = None
+    value: Annotated[list[str] | None, _repeated("--value", "NAME=true", "A small input's value.")] = None
+    activation_costs: Annotated[str | None, typer.Option(metavar="weighted", help="Weight the activations.")] = None
+    inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Real inputs to observe.")] = None
+    ops: Annotated[list[Path] | None, _repeated("--ops", "FILE", "Operator definitions, .yaml or .py.")] = None
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if the count is incomplete.")] = False
+
+    def load(self, model: Path, *, export: bool = False, pipeline: "Pipeline | None" = None) -> "Graph":
+        from graphkit.api import load
+        from graphkit.formats.detect import detect
+
+        shapes = _pairs(self.shape, "--shape", may_omit_name=True)
+        if pipeline is not None and not shapes and not self.inputs and detect(model) == "torch":
+            shapes = dict(pipeline.shapes)  # an exporter needs them before there is a graph
+        return load(
+            model,
+            shapes=shapes,
+            dims=_pairs(self.dim, "--dim"),
+            values=_pairs(self.value, "--value"),
+            inputs=self.inputs,
+            dtypes=_pairs(self.dtype, "--dtype", may_omit_name=True),
+            ops=self.ops or (),
+            export=export,
+        )
+
+    def costs(self, model: Path) -> "Costs":
+        from graphkit.runtime.observe import costs_of
+
+        return costs_of(self.load(model), self.activation_costs)
+
+    def enforce_strict(self, *all_costs: "Costs") -> None:
+        """Call it last: the results are printed either way."""
+        missing = [node for costs in all_costs for node in costs.uncounted]
+        if self.strict and missing:
+            tell(f"error: the count is incomplete (--strict): {missing[0].uncounted}")
+            raise typer.Exit(NOT_SHOWN_TO_HOLD)
+
+
+def _pairs(texts: Iterable[str] | None, option: str, *, may_omit_name: bool = False) -> dict[str, Any]:
+    """`NAME=VALUE` or, since names may hold colons, the part after the last colon as the value."""
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        name, _, given = text.rpartition("=" if "=" in text else ":")
+        if not given.strip() or not (name or may_omit_name):
+            raise UsageError(f"{option} takes NAME=VALUE, not {text!r}")
+        if pairs.setdefault(name.strip(), given) != given:
+            raise UsageError(f"{option} is given twice for {name or 'the input'!r}; name each input, as NAME=...")
+    return pairs
+
+
+def tell(message: str) -> None:
+    """Progress, warnings and errors go to standard error."""
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--debug` and the options of Reading, and turns errors into short messages."""
+    signature = inspect.signature(command)
+    own = [parameter for parameter in signature.parameters.values() if parameter.annotation is not Reading]
+    shared = fields(Reading) if len(own) < len(signature.parameters) else ()
+    extra = [(each.name, each.default, each.type) for each in shared] + [("debug", False, DebugOption)]
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=d, annotation=t) for name, d, t in extra]
+
+    @wraps(command)
+    def wrapper(*, debug: bool, **arguments: Any) -> None:
+        if shared:
+            arguments["reading"] = Reading(**{each.name: arguments.pop(each.name) for each in shared})
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                warnings.simplefilter("default", GraphkitWarning)
+                warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+                command(**arguments)
+                sys.stdout.flush()
+        except typer.Exit:
+            raise
+        except BrokenPipeError:  # the reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (Exception, KeyboardInterrupt) as error:
+            if debug or "--debug" in sys.argv:
+                raise
+            tell(f"error: {_explained(error)}")
+            raise typer.Exit(WRONG_USAGE if isinstance(error, UsageError) else FAILED) from None
+
+    wrapper.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    return wrapper
+
+
+def _explained(error: BaseException) -> str:
+    if isinstance(error, GraphkitError | OSError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted; no file was left half-written"
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"unexpected {type(error).__name__}: {error}\nThis is a fault in graphkit. Run again with --debug, and report it"

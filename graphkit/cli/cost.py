@@ -1,0 +1,9 @@
+"""`cost`."""
+
+from graphkit.cli.common import ModelArgument, Reading
+
+
+def cost(model: ModelArgument, reading: Reading) -> None:
+    from graphkit.views.json import to_json
+
+    print(to_json(reading.costs(model)))

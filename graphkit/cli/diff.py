@@ -1,0 +1,9 @@
+"""`diff`."""
+
+from graphkit.cli.common import ModelArgument, Reading
+
+
+def diff(model: ModelArgument, reading: Reading) -> None:
+    from graphkit.views.json import to_json
+
+    print(to_json(reading.costs(model)))

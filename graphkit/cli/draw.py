@@ -1,0 +1,9 @@
+"""`draw`."""
+
+from graphkit.cli.common import ModelArgument, Reading
+
+
+def draw(model: ModelArgument, reading: Reading) -> None:
+    from graphkit.views.json import to_json
+
+    print(to_json(reading.costs(model)))

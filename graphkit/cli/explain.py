@@ -1,0 +1,9 @@
+"""`explain`."""
+
+from graphkit.cli.common import ModelArgument, Reading
+
+
+def explain(model: ModelArgument, reading: Reading) -> None:
+    from graphkit.views.json import to_json
+
+    print(to_json(reading.costs(model)))

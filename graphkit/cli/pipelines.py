@@ -1,0 +1,86 @@
+"""`run`, `init` and `passes`."""
+
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from graphkit.cli.common import ModelArgument, Reading, tell
+from graphkit.errors import GraphkitError
+from graphkit.views.escape import printable
+
+if TYPE_CHECKING:
+    from graphkit.pipeline import Step
+
+_DEFAULT_OUTPUT = "{stem}.costs.onnx"
+
+
+def run(
+    pipeline: Annotated[Path, typer.Argument(help="A YAML file, or a ready pipeline: profile, simplify, portable.")],
+    model: ModelArgument,
+    reading: Reading,
+    output: Annotated[
+        list[str] | None, typer.Option("--output", "-o", metavar="FILE", help="In place of the pipeline's outputs.")
+    ] = None,
+) -> None:
+    """Run a pipeline's passes on a model, and write its outputs."""
+    from graphkit.cli.progress import progress
+    from graphkit.outputs import check_outputs, write_outputs
+    from graphkit.pipeline import Pipeline
+    from graphkit.views.table import totals_side_by_side
+
+    passes = Pipeline.from_yaml(pipeline)
+    paths = [Path(name.replace("{stem}", model.stem)) for name in output or passes.outputs or [_DEFAULT_OUTPUT]]
+    check_outputs(paths)
+    with progress(f"reading {model.name}") as say:
+        graph = reading.load(model, export=True, pipeline=passes)
+        result = passes.run(graph, activation_costs=reading.activation_costs, on_start=say)
+        say("writing")
+        write_outputs(graph, paths, lambda: result.after.costs)
+    for step in result.steps:
+        print(_log_entry(step))
+    print()
+    print(totals_side_by_side({"as read": result.before.costs, "as written": result.after.costs}))
+    for path in paths:
+        tell(f"wrote {path}")
+    reading.enforce_strict(result.after.costs)
+
+
+def _log_entry(step: "Step") -> str:
+    nodes = f"{step.nodes_before:>6,} -> {step.nodes_after:<6,} nodes"
+    lines = [f"{step.name:<14} {nodes} {step.seconds:5.2f} s  {step.summary}", *(f"  note: {n}" for n in step.notes)]
+    return "\n".join(map(printable, lines))
+
+
+def init(
+    path: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("passes.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+) -> None:
+    """Write a commented passes.yaml to start from."""
+    from importlib import resources
+
+    from graphkit.formats.staging import staged
+
+    if path.exists() and not force:
+        raise GraphkitError(f"{path} exists already. Name another file, or replace it with --force")
+    with staged() as stage:
+        stage.write(path, (resources.files("graphkit._pipelines") / "starter.txt").read_bytes())
+    print(printable(f"wrote {path}; now try: graphkit run {path} MODEL"))
+
+
+def passes() -> None:
+    """List the passes with their options, and the ready pipelines."""
+    from graphkit.passes import NAMES, pass_class
+    from graphkit.pipeline import Pipeline, ready_pipelines
+
+    for name in NAMES:
+        cls = pass_class(name)
+        print(f"{name}\n  {(cls.__doc__ or '').splitlines()[0]}")
+        for each in fields(cls):  # type: ignore[arg-type]
+            is_plain = each.default is not MISSING and each.default not in (None, (), "")
+            remark = " (required)" if each.default is MISSING else f" (default: {each.default})".lower() * is_plain
+            print(f"    {each.name}: {each.metadata['help']}{remark}")
+    print("\nReady pipelines")
+    for name, path in ready_pipelines().items():
+        print(f"  {name}: {', '.join(each.name for each in Pipeline.from_yaml(path).passes)}")

@@ -1,0 +1,45 @@
+"""Writes a graph or its costs to files. The extension picks the format."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from graphkit.analysis.costs import Costs
+from graphkit.errors import GraphkitError, no_such
+from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
+from graphkit.formats.staging import staged
+from graphkit.ir import Graph
+from graphkit.views.files import REPORT_FORMATS, check_renderable, render
+
+MODEL_FORMATS = (".onnx", ".onnxtxt")
+
+
+def check_outputs(paths: Sequence[Path]) -> None:
+    """Refuse before any work is done."""
+    for path in paths:
+        suffix = path.suffix.lower()
+        if path.is_dir():
+            raise GraphkitError(f"cannot write {path}: it is a folder. Name a file")
+        if suffix not in (*MODEL_FORMATS, *REPORT_FORMATS):
+            raise no_such("output format", suffix, (*MODEL_FORMATS, *REPORT_FORMATS), str(path))
+        if suffix in REPORT_FORMATS:
+            check_renderable(suffix)
+
+
+def write_outputs(
+    graph: Graph, paths: Sequence[Path], costs: Callable[[], Costs], *, external_data: bool = False
+) -> None:
+    """All of the files, or none."""
+    check_outputs(paths)
+    with staged() as stage:
+        for path in dict.fromkeys(paths):
+            suffix = path.suffix.lower()
+            if suffix in REPORT_FORMATS:
+                stage.write(path, render(costs(), suffix))
+            elif graph.model.modules is not None:
+                raise GraphkitError(
+                    "a graph of aten calls is for costing. To save ONNX, load the model with export=True"
+                )
+            elif suffix == ".onnx":
+                write_onnx(graph, path, stage, external_data=external_data)
+            else:
+                write_onnx_text(graph, path, stage)

@@ -1,0 +1,74 @@
+"""What a pass is: a dataclass of options with a `run` that edits a graph in place."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from onnx import ModelProto
+
+from graphkit.analysis.activations import ActivationCosts
+from graphkit.analysis.costs import Costs
+from graphkit.ir import Graph
+from graphkit.runtime.observe import costs_of
+
+REQUIRED: Any = object()
+
+
+class Outcome(NamedTuple):
+    """What a pass did, in a line, and what else the user should know, such as what it left alone and why."""
+
+    summary: str
+    notes: tuple[str, ...] = ()
+
+
+class Snapshot(NamedTuple):
+    """The model as a pass left it. Its weights stay on disk; `from_model_proto` makes it a Graph again."""
+
+    after: "Pass | None"  # None for the model as read
+    proto: ModelProto
+
+
+@dataclass
+class Run:
+    """What the passes of one run share."""
+
+    folder: Path = Path()  # the pipeline's; files that it names are relative to it
+    activation_costs: ActivationCosts = None
+    history: list[Snapshot] = field(default_factory=list)  # kept if any pass `needs_history`
+    _costs: tuple[object, Costs] | None = None
+
+    def costs(self, graph: Graph) -> Costs:
+        """Measured again only after an edit."""
+        key = graph.model, graph.model.revision, self.activation_costs
+        if self._costs is None or self._costs[0] != key:
+            self._costs = None
+            self._costs = key, costs_of(graph, self.activation_costs)
+        return self._costs[1]
+
+
+class Pass:
+    """The first line of a subclass's docstring, and its options' help, are what `graphkit passes` prints."""
+
+    needs_history: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+
+    def run(self, graph: Graph, run: Run) -> Outcome:
+        raise NotImplementedError
+
+    def finish(self, graph: Graph, run: Run) -> None:
+        """Called after the last pass, to store what must describe the graph as it is written."""
+
+
+def option(default: Any, read: Callable[[Any], Any], help: str) -> Any:
+    """A field of a pass. `read` converts what a YAML file gives, and raises ValueError to say what it wants."""
+    metadata = {"read": read, "help": help}
+    return field(metadata=metadata) if default is REQUIRED else field(default=default, metadata=metadata)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

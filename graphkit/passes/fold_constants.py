@@ -1,0 +1,142 @@
+"""Computes ahead whatever no input affects.
+
+before: Reshape(x, Concat(Gather(Shape(x), 0), -1)), with x [8, 4, 4]
+after:  Reshape(x, [8, -1])
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from graphkit.analysis.inference import infer
+from graphkit.errors import Unknown
+from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
+from graphkit.ir.storage import MissingWeights
+from graphkit.ops import find
+from graphkit.ops.standard.layout import Relabel
+from graphkit.ops.values import compute
+from graphkit.passes import options
+from graphkit.passes.base import Outcome, Pass, Run, counted, option
+
+MiB = 1 << 20
+INITIALIZER_INPUTS_HELP = "treat initializers that are also inputs as constants, and drop those inputs"
+
+_DEQUANTIZERS = {"DequantizeLinear", "DequantizePacked", "GatherBlockQuantized", "Unpack"}
+
+
+@dataclass
+class FoldConstants(Pass):
+    """Compute ahead what no input affects, and remove the dead code that this leaves."""
+
+    max_bytes: int = option(MiB, options.byte_count, "how much one fold may grow the model")
+    skip: tuple[str, ...] = option((), options.names, "operators to leave as they are")
+    freeze_initializers: bool = option(False, options.flag, INITIALIZER_INPUTS_HELP)
+    max_tensor_bytes: int = option(32 * MiB, options.byte_count, "the largest tensor to hold in memory for a fold")
+
+    def run(self, graph: Graph, run: Run) -> Outcome:
+        if self.freeze_initializers:
+            freeze_initializers(graph)
+        before = sum(1 for _ in graph.walk())
+        folder = Folder(self)
+        folder.fold(graph)
+        dead = before - folder.folded - sum(1 for _ in graph.walk())
+        summary = f"{counted(folder.folded, 'node')} folded" + (f", {dead:,} dead removed" if dead > 0 else "")
+        return Outcome(summary, folder.notes(graph))
+
+
+def freeze_initializers(graph: Graph) -> None:
+    if graph.overridable:
+        graph.inputs = graph.required_inputs
+        graph.touch()
+
+
+class Folder:
+    """One sweep of folding, which remembers what it refused and why."""
+
+    def __init__(self, limits: FoldConstants) -> None:
+        self.limits = limits
+        self.skipped = {name.lower() for name in limits.skip}
+        self.folded = 0
+        self.refused: dict[Node, str] = {}
+
+    def fold(self, graph: Graph) -> None:
+        graph.remove_dead_code()
+        infer(graph)
+        for node in list(graph.walk()):
+            if all(value.is_fixed for value in node.outputs if value.name) and not node.bodies:
+                self._fold(node)
+        graph.remove_dead_code()
+
+    def notes(self, graph: Graph) -> tuple[str, ...]:
+        left = [(node, reason) for node, reason in self.refused.items() if node in node.graph]
+        examples = {reason: node for node, reason in reversed(left)}
+        notes = [
+            f"{examples[reason]}{f' and {count - 1:,} more' * (count > 1)} not folded: {reason}"
+            for reason, count in Counter(reason for _, reason in left).most_common(5)
+        ]
+        if defaults := [value for value in graph.overridable if value.users]:
+            notes.append(
+                f"{counted(len(defaults), 'initializer')} (such as {defaults[0].name!r}) not folded: each is also an "
+                "input, which a caller may override. Set `freeze_initializers: true` to treat them as constants"
+            )
+        return tuple(notes)
+
+    def _fold(self, node: Node) -> None:
+        if node.op.lower() in self.skipped or (node.op == "Constant" and _must_stay_a_node(node.output)):
+            return
+        outputs = [value for value in node.outputs if value.name]
+        try:
+            contents = self._contents(node, outputs)
+        except (Unknown, MissingWeights) as refusal:
+            self.refused[node] = str(refusal)
+            return
+        if contents is None:
+            return
+        graph = node.graph
+        for value, content in zip(outputs, contents, strict=True):
+            data = value.data
+            if _must_stay_a_node(value) and graph.opsets.get("", 0) >= 9:
+                tensor = content if isinstance(content, Tensor) else Tensor.from_array(content, graph.model.scratch)
+                graph.add("Constant", [], {"value": tensor}, outputs=[value], before=node, like=node)
+                value.tensor = tensor
+            else:
+                graph.store(value, content).data = data
+                value.proto = value.proto if value.exports else None
+        graph.remove(node)
+        self.folded += 1
+
+    def _contents(self, node: Node, outputs: list[Value]) -> list[Tensor | Array] | None:
+        """What to store for each output. None if an input was itself left unfolded."""
+        if node.op == "Constant" and node.output.tensor is not None:
+            return None if node.output.tensor.is_sparse else [node.output.tensor]
+        inputs = [value for value in node.inputs if value.name]
+        if node.op in _DEQUANTIZERS:
+            raise Unknown("quantized weights stay quantized")
+        if any(value.producer in self.refused for value in inputs) and any(v.data is None for v in outputs):
+            return None
+        if not all(value.is_static and value.dtype for value in outputs):
+            raise Unknown(outputs[0].why_unknown or "the size of its output is not fixed")
+        freed = {value: value.tensor.nbytes for value in inputs if value.tensor and _is_last_user(node, value)}
+        if sum(int(value.nbytes) for value in outputs) - sum(freed.values()) > self.limits.max_bytes:
+            raise Unknown(f"the model would grow by more than max_bytes ({self.limits.max_bytes:,})")
+        if all(value.data is not None for value in outputs):
+            return [value.data for value in outputs if value.data is not None]
+        if any(value.tensor is None and value.data is None for value in inputs):
+            return None
+        source = node.input(0).tensor
+        if source is not None and not source.is_sparse and isinstance(find(node), Relabel):
+            return [source.reshaped(node.output.shape)]  # type: ignore[arg-type]
+        if node.op == "Cast" and node.inputs[0].dtype in dtypes.NARROW_INTEGERS and node.output.dtype in dtypes.FLOATS:
+            raise Unknown("quantized weights stay quantized")
+        if max(int(value.nbytes) for value in (*inputs, *outputs)) > self.limits.max_tensor_bytes:
+            raise Unknown(f"a tensor is larger than max_tensor_bytes ({self.limits.max_tensor_bytes:,})")
+        arrays = [value.data if value.tensor is None else value.tensor.array() for value in node.inputs]
+        return [result for result in compute(node, arrays) if result is not None]
+
+
+def _must_stay_a_node(value: Value) -> bool:
+    """Not every runtime takes an initializer for an output."""
+    return bool(value.exports)
+
+
+def _is_last_user(node: Node, value: Value) -> bool:
+    return not value.exports and all(user is node for user in value.users)

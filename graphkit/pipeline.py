@@ -1,0 +1,207 @@
+"""From passes.yaml to passes, and running them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from importlib import resources
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphkit import passes
+from graphkit.analysis.activations import ActivationCosts
+from graphkit.analysis.declarations import declare_shapes
+from graphkit.analysis.given import ShapeSpec, fix_inputs
+from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
+from graphkit.ir import Graph
+from graphkit.ir.to_proto import model_proto
+from graphkit.passes import Pass, Run, options
+from graphkit.passes.annotate_costs import AnnotateCosts, is_annotated
+from graphkit.passes.base import Snapshot
+from graphkit.passes.infer_shapes import InferShapes
+from graphkit.pause import collector_paused
+from graphkit.report import Report
+
+_KEYS = ("passes", "outputs", "shapes", "dims", "values", "ops")
+
+
+class Step(NamedTuple):
+    """One line of the run log."""
+
+    name: str
+    nodes_before: int
+    nodes_after: int
+    seconds: float
+    changed: bool
+    summary: str
+    notes: tuple[str, ...]
+
+
+@dataclass
+class Result:
+    """What a run did. `before` and `after` cost the graph as it was read and as it is now."""
+
+    steps: list[Step]
+    before: Report
+    after: Report
+
+
+@dataclass
+class Pipeline:
+    passes: list[Pass]
+    outputs: tuple[str, ...] = ()
+    shapes: dict[str, ShapeSpec] = field(default_factory=dict)
+    dims: dict[str, int | str] = field(default_factory=dict)
+    values: dict[str, object] = field(default_factory=dict)
+    ops: tuple[Path, ...] = ()
+    folder: Path = Path()
+
+    @staticmethod
+    def from_yaml(path: str | PathLike[str]) -> Pipeline:
+        """`path` is a YAML file, or the name of a ready pipeline."""
+        file = _located(Path(path))
+        where, content = str(file), read_yaml(file)
+        keys = with_keys({"passes": content} if isinstance(content, list) else content, _KEYS, "key", where)
+        if "passes" not in keys:
+            raise UsageError(f"{where} has no `passes:` list. `graphkit init` writes an example")
+        entries = keys["passes"] or []
+        if isinstance(entries, Mapping):
+            entries = [{name: given} for name, given in entries.items()]
+        folder = file.absolute().parent
+        return Pipeline(
+            passes=[_read_pass(entry, where) for entry in (entries if isinstance(entries, list) else [entries])],
+            outputs=_read(options.names, keys.get("outputs") or [], f"{where}: outputs"),
+            shapes=_by_name(keys, "shapes", where),
+            dims=_by_name(keys, "dims", where),
+            values=_by_name(keys, "values", where),
+            ops=tuple(folder / name for name in _read(options.names, keys.get("ops") or [], f"{where}: ops")),
+            folder=folder,
+        )
+
+    def run(
+        self,
+        graph: Graph,
+        *,
+        activation_costs: ActivationCosts = None,
+        on_start: Callable[[str], None] | None = None,
+        on_step: Callable[[Step], None] | None = None,
+    ) -> Result:
+        """Edit `graph` in place. What `load` was told of its inputs overrides the pipeline's own keys."""
+        self._prepare(graph)
+        own_weights = (each.activation_costs for each in self.passes if isinstance(each, AnnotateCosts))
+        run = Run(self.folder, activation_costs or next(own_weights, None))
+        keeps_history = any(each.needs_history for each in self.passes)
+        with collector_paused():
+            before, first_revision = Report(run.costs(graph)), graph.model.revision
+            if keeps_history:
+                run.history.append(Snapshot(None, model_proto(graph)))
+            steps = []
+            for each in self.passes:
+                if on_start:
+                    on_start(each.name)
+                steps.append(_run_pass(each, graph, run))
+                if keeps_history and steps[-1].changed:
+                    run.history.append(Snapshot(each, model_proto(graph)))
+                if on_step:
+                    on_step(steps[-1])
+            self._finish(graph, run, changed=graph.model.revision != first_revision)
+            return Result(steps, before, Report(run.costs(graph)))
+
+    def _prepare(self, graph: Graph) -> None:
+        given = graph.model.given
+        if self.ops:
+            from graphkit.formats.op_files import load_operators
+
+            new = [path for path in self.ops if ("ops", str(path)) not in given]
+            graph.model.operators = load_operators(new) | graph.model.operators
+            given.update(("ops", str(path)) for path in new)
+            graph.touch()
+
+        def not_given(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: setting for name, setting in settings.items() if (kind, name) not in given}
+
+        fix_inputs(
+            graph, not_given("shapes", self.shapes), not_given("dims", self.dims), not_given("values", self.values)
+        )
+
+    def _finish(self, graph: Graph, run: Run, changed: bool) -> None:
+        """Declarations and annotations that a run has outdated are renewed even if no pass asked for them."""
+        finishers, is_outdated = list(self.passes), changed or graph.model.has_given_inputs
+        if graph.model.has_given_inputs and not any(isinstance(each, InferShapes) for each in finishers):
+            declare_shapes(graph)
+        if is_outdated and is_annotated(graph) and not any(isinstance(each, AnnotateCosts) for each in finishers):
+            finishers.append(AnnotateCosts())
+        for each in finishers:
+            each.finish(graph, run)
+
+
+def ready_pipelines() -> dict[str, Path]:
+    folder = Path(str(resources.files("graphkit._pipelines")))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _located(path: Path) -> Path:
+    if path.is_file():
+        return path
+    ready = ready_pipelines()
+    if path.suffix or len(path.parts) != 1:
+        raise UsageError(
+            f"there is no pipeline file {path}. `graphkit init` writes one; ready ones are {', '.join(ready)}"
+        )
+    if normal(path.name) not in ready:
+        raise no_such("pipeline", path.name, ready)
+    return ready[normal(path.name)]
+
+
+def _by_name(keys: Mapping[str, Any], key: str, where: str) -> dict[str, Any]:
+    given = keys.get(key)
+    if given is None or isinstance(given, Mapping):
+        return dict(given or {})
+    if key == "shapes":  # of the only input
+        return {"": given}
+    raise UsageError(f"{where}: {key} must be `name: value` pairs, not {str(given)[:60]!r}")
+
+
+def _read(reader: Callable[[Any], Any], given: object, where: str) -> Any:
+    try:
+        return reader(given)
+    except ValueError as expected:
+        raise UsageError(f"{where} must be {expected}, not {str(given)[:60]!r}") from None
+
+
+def _read_pass(entry: object, where: str) -> Pass:
+    name, given = entry, None
+    if isinstance(entry, Mapping) and entry:
+        (name, given), *siblings = entry.items()
+        if siblings and given is not None:
+            raise UsageError(f"{where}: {name!r} and {siblings[0][0]!r} are in one item; start each pass with `- `")
+        given = dict(siblings) if siblings else given  # options that were indented too little
+    name = choose(name, passes.NAMES, "pass", where)
+    cls, where = passes.pass_class(name), f"{where}: {name}"
+    known = {each.name: each for each in fields(cls)}  # type: ignore[arg-type]
+    required = [key for key, each in known.items() if each.default is MISSING]
+    if len(required) == 1 and given is not None and not isinstance(given, Mapping):
+        given = {required[0]: given}
+    chosen = {key: value for key, value in with_keys(given, known, "option", where).items() if value is not None}
+    for key in required:
+        if key not in chosen:
+            raise UsageError(f"{where} needs the option {key!r}: {known[key].metadata['help']}")
+    return cls(**{key: _read(known[key].metadata["read"], value, f"{where}: {key}") for key, value in chosen.items()})
+
+
+def _run_pass(each: Pass, graph: Graph, run: Run) -> Step:
+    nodes, revision, start = _count(graph.walk()), graph.model.revision, time.perf_counter()
+    try:
+        summary, notes = each.run(graph, run)
+    except GraphkitError as error:
+        error.args = (f"{each.name}: {error}",)
+        raise
+    changed = graph.model.revision != revision
+    return Step(each.name, nodes, _count(graph.walk()), time.perf_counter() - start, changed, summary, notes)
+
+
+def _count(items: Iterable[object]) -> int:
+    return sum(1 for _ in items)

@@ -1,0 +1,107 @@
+"""The public Report: questions about a model's costs."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+from graphkit.analysis.costs import TOTALS, Costs, Group, NodeCost, Status, grouped
+from graphkit.errors import UsageError, no_such
+from graphkit.symbolic import Dim
+
+_NODE_METRICS = ("macs", "flops", "params", "output_bytes", "traffic_bytes")
+
+
+class UnknownModule(UsageError, KeyError):
+    """A report was asked about a module that the model does not have."""
+
+    __str__ = UsageError.__str__
+
+
+class Report:
+    """A count is an int or, where sizes are open, a formula whose `str` is a Python expression.
+
+    If `status` is "incomplete", counts are lower bounds and `unsupported_ops` says what is missing.
+    """
+
+    def __init__(self, costs: Costs) -> None:
+        self.costs = costs
+
+    @property
+    def status(self) -> Status:
+        return self.costs.status
+
+    def total(self, module: str = "", metric: str = "macs") -> Dim:
+        """A module's count, with all that it calls. `""` is the whole model, which also has the memory totals."""
+        name = self.canonical_module_name(module)
+        if not name and metric in TOTALS:
+            return self.costs.totals[metric]
+        return getattr(self._modules[name], _checked(metric, TOTALS if not name else ()))
+
+    def by_operator(self, module: str = "", metric: str = "macs") -> Counter[str]:
+        """The operators that add to the metric, so one that adds nothing is absent, and reads as 0."""
+        groups = grouped(self._nodes_of(module), lambda node: (node.op,))
+        return Counter(
+            {name: count for name, group in groups.items() if (count := getattr(group, _checked(metric))) != 0}
+        )
+
+    def by_module(self, metric: str = "macs") -> Counter[str]:
+        """Every module under its canonical name."""
+        return Counter({name: getattr(group, _checked(metric)) for name, group in self._modules.items()})
+
+    def by_module_and_operator(self, metric: str = "macs") -> dict[str, Counter[str]]:
+        return {name: self.by_operator(name, metric) for name in self._modules}
+
+    def canonical_module_name(self, name: str) -> str:
+        """The first name of a module that has several."""
+        aliases = self.costs.modules.aliases if self.costs.modules else {}
+        if name in aliases or not name or name in self._modules:
+            return aliases.get(name, name)
+        raise UnknownModule(str(no_such("module", name, [*aliases, *self._modules])))
+
+    def uncalled_modules(self) -> set[str]:
+        """The modules of a PyTorch model whose `forward` never ran."""
+        table = self.costs.modules
+        return set(table.aliases.values()) - table.called - {""} if table else set()
+
+    def unsupported_ops(self, module: str = "") -> Counter[str]:
+        """How many nodes of each operator are uncounted."""
+        return Counter(node.op for node in self._nodes_of(module) if node.uncounted)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report."""
+        from graphkit.views.json import to_dict
+
+        return to_dict(self.costs)
+
+    def __str__(self) -> str:
+        from graphkit.views.table import to_text
+
+        return to_text(self.costs)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from graphkit.views.notebook import to_notebook
+
+        return to_notebook(self.costs)
+
+    @cached_property
+    def _modules(self) -> dict[str, Group]:
+        return self.costs.by_module()
+
+    @cached_property
+    def _members(self) -> dict[str, list[NodeCost]]:
+        members: dict[str, list[NodeCost]] = {"": self.costs.nodes}
+        for node in self.costs.nodes:
+            for scope in node.scopes:
+                members.setdefault(scope, []).append(node)
+        return members
+
+    def _nodes_of(self, module: str) -> list[NodeCost]:
+        return self._members.get(self.canonical_module_name(module), [])
+
+
+def _checked(metric: str, others: tuple[str, ...] = ()) -> str:
+    if metric not in _NODE_METRICS:
+        raise no_such("metric", metric, (*_NODE_METRICS, *others))
+    return metric

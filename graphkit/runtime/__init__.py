@@ -1,0 +1,1 @@
+"""Running models in ONNX Runtime, which is imported on use."""

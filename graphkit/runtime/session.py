@@ -1,0 +1,65 @@
+"""One run of a graph in ONNX Runtime."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphkit.errors import GraphkitError
+from graphkit.formats.onnx.writer import write_onnx
+from graphkit.formats.staging import staged
+from graphkit.ir import Graph
+
+
+class CannotRun(GraphkitError):
+    """ONNX Runtime refuses a model or its inputs."""
+
+
+def require_runtime(purpose: str) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise GraphkitError(
+            f'{purpose} needs ONNX Runtime. In graphkit\'s folder, run: pip install ".[runtime]"'
+        ) from None
+    return onnxruntime
+
+
+class Session:
+    """The graph as it stands, with the runtime's own rewrites switched off."""
+
+    def __init__(self, graph: Graph, purpose: str) -> None:
+        runtime = require_runtime(purpose)
+        options = runtime.SessionOptions()
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        self._folder = tempfile.TemporaryDirectory(prefix="graphkit-")
+        path = Path(self._folder.name) / "model.onnx"
+        with staged() as stage:
+            write_onnx(graph, path, stage)
+        try:
+            self._session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no base class
+            self._folder.cleanup()
+            raise CannotRun(_short(error).replace(str(path), "the model")) from None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        del self._session
+        self._folder.cleanup()
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Every output by name. Feeds that the graph has no input for are left out."""
+        session = self._session
+        names = {entry.name for entry in (*session.get_inputs(), *session.get_overridable_initializers())}
+        try:
+            results = session.run(None, {name: data for name, data in feeds.items() if name in names})
+        except Exception as error:
+            raise CannotRun(_short(error)) from None
+        return {entry.name: result for entry, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def _short(error: Exception) -> str:
+    return " ".join(str(error).split())[:600]

@@ -1,0 +1,1 @@
+"""Ways to show Costs. Each is a function of them."""
