@@ -1,10 +1,29 @@
 """Names from a model are text, whatever is in them."""
 
+import html
 import re
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_MARKUP = re.compile(r"[\\`*\[\]|~$<>&]|(?<![^\W_])_|_(?![^\W_])")  # an underscore within a word is no markup
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that it cannot steer a terminal."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def for_spreadsheet(text: str) -> str:
+    """`text` as a CSV cell that no spreadsheet runs as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def for_markdown(text: str) -> str:
+    """`text` as Markdown that shows just it, in a table too."""
+    return _MARKUP.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text))
+
+
+def for_html(text: str) -> str:
+    """`text` as an element's content or a quoted attribute."""
+    return html.escape(printable(text))
