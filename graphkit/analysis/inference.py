@@ -152,6 +152,9 @@ class Inference:
     def observed_trips(self, node: Node) -> int | None:
         return None if self.observed is None else self.observed.trips.get(node)
 
+    def declared(self, value: Value) -> None:
+        self.sizes.trust_declaration(value)
+
     def expand(self, node: Node, function: FunctionProto) -> None:
         if any(function is caller for caller in self._calls) or len(self._calls) >= MAX_CALL_DEPTH:
             chain = " -> ".join(caller.name for caller in (*self._calls[-4:], function))

@@ -81,6 +81,7 @@ class Sizes:
         self.symbols: dict[str, Symbol] = {}
         self.spellings: dict[str, str] = {}  # the model's own text for a symbol
         self._parsed: dict[str, Dim] = {}
+        self._recorded: dict[str, Dim] = {}
 
     def describe_input(self, value: Value) -> None:
         formulas = self.formulas.get(value)
@@ -120,6 +121,27 @@ class Sizes:
                 b if is_unknown(a) and not is_unknown(b) else a for a, b in zip(value.dims, declared, strict=True)
             )
         value.dtype = value.dtype or kind.elem_type
+
+    def trust_declaration(self, value: Value) -> None:
+        """For a graph whose shapes were recorded as it ran."""
+
+        def size(name: str) -> Dim:
+            if name in self.symbols or name in self.solved:
+                return self._input_symbol(name)
+            return self._recorded.get(name) or self._recorded.setdefault(name, data_size("size"))
+
+        def recorded(dim: TensorShapeProto.Dimension) -> Dim:
+            if is_number(dim):
+                return dim.dim_value
+            if not dim.dim_param:
+                return data_size("size")
+            if dim.dim_param not in self._parsed:
+                self._parsed[dim.dim_param] = parse(formula_in(dim.dim_param), size)
+            return self._parsed[dim.dim_param]
+
+        if value.proto is not None:
+            kind = tensor_type(value.proto.type)
+            _describe(value, tuple(map(recorded, kind.shape.dim)) if kind.HasField("shape") else None)
 
     def _input_symbol(self, name: str) -> Dim:
         if name in self.solved:

@@ -22,20 +22,33 @@ def build_graph(model: Model) -> Graph:
     return _fill(Graph(model, None, model.proto.graph), {}, 0)
 
 
+def bound(function: FunctionProto, call: Node) -> FunctionProto:
+    """`function` with the attributes of `call` in the place of its references to them."""
+    if not function.attribute and not function.attribute_proto:
+        return function
+    attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.proto.attribute)}
+    result = FunctionProto()
+    result.CopyFrom(function)
+    del result.attribute[:], result.attribute_proto[:]
+    _bind_attributes(result.node, attributes)
+    return result
+
+
 def instantiate(function: FunctionProto, call: Node) -> Graph:
     """The body of `function` with the attributes of `call`, as a graph of its own.
 
     It has the inputs and outputs that the call does not omit, and shares nothing with the call's graph.
     """
-    attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.proto.attribute)}
+    if len(call.inputs) > len(function.input) or any(call.outputs[len(function.output) :]):
+        raise ModelError(f"{call} has more inputs or outputs than its function. Export the model again")
     passed = [name for name, value in zip(function.input, call.inputs, strict=False) if value]
+    wanted = [name for name, value in zip(function.output, call.outputs, strict=False) if value]
     proto = GraphProto(
         name=function.name,
-        node=function.node,
+        node=bound(function, call).node,
         input=[ValueInfoProto(name=name) for name in passed],
-        output=[ValueInfoProto(name=name) for name, value in zip(function.output, call.outputs, strict=False) if value],
+        output=[ValueInfoProto(name=name) for name in wanted],
     )
-    _bind_attributes(proto.node, attributes)
     shell = Model()
     shell.functions, shell.operators = call.graph.model.functions, call.graph.model.operators
     shell.opsets.update(call.graph.opsets | opsets_of(function))

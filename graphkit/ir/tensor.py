@@ -71,6 +71,17 @@ class Tensor:
         proto.dims[:] = shape
         return Tensor(proto)
 
+    def retyped(self, dtype: int, shape: Sequence[int]) -> Tensor:
+        """The same bytes as another type, such as uint8 as twice as many uint4."""
+        raw = self.proto.raw_data if isinstance(self.proto, TensorProto) else b""
+        span = Span.of(raw)
+        if not raw or (span is not None and span.field != RAW_DATA):
+            raw = numpy_helper.from_array(self.array()).raw_data
+        result = Tensor(TensorProto(data_type=dtype, dims=shape, raw_data=raw))
+        if result.nbytes != self.nbytes:
+            raise ModelError(f"{self.nbytes:,} bytes are no {dtypes.NAMES[dtype]}{list(shape)}")
+        return result
+
     def array(self) -> Array:
         """The elements, read anew on every call. Do not write to the result."""
         proto = self.proto

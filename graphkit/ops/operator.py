@@ -61,6 +61,9 @@ class Context(Protocol):
     def observed_trips(self, node: Node) -> int | None:
         """How often a Loop's body ran on real inputs."""
 
+    def declared(self, value: Value) -> None:
+        """Give `value` the type and shape of its declaration. A name that no input has is a data symbol."""
+
     def expand(self, node: Node, function: FunctionProto) -> None:
         """Give `node` the shapes and the cost of a function's body."""
 

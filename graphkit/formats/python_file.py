@@ -1,0 +1,66 @@
+"""Python files that a user names: operator definitions and passes. Loading one runs it."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from graphkit.errors import GraphkitError, UsageError, no_such
+
+_numbers = count()
+
+
+def run_file(path: Path) -> ModuleType:
+    """Run the file as a module of its own, which can import its neighbours."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    module = ModuleType(f"graphkit_user_file_{next(_numbers)}")
+    module.__file__ = str(path.absolute())
+    sys.modules[module.__name__] = module  # onnxscript and dataclasses look their module up
+    folder = str(path.absolute().parent)
+    sys.path.append(folder)
+    try:
+        with blamed_on(path, UsageError):
+            exec(compile(source, module.__file__, "exec"), module.__dict__)
+    finally:
+        sys.path.remove(folder)
+    return module
+
+
+def split_reference(reference: str, folder: Path) -> tuple[Path, str]:
+    """The file and the name in `file.py:name`."""
+    file, _, name = reference.rpartition(":")
+    if not file or not name.strip().isidentifier():
+        raise UsageError(f"expected FILE.py:NAME, not {reference!r}")
+    return folder / file.strip(), name.strip()
+
+
+def load_object(reference: str, folder: Path) -> Any:
+    """What `file.py:name` names. The file is relative to `folder`."""
+    path, name = split_reference(reference, folder)
+    defined = vars(run_file(path))
+    if name not in defined:
+        raise no_such("name", name, [each for each in defined if not each.startswith("_")], str(path))
+    return defined[name]
+
+
+@contextmanager
+def blamed_on(path: Path, kind: type[GraphkitError] = GraphkitError) -> Iterator[None]:
+    """Turn an exception in a user's code into a short error with the file and line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == str(path.absolute())
+        ]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        problem = str(error) if isinstance(error, GraphkitError) else f"{type(error).__name__}: {error}"
+        raise kind(f"{path}{f', line {line}' if line else ''}: {problem}") from error

@@ -1,0 +1,125 @@
+"""Decompositions written with onnxscript, which is imported only when one is traced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from onnx import FunctionProto, TensorProto, helper
+
+from graphkit.errors import Unsupported, UsageError
+from graphkit.ir import Node, Tensor, Value
+from graphkit.ops.operator import Composite
+from graphkit.ops.registry import register
+
+Script = TypeVar("Script")
+_STORED = "graphkit.stored"
+
+
+class Scripted(Composite):
+    """An operator that one function defines whole."""
+
+    def __init__(self, function: FunctionProto) -> None:
+        self.function = function
+
+    def decompose(self, node: Node) -> FunctionProto:
+        function = self.function
+        if len(node.inputs) > len(function.input) or any(node.outputs[len(function.output) :]):
+            raise Unsupported(
+                f"its function {function.name} has {len(function.input)} inputs and {len(function.output)} outputs, "
+                f"but the node has {len(node.inputs)} and {len(node.outputs)}"
+            )
+        if missing := [name for name in function.attribute if name not in node.attrs]:
+            raise Unsupported(f"its function {function.name} needs the attribute {missing[0]!r}")
+        return function
+
+
+def decomposition(*names: str, domain: str | Sequence[str] | None = None) -> Callable[[Script], Script]:
+    """Give operators the shapes, costs, folding and decomposition of one onnxscript function."""
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError('name the operator, as in @graphkit.decomposition("BlockMix")')
+
+    def decorate(function: Script) -> Script:
+        script: Any = function
+        if not isinstance(script, FunctionProto) and not hasattr(script, "to_function_proto"):
+            import onnxscript
+
+            script = onnxscript.script()(script)
+        if not isinstance(script, FunctionProto):
+            script = _with_helpers_inlined(script)
+        register(Scripted(script), names, domain)
+        return function
+
+    return decorate
+
+
+def _with_helpers_inlined(script: Any) -> FunctionProto:
+    function: FunctionProto = script.to_function_proto()
+    if all(entry.domain in ("", "ai.onnx") for entry in function.opset_import):
+        return function
+    from onnx import inliner
+
+    model = script.to_model_proto()
+    del model.graph.node[:]
+    model.graph.node.extend(function.node)  # these still refer to the function's attributes
+    model = inliner.inline_local_functions(model)
+    del function.node[:], function.opset_import[:]
+    function.node.extend(model.graph.node)
+    function.opset_import.extend(model.opset_import)
+    return function
+
+
+def traced(node: Node, body: Callable[..., Any], *, opset: int) -> FunctionProto:
+    """The function that `body(op, *inputs)` builds for this node, with an onnxscript OpBuilder as `op`.
+
+    An omitted input is None. `body` returns a value, or a tuple with a value or None for each output.
+    """
+    import onnx_ir
+    from onnxscript import GraphBuilder
+
+    inputs = [_formal(f"input_{index}", value) for index, value in enumerate(node.inputs)]
+    graph = onnx_ir.Graph(inputs, [], nodes=[], opset_imports={"": opset})
+    op = GraphBuilder(graph).op
+    results = body(op, *(formal if value else None for formal, value in zip(inputs, node.inputs, strict=True)))
+    results = list(results) if isinstance(results, list | tuple) else [results]
+    results += [None] * (len(node.outputs) - len(results))
+    if lacking := [
+        value.name for value, result in zip(node.outputs, results, strict=False) if value and result is None
+    ]:
+        raise Unsupported(f"its decomposition does not give the output {lacking[0]!r}")
+    constants = {name: onnx_ir.to_proto(value.const_value) for name, value in graph.initializers.items()}
+    constants |= graph.meta.get(_STORED, {})
+    return helper.make_function(
+        node.domain,
+        node.op,
+        [formal.name for formal in inputs],
+        ["" if result is None else result.name for result in results[: len(node.outputs)]],
+        [helper.make_node("Constant", [], [name], value=tensor) for name, tensor in constants.items()]
+        + [_bare(onnx_ir.to_proto(inner)) for inner in graph],
+        [helper.make_opsetid(domain, version) for domain, version in graph.opset_imports.items()],
+    )
+
+
+def stored(op: Any, tensor: Tensor) -> Any:
+    """A stored tensor as a value within `traced`, without reading its elements."""
+    import onnx_ir
+
+    assert isinstance(tensor.proto, TensorProto)
+    tensors = op.builder.graph.meta.setdefault(_STORED, {})
+    name = f"stored_{len(tensors)}"
+    tensors[name] = tensor.proto
+    kind = onnx_ir.TensorType(onnx_ir.DataType(tensor.dtype))
+    return onnx_ir.Value(name=name, type=kind, shape=onnx_ir.Shape(tensor.shape))
+
+
+def _formal(name: str, value: Value) -> Any:
+    import onnx_ir
+
+    kind = onnx_ir.TensorType(onnx_ir.DataType(value.dtype)) if value.dtype else None
+    sizes = None if value.dims is None else [size if isinstance(size, int) else None for size in value.dims]
+    return onnx_ir.Value(name=name, type=kind, shape=None if sizes is None else onnx_ir.Shape(sizes))
+
+
+def _bare(proto: Any) -> Any:
+    """Without the builder's own name and scope, so that the node takes those of the node it replaces."""
+    proto.ClearField("name")
+    proto.ClearField("metadata_props")
+    return proto

@@ -1,0 +1,226 @@
+"""Replaces operators that the standard lacks with the primitives that they are made of.
+
+before: y = QuickGelu(x)
+after:  y = Mul(x, Sigmoid(Mul(x, 1.702)))
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+from onnx import FunctionProto, NodeProto
+
+from graphkit.analysis.inference import infer
+from graphkit.analysis.modules import module_from_name
+from graphkit.errors import GraphkitError, Unknown, Unsupported, no_such
+from graphkit.ir import Graph, Node, Tensor, Value
+from graphkit.ir.from_proto import bound, instantiate
+from graphkit.ir.inline import splice
+from graphkit.ir.model import opsets_of
+from graphkit.ops import find
+from graphkit.ops.advice import unknown_operator
+from graphkit.ops.registry import known_operators
+from graphkit.ops.schema import is_standard, schema_of
+from graphkit.passes import options
+from graphkit.passes.base import Outcome, Pass, Run, counted, option
+
+ORIGIN = "graphkit.origin"
+_MAX_ROUNDS = 64  # decompositions within decompositions
+
+
+@dataclass
+class Decompose(Pass):
+    """Replace custom operators and local functions with standard operators."""
+
+    ops: tuple[str, ...] = option((), options.names, "only these operators; standard composites too, if named")
+    keep: tuple[str, ...] = option((), options.names, "operators to leave as they are")
+
+    def run(self, graph: Graph, run: Run) -> Outcome:
+        self._check_names(graph)
+        work = _Decomposer(self, graph)
+        work.run()
+        kinds = ", ".join(f"{count:,} {op}" for op, count in work.done.most_common(3))
+        summary = (
+            f"{counted(work.done.total(), 'node')} decomposed"
+            + f" ({kinds}{', ...' * (len(work.done) > 3)})" * bool(kinds)
+        )
+        return Outcome(summary, tuple(work.notes()))
+
+    def wants(self, node: Node) -> bool:
+        if _is_named(node, self.keep):
+            return False
+        if self.ops:
+            return _is_named(node, self.ops)
+        return not is_standard(node.domain, node.op) or node.graph.model.function_of(node) is not None
+
+    def _check_names(self, graph: Graph) -> None:
+        if self.ops or self.keep:
+            model = graph.model
+            known = [node.op for node in graph.walk()] + [name for _, name in (*model.operators, *known_operators())]
+            known += [name for _, name, _ in model.functions]
+            for name in (*self.ops, *self.keep):
+                bare = name.rpartition("::")[2]
+                if bare.lower() not in map(str.lower, known) and not is_standard("", bare):
+                    raise no_such("operator", bare, known)
+
+
+def _is_named(node: Node, names: Iterable[str]) -> bool:
+    spellings = node.op.lower(), f"{node.domain or 'ai.onnx'}::{node.op}".lower()
+    return any(name.lower() in spellings for name in names)
+
+
+class _Decomposer:
+    def __init__(self, wishes: Decompose, graph: Graph) -> None:
+        self.wishes, self.graph = wishes, graph
+        self.done: Counter[str] = Counter()
+        self.first_opset = graph.opsets.get("")
+        self.refusals: dict[Hashable, tuple[Node, str]] = {}
+        self.constants: dict[Hashable, Value] = {}
+        self.inner: set[Hashable] = set()  # non-standard nodes that a decomposition brought in
+
+    def run(self) -> None:
+        domains = {node.domain for node in self.graph.walk()}
+        for _ in range(_MAX_ROUNDS):
+            if not self._round():
+                break
+        else:
+            raise GraphkitError(
+                f"decompositions nest more than {_MAX_ROUNDS} deep; one probably contains its own operator"
+            )
+        if self.done:
+            self.graph.remove_dead_code()
+            self._drop_unused(domains)
+
+    def notes(self) -> Iterator[str]:
+        if self.graph.opsets.get("") != self.first_opset and self.first_opset is not None:
+            yield f"opset raised from {self.first_opset} to {self.graph.opsets['']}, which the primitives need"
+        by_op: dict[str, list[tuple[Node, str]]] = {}
+        for node, reason in self.refusals.values():
+            by_op.setdefault(node.op, []).append((node, reason))
+        for (node, reason), *others in by_op.values():
+            yield f"{node}{f' and {len(others):,} more' * bool(others)} kept: {reason}"
+
+    def _targets(self) -> list[Node]:
+        wanted = (n for n in self.graph.walk() if self.wishes.wants(n) or (self.inner and _key(n) in self.inner))
+        return [node for node in wanted if _key(node) not in self.refusals]
+
+    def _round(self) -> bool:
+        """Decompose every wanted node once. Shapes are inferred anew before the nodes that this brings in."""
+        targets = self._targets()
+        if not targets:
+            return False
+        infer(self.graph)
+        functions = {_key(node): function for node in targets if (function := self._function(node)) is not None}
+        needs = {key: _opset_needed(function) for key, function in functions.items()}
+        if max(needs.values(), default=0) > self.graph.opsets.setdefault("", max([1, *needs.values()])):
+            self._raise_opset(targets, needs)
+        for node in self._targets():
+            if _key(node) in functions:
+                self._inline(node, functions.pop(_key(node)))
+        return True
+
+    def _function(self, node: Node) -> FunctionProto | None:
+        operator = find(node)
+        try:
+            if operator is None:
+                raise Unsupported(unknown_operator(node))
+            return bound(operator.decompose(node), node)
+        except (Unknown, Unsupported) as refusal:
+            self.refusals[_key(node)] = node, str(refusal)
+            return None
+
+    def _raise_opset(self, targets: list[Node], needs: dict[Hashable, int]) -> None:
+        from graphkit.formats.onnx.opset import convert_opset
+
+        try:
+            convert_opset(self.graph, max(needs.values()))
+        except GraphkitError as error:
+            for node in targets:
+                if needs.get(_key(node), 0) > self.graph.opsets[""]:
+                    self.refusals[_key(node)] = node, f"its primitives need opset {needs[_key(node)]}, but {error}"
+        else:
+            self.constants.clear()
+            infer(self.graph)
+
+    def _inline(self, call: Node, function: FunctionProto) -> None:
+        graph, opsets = self.graph, opsets_of(function)
+        is_local = graph.model.function_of(call) is not None
+        if opsets.get("", graph.opsets[""]) < graph.opsets[""]:
+            from graphkit.formats.onnx.opset import convert_function
+
+            try:
+                function = convert_function(function, call, graph.opsets[""])
+            except GraphkitError as error:
+                self.refusals[_key(call)] = call, str(error)
+                return
+        body = instantiate(function, call)
+        origin = call.metadata.get(ORIGIN, call.op)
+        inherited = {key: text for key, text in call.metadata.items() if not key.startswith("graphkit.")}
+        for node in body.walk():
+            own_path = module_from_name(node.name) if is_local else ""
+            node.module = ".".join(filter(None, (call.module, own_path)))
+            node.metadata.update(inherited | node.metadata | {ORIGIN: origin})
+            if node.module:
+                node.metadata["graphkit.module"] = node.module
+            graph.opsets.setdefault(node.domain, opsets.get(node.domain, 1))
+
+        def name_of(node: Node) -> str:
+            return f"{call.label}/{node.name.strip('/') or node.op}" if is_local else f"{call.label}_{node.op}"
+
+        for node in splice(call, body, name_of):
+            if node.op == "Constant" and not node.domain:
+                self._share(node)
+            elif not is_standard(node.domain, node.op) and not is_local and not _is_named(node, self.wishes.keep):
+                self.inner.add(_key(node))
+        self.done[call.op] += 1
+
+    def _share(self, constant: Node) -> None:
+        """Equal constants of a pack's decompositions become one initializer."""
+        tensor, value = constant.attrs.get("value"), constant.output
+        if not isinstance(tensor, Tensor) or value.exports or not tensor.proto.raw_data:  # type: ignore[union-attr]
+            return
+        graph, key = constant.graph, (tensor.dtype, tensor.shape, tensor.proto.raw_data)  # type: ignore[union-attr]
+        if key not in self.constants:
+            self.constants[key] = self.graph.add_initializer(value.name.removesuffix("_output_0") + "_value", tensor)
+        graph.replace_uses(value, self.constants[key])
+        graph.remove(constant)
+
+    def _drop_unused(self, domains_before: set[str]) -> None:
+        model = self.graph.model
+        pending = [(node.domain, node.op, node.proto.overload) for node in self.graph.walk()]
+        used = set()
+        while pending:
+            key = pending.pop()
+            if key not in used and key in model.functions:
+                pending += [(node.domain, node.op_type, node.overload) for node in _walk(model.functions[key].node)]
+            used.add(key)
+        for key in [key for key in model.functions if key not in used]:
+            domains_before.add(key[0])
+            del model.functions[key]
+        for domain in domains_before - {key[0] for key in used} - {""}:
+            model.opsets.pop(domain, None)
+
+
+def _key(node: Node) -> Hashable:
+    """The same for a node before and after the opset is raised, which builds the graph anew."""
+    parent = node.graph.parent
+    place = (
+        None if parent is None else (_key(parent), next(n for n, body in parent.bodies.items() if body is node.graph))
+    )
+    return place, node.op, tuple(value.name for value in node.outputs)
+
+
+def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _walk(attribute.g.node)
+
+
+def _opset_needed(function: FunctionProto) -> int:
+    """The oldest opset in which every operator of the body is what it is in the body's own."""
+    written_in = opsets_of(function).get("", 1)
+    schemas = (
+        schema_of("", op, written_in) for op in {node.op_type for node in _walk(function.node) if not node.domain}
+    )
+    return max((schema.since_version for schema in schemas if schema is not None), default=1)
