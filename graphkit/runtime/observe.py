@@ -1,11 +1,38 @@
 """Observes, in one run on real inputs, the sizes, conditions and trips that depend on data."""
 
+import warnings
+
 from graphkit.analysis.activations import ActivationCosts
 from graphkit.analysis.costing import measure
 from graphkit.analysis.costs import Costs
+from graphkit.analysis.inference import Inference, Observations, infer
+from graphkit.errors import GraphkitWarning
 from graphkit.ir import Graph
+from graphkit.runtime.probes import ProbedGraph
+from graphkit.runtime.session import CannotRun, Session
 
 
 def costs_of(graph: Graph, activation_costs: ActivationCosts = None) -> Costs:
     """The graph's costs, with what its real inputs show if it has any."""
-    return measure(graph, activation_costs)
+    feeds = graph.model.feeds
+    if feeds is None:
+        return measure(graph, activation_costs)
+    inputs_alone = Observations()  # inference then reads the small inputs' elements, which may settle everything
+    costs = measure(graph, activation_costs, inputs_alone)
+    inference = infer(graph, trust_defaults=True, observed=inputs_alone)
+    if not costs.symbols and not _has_open_sizes(inference):
+        return costs
+    probed = ProbedGraph(inference)
+    try:
+        with Session(probed.copy, "observing what depends on the inputs' values") as session:
+            log = session.run(feeds)[probed.log_name]
+    except CannotRun as error:
+        problem = f"ONNX Runtime cannot run the model, so what depends on data stays a symbol: {error}"
+        warnings.warn(problem, GraphkitWarning, stacklevel=2)
+        return costs
+    return measure(graph, activation_costs, probed.read(log))
+
+
+def _has_open_sizes(inference: Inference) -> bool:
+    values = (value for graph in inference.graph.graphs() for value in graph.values())
+    return any(not value.is_static and value.items is None for value in values)

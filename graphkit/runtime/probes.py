@@ -1,0 +1,160 @@
+"""A copy of a graph that reports its own sizes, conditions and trips as it runs.
+
+Every probe appends a record to one vector, the log: `[probe, *shape, -1, *elements]`. A single vector is
+easy to thread out of any nest of bodies: an If gives the log of the branch it took, and a Loop carries one.
+"""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Literal, NamedTuple
+
+import numpy as np
+from onnx import helper
+
+from graphkit.analysis.inference import Inference, Observations, is_tracked
+from graphkit.formats.onnx.reader import from_model_proto
+from graphkit.ir import Array, Graph, Node, Value, dtypes
+from graphkit.ir.to_proto import model_proto
+
+_END_OF_SHAPE = -1
+_EXACT = 2**53  # the log is of doubles, which hold integers up to this
+_NEWEST_NEEDED = 9  # the opset for the probes of a model that has no standard node
+_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+
+_Kind = Literal["shape", "elements", "loop", "trip", "end"]  # the last three mark a Loop's course
+
+
+class _Probe(NamedTuple):
+    kind: _Kind
+    subject: Value | Node
+    dtype: int = dtypes.UNDEFINED
+
+
+class ProbedGraph:
+    """`copy` computes what the inferred graph does, and has the log as one more output."""
+
+    def __init__(self, inference: Inference) -> None:
+        self._findings = inference.findings
+        self._probes: list[_Probe] = []
+        self._watched = {value for node in inference.graph.walk() for value in self._watched_inputs(node)}
+        self.copy = from_model_proto(model_proto(inference.graph))
+        self.copy.opsets.setdefault("", _NEWEST_NEEDED)
+        _fix_seeds(self.copy)
+        self._nothing = self._constant(np.zeros(0))
+        self._end_of_shape = self._constant(np.array([_END_OF_SHAPE], np.float64))
+        self._flat = self._constant(np.array([-1], np.int64))
+        self.log_name = self._export(self.copy, self._records(inference.graph, self.copy)).name
+
+    def read(self, log: Array) -> Observations:
+        numbers, position = log.tolist(), 0
+        scopes = [Observations()]  # the run's, then for each open Loop that of its present trip
+        while position < len(numbers):
+            kind, subject, dtype = self._probes[int(numbers[position])]
+            position += 1
+            if isinstance(subject, Node):
+                if kind != "loop":
+                    scopes.pop()
+                trips = scopes[-1].trips.setdefault(subject, [])
+                if kind != "end":
+                    scopes.append(Observations())
+                if kind == "trip":
+                    trips.append(scopes[-1])
+                continue
+            end = numbers.index(_END_OF_SHAPE, position)
+            shape = scopes[-1].shapes[subject] = tuple(map(int, numbers[position:end]))
+            position = end + 1
+            if kind == "elements":
+                data = log[position : position + prod(shape)].reshape(shape)
+                position += data.size
+                if dtype in dtypes.FLOATS or np.all(np.abs(data) < _EXACT):
+                    scopes[-1].elements[subject] = data.astype(dtypes.to_numpy(dtype))
+        return scopes[0]
+
+    def _watched_inputs(self, node: Node) -> Iterator[Value]:
+        operator = self._findings.operators.get(node)
+        for index in operator.observes if operator is not None else ():
+            if node.input(index) and not node.input(index).is_fixed:
+                yield node.input(index)
+
+    def _records(self, graph: Graph, copy: Graph) -> list[Value]:
+        """The pieces of the log for one run of `graph`."""
+        pieces: list[Value] = []
+        for value, twin in zip(graph.inputs, copy.inputs, strict=False):
+            if value in self._watched and graph.parent is None:
+                pieces += self._probe(value, twin, copy)
+        for node, twin_node in zip(graph.nodes, copy.nodes, strict=True):
+            twins = list(twin_node.outputs)
+            if node.op == "If" and not node.domain:
+                pieces.append(self._through_branches(node, twin_node))
+            elif node.op == "Loop" and not node.domain:
+                pieces += self._mark("loop", node), self._through_trips(node, twin_node), self._mark("end", node)
+            for value, twin in zip(node.outputs, twins, strict=True):
+                pieces += self._probe(value, twin, copy)
+        return pieces
+
+    def _probe(self, value: Value, twin: Value, copy: Graph) -> list[Value]:
+        is_open = is_tracked(value) and not value.is_fixed and (value.data is None or value.data.dtype == object)
+        wants_elements = (is_open or value in self._watched) and value.dtype not in (dtypes.UNDEFINED, dtypes.STRING)
+        if not value or not _is_tensor(value) or (value.is_static and not wants_elements):
+            return []
+        shape = _as_doubles(copy, copy.add("Shape", [twin]).output)
+        record = [self._mark("elements" if wants_elements else "shape", value), shape, self._end_of_shape]
+        if wants_elements:
+            record.append(copy.add("Reshape", [_as_doubles(copy, twin), self._flat]).output)
+        return record
+
+    def _through_branches(self, node: Node, twin: Node) -> Value:
+        for name, body in node.bodies.items():
+            is_dead = self._findings.runs.get(body) == 0 and node.graph.parent is None
+            self._export(twin.bodies[name], [] if is_dead else self._records(body, twin.bodies[name]))
+        return _new_output(twin, len(twin.outputs))
+
+    def _through_trips(self, node: Node, twin: Node) -> Value:
+        body, states = twin.bodies["body"], max(len(twin.inputs) - 2, 0)
+        pieces = self._records(node.bodies["body"], body)
+        earlier = _declared(Value(body.fresh_name("log"), body))
+        body.inputs.append(earlier)
+        self._export(body, [earlier, self._mark("trip", node), *pieces], 1 + states)
+        twin.graph.set_inputs(twin, [*twin.inputs_padded(2 + states), self._nothing])
+        return _new_output(twin, states)
+
+    def _export(self, copy: Graph, pieces: list[Value], position: int | None = None) -> Value:
+        log = _declared(copy.add("Concat", [self._nothing, *pieces], {"axis": 0}).output)
+        outputs = list(copy.outputs)
+        outputs.insert(len(outputs) if position is None else position, log)
+        copy.set_outputs(outputs)
+        return log
+
+    def _mark(self, kind: _Kind, subject: Value | Node) -> Value:
+        self._probes.append(_Probe(kind, subject, subject.dtype if isinstance(subject, Value) else dtypes.UNDEFINED))
+        return self._constant(np.array([len(self._probes) - 1], np.float64))
+
+    def _constant(self, data: Array) -> Value:
+        return self.copy.add_initializer("probe", data)
+
+
+def _is_tensor(value: Value) -> bool:
+    declared = None if value.proto is None else value.proto.type.WhichOneof("value")
+    return value.items is None and not value.is_optional and declared in (None, "tensor_type")
+
+
+def _as_doubles(graph: Graph, value: Value) -> Value:
+    return graph.add("Cast", [value], {"to": dtypes.DOUBLE}).output
+
+
+def _declared(log: Value) -> Value:
+    log.proto = helper.make_tensor_value_info(log.name, dtypes.DOUBLE, [None])
+    return log
+
+
+def _new_output(node: Node, position: int) -> Value:
+    value = Value(node.graph.fresh_name("log"), node.graph, node)
+    node.outputs.insert(position, value)
+    return value
+
+
+def _fix_seeds(graph: Graph) -> None:
+    """Noise may decide a size, as in a duration predictor. The same inputs should give the same report."""
+    for seed, node in enumerate(node for node in graph.walk() if not node.domain and node.op in _RANDOM):
+        if "seed" not in node.attrs:
+            node.set_attribute("seed", float(seed + 1))
