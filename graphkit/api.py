@@ -47,7 +47,7 @@ def load(
     """
     by_input = shapes if shapes is None or isinstance(shapes, Mapping) else {"": shapes}
     feeds = inputs if inputs is None or isinstance(inputs, Mapping) else _read_arrays(Path(inputs))
-    source = Path(model) if isinstance(model, str | PathLike) else model
+    source: Any = Path(model) if isinstance(model, str | PathLike) else model
     kind = detect(source) if isinstance(source, Path) else "proto" if isinstance(source, ModelProto) else "torch"
     if kind == "torch":
         from graphkit.formats.torch import Request, read_torch

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from functools import cache
+from functools import lru_cache
 from inspect import getdoc
 
 from graphkit.analysis.activations import ActivationCosts, activation_key, activation_weights
 from graphkit.analysis.costs import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
 from graphkit.analysis.inference import Inference, Observations, infer
-from graphkit.analysis.memory import Bind, highest, known_bytes, live_bytes, state_bytes, unchanged
+from graphkit.analysis.memory import highest, known_bytes, live_bytes, state_bytes
 from graphkit.analysis.parameters import count_parameters, stored_bytes
+from graphkit.analysis.symbols import bind_dims, named_symbols
 from graphkit.analysis.work import Work, work_of
-from graphkit.errors import Unknown, UsageError, no_such
+from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Operator
 from graphkit.pause import collector_paused
-from graphkit.symbolic import Dim, Expr, Symbol, bounds, parse, read_syntax, substituter, symbols_of, total, variable
+from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 
 
 def measure(graph: Graph, activation_costs: ActivationCosts = None, observed: Observations | None = None) -> Costs:
@@ -33,8 +34,8 @@ class _Costing:
         self.findings = inference.findings
         self.works = work_of(graph, self.findings)
         self.params = count_parameters(graph, self.findings)
-        self.symbols = self._named_symbols()
-        self.bind, self.bound = self._binder()
+        self.symbols = named_symbols(inference, self.works)
+        self.bind, self.symbols = bind_dims(graph.model, self.symbols)
         self.live = live_bytes(graph, self.findings, self.bind)
         self.nodes: list[NodeCost] = []
         self.tensors: dict[str, TensorInfo] = {}
@@ -59,7 +60,7 @@ class _Costing:
         return Costs(
             name=model.path.name if model.path else graph.proto.name,
             status="incomplete" if any(node.uncounted for node in self.nodes) else status,
-            symbols={s.name: self._describe(s) for s in self.symbols if s not in self.bound},
+            symbols={s.name: self._describe(s) for s in self.symbols},
             totals=totals,
             nodes=self.nodes,
             tensors=self.tensors,
@@ -79,75 +80,17 @@ class _Costing:
             last.uncounted = last.uncounted or f"the peak memory is unknown: {gap}"
             return passing
 
-    def _named_symbols(self) -> list[Symbol]:
-        """The symbols that the report needs. Those from data are numbered here, so there are no gaps."""
-        formulas: list[Dim | None] = list(self.findings.runs.values())
-        for node, work in self.works.items():
-            counts = (work.macs, work.other, work.traffic, *work.activations.values())
-            if Expr in map(type, counts):
-                formulas += counts
-                for symbol in symbols_of(counts):
-                    if symbol.origin == "data" and symbol.is_size and symbol.node is None:
-                        symbol.node = node
-        for graph in self.graph.graphs():
-            for value in graph.values():
-                if not value.is_static:
-                    formulas += (*(value.dims or ()), value.items and value.items.length)
-        formulas += [peak for _, peak in self.findings.sums.values()]
-        formulas += [symbol.limit for symbol in symbols_of(formulas)]
-        symbols = [symbol for symbol in symbols_of(formulas) if symbol.origin != "unknown"]
-        taken = {*self.inference.sizes.symbols, *self.inference.input_values}
-        for symbol in symbols:
-            if symbol.node is not None:
-                stem = symbol.name.rstrip("0123456789").removesuffix("_")
-                symbol.name = next(
-                    name for n in range(1, len(symbols) + len(taken) + 2) if (name := f"{stem}_{n}") not in taken
-                )
-                taken.add(symbol.name)
-        return symbols
-
-    def _binder(self) -> tuple[Bind, set[Symbol]]:
-        """Applies `--dim` to the symbols that are no input's size."""
-        given = self.graph.model.dims
-        if not given:
-            return unchanged, set()
-        by_name = {symbol.name: symbol for symbol in self.symbols}
-        values: dict[Symbol, Dim] = {}
-
-        def lookup(name: str, open_names: tuple[str, ...] = ()) -> Dim:
-            if name in open_names:
-                raise UsageError(f"the sizes {', '.join(open_names)} are defined by one another")
-            if name in given:
-                return parse(given[name], lambda inner: lookup(inner, (*open_names, name)))
-            if name not in by_name:
-                by_name[name] = Symbol(name)
-                self.symbols.append(by_name[name])
-            return variable(by_name[name])
-
-        mentioned = {name for text in given.values() for name in read_syntax(text).names()}
-        for name in given:
-            symbol = by_name.get(name)
-            if symbol is not None:
-                values[symbol] = lookup(name)
-                low, high = bounds(values[symbol])
-                if high < symbol.low or low > symbol.high:
-                    raise UsageError(
-                        f"the size {name!r} cannot be {values[symbol]}: it lies in {symbol.low}..{symbol.high}"
-                    )
-            elif name not in mentioned and name not in self.graph.model.known_dims:
-                raise no_such("size", name, [*by_name, *self.graph.model.known_dims])
-        self.graph.model.known_dims.update(given)
-        return substituter(values), set(values)
-
     def _describe(self, symbol: Symbol) -> SymbolInfo:
         if symbol.origin == "input":
             return SymbolInfo("input")
-        source = symbol.node or next((n for v in self.graph.inputs for n in v.users if symbol in _symbols_in(v)), None)
-        while isinstance(source, Node) and source not in self.paths:  # it lies in a function's body
-            source = next((call for call, body in self.findings.expansions.items() if body is source.graph.root), None)
+        readers = (node for value in self.graph.inputs if symbol in _symbols_in(value) for node in value.users)
+        source = symbol.node if isinstance(symbol.node, Node) else next(readers, None)
+        while source is not None and source not in self.paths:  # it lies in a function's body
+            body = source.graph.root
+            source = next((call for call, each in self.findings.expansions.items() if each is body), None)
         low, high = (bound if isinstance(bound, int) else None for bound in (symbol.low, symbol.high))
         limit = high if symbol.limit is None or high is not None else self._quantity(symbol.limit)
-        return SymbolInfo("data", self.paths.get(source), low, limit)  # type: ignore[arg-type]
+        return SymbolInfo("data", source and self.paths[source], low, limit)
 
     def _quantity(self, dim: Dim | None) -> Quantity:
         if type(dim) is int or dim is None:
@@ -165,10 +108,8 @@ class _Costing:
             path = self.paths[node] = self._unique(prefix + node.label)
             self.nodes.append(self._node_cost(node, self.works[node], path, parent, body, runs))
             for name, inner in node.bodies.items():
-                inner_runs = self.findings.runs.get(inner)
-                self._add(
-                    inner, f"{path}/{name}/", path, name, None if None in (runs, inner_runs) else runs * inner_runs
-                )  # type: ignore[operator]
+                times = self.findings.runs.get(inner)
+                self._add(inner, f"{path}/{name}/", path, name, None if runs is None or times is None else runs * times)
 
     def _unique(self, wanted: str) -> str:
         path = wanted
@@ -206,7 +147,7 @@ class _Costing:
             body=body,
             runs=runs,
             cost=work.cost,
-            rule=_rule_in_words(type(self.findings.operators.get(node))),
+            rule=_rule_in_words(self.findings.operators.get(node)),
         )
 
 
@@ -214,12 +155,13 @@ def _symbols_in(value: Value) -> list[Symbol]:
     return [] if value.data is None else symbols_of(value.data.flat)
 
 
-@cache
-def _rule_in_words(operator: type) -> str:
-    has_rule = issubclass(operator, Operator) and operator.cost is not Operator.cost
-    return (getdoc(operator.cost) or "") if has_rule else ""  # type: ignore[attr-defined]
+@lru_cache(maxsize=1024)
+def _rule_in_words(operator: Operator | None) -> str:
+    has_rule = operator is not None and type(operator).cost is not Operator.cost
+    return (getdoc(operator.cost) or "") if operator and has_rule else ""
 
 
+@lru_cache(maxsize=4096)
 def _scopes(module: str) -> tuple[str, ...]:
     parts = module.split(".") if module else []
     return tuple(".".join(parts[: depth + 1]) for depth in range(len(parts)))

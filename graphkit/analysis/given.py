@@ -167,9 +167,8 @@ def _learn_names(
         if declared is None:
             continue
         if len(declared) != len(sizes):
-            raise UsageError(
-                f"the input {value.name!r} is [{', '.join(declared)}], so it needs {len(declared)} sizes, not {len(sizes)}"
-            )
+            stored = f"the input {value.name!r} is [{', '.join(declared)}]"
+            raise UsageError(f"{stored}, so its shape needs {len(declared)} sizes, not {len(sizes)}")
         pairs = [(old, new) for old, new in zip(declared, sizes, strict=True) if old != new]
         equations += [(old, new) for old, new in pairs if not old.isdigit()]
         if any(old.isdigit() for old, _ in pairs):

@@ -1,14 +1,17 @@
 """The names of input sizes, and the sizes that a file declares in terms of them."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from onnx import TensorShapeProto, TypeProto
 
+from graphkit.analysis.carrying import is_tracked
 from graphkit.errors import GraphkitError
-from graphkit.ir import Graph, Items, Shape, Value
+from graphkit.ir import Array, Graph, Items, Shape, Value
 from graphkit.ir.value import is_unknown
 from graphkit.ops import data_size, unknown_size
-from graphkit.symbolic import Dim, FormulaError, Symbol, as_symbol, identifier, parse, read_syntax, variable
+from graphkit.ops.values import symbols_for
+from graphkit.symbolic import Dim, FormulaError, Symbol, as_symbol, identifier, parse, read_syntax, symbols_of, variable
 
 _PLACEHOLDERS = ("", "?", "None", "-1", "*")
 _CACHE_WORDS = ("past", "cache", "prev")
@@ -72,18 +75,35 @@ def input_formulas(graph: Graph) -> dict[Value, list[str] | None]:
     }
 
 
+class Lessons(NamedTuple):
+    """What a sweep learns of the input sizes, by name."""
+
+    solved: Mapping[str, int] = {}  # the only value at which the model runs
+    may_be_empty: frozenset[str] = frozenset()  # the model itself tests them for 0
+
+
 class Sizes:
     """The input symbols of one inference."""
 
-    def __init__(self, graph: Graph, solved: Mapping[str, int]) -> None:
+    def __init__(self, graph: Graph, lessons: Lessons) -> None:
         self.formulas = input_formulas(graph)
-        self.solved = solved
+        self.lessons, self.solved = lessons, lessons.solved
         self.symbols: dict[str, Symbol] = {}
+        self.elements: dict[str, Symbol] = {}  # of small inputs, named after them
         self.spellings: dict[str, str] = {}  # the model's own text for a symbol
         self._parsed: dict[str, Dim] = {}
         self._recorded: dict[str, Dim] = {}
 
-    def describe_input(self, value: Value) -> None:
+    def describe_inputs(self, inputs: list[Value], feeds: Mapping[str, Array] | None) -> None:
+        for value in inputs:
+            value.forget()
+            self._describe_input(value)
+        for value in inputs:
+            self._rule_out_empty(value)
+            if is_tracked(value) and value.size:
+                value.data = feeds[value.name] if feeds and value.name in feeds else self._named_elements(value)
+
+    def _describe_input(self, value: Value) -> None:
         formulas = self.formulas.get(value)
         shape = None if formulas is None else tuple(map(self._input_size, formulas))
         _describe(value, shape)
@@ -100,13 +120,21 @@ class Sizes:
                 self.spellings[symbol.name] = dim.dim_param
                 self._parsed[dim.dim_param] = size
 
-    def rule_out_empty_inputs(self, graph: Graph) -> None:
-        """Formulas are much shorter if sizes are at least 1. Only a cache's length is allowed to be 0."""
-        for value in graph.inputs:
-            for size in () if _sounds_like_cache(value.name) else value.dims or ():
-                symbol = as_symbol(size)
-                if symbol is not None and not _sounds_like_cache(symbol.name):
-                    symbol.low = 1
+    def _rule_out_empty(self, value: Value) -> None:
+        """Formulas are much shorter if sizes are at least 1. A cache's length may be 0."""
+        for size in () if _sounds_like_cache(value.name) else value.dims or ():
+            symbol = as_symbol(size)
+            if symbol and not _sounds_like_cache(symbol.name) and symbol.name not in self.lessons.may_be_empty:
+                symbol.low = 1
+
+    def _named_elements(self, value: Value) -> Array:
+        data = symbols_for(value)
+        for position, symbol in enumerate(symbols_of(data.flat)):
+            symbol.name, symbol.node = identifier(value.name if data.size == 1 else f"{value.name}_at_{position}"), None
+            while symbol.name in self.symbols or symbol.name in self.elements:
+                symbol.name += "_"
+            self.elements[symbol.name] = symbol
+        return data
 
     def fill_from_declaration(self, value: Value, reason: str) -> None:
         """Use what the file says of a value wherever no rule has answered."""

@@ -10,7 +10,7 @@ from graphkit.errors import GraphkitError, Unknown
 from graphkit.ir import Graph, Node
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Composite, Cost, Operator
-from graphkit.ops.operator import amount
+from graphkit.ops.operator import RULE_FAILURES, amount
 from graphkit.symbolic import Dim, symbols_of
 
 
@@ -90,7 +90,7 @@ def _own_work(node: Node, findings: Findings) -> Work:
         return _uncounted(problem or str(gap))
     except GraphkitError as error:
         return _uncounted(problem or f"{node}: {error}")
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except RULE_FAILURES as error:
         return _uncounted(problem or f"the cost rule for {node} fails ({type(error).__name__}: {error})")
     for count in (work.macs, work.other, *work.activations.values()):
         if type(count) is not int and is_unknown(count):

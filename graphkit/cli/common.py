@@ -132,4 +132,4 @@ def _explained(error: BaseException) -> str:
         return "interrupted; no file was left half-written"
     if isinstance(error, MemoryError):
         return "out of memory"
-    return f"unexpected {type(error).__name__}: {error}\nThis is a fault in graphkit. Run again with --debug, and report it"
+    return f"unexpected {type(error).__name__}: {error}\nThis is a fault in graphkit; --debug shows where"

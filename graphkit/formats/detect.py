@@ -12,7 +12,7 @@ _HEAD = 4096
 _OLD_TORCH_SAVE = bytes.fromhex("80028a0a6cfc9c46")
 _CONVERT = "Convert it to ONNX first"
 _NOT_MODELS = (
-    (rb"version https://git-lfs", "is a Git LFS pointer, not the model. Run `git lfs pull`, or download the file itself"),
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the model. Run `git lfs pull`, or download the file"),
     (rb"(?is)(\xef\xbb\xbf)?\s*(<!doctype|<html|<head|<body|<\?xml|<!--)",
      "is a web page, not a model. Download the raw file, not the page that shows it"),
     (rb"(?s)....ORTM", "is in ONNX Runtime's ORT format. Use the .onnx file that it was made from"),

@@ -276,8 +276,10 @@ class Graph:
         theirs.given, theirs.has_given_inputs = mine.given, mine.has_given_inputs
         theirs.revision, theirs.inference = mine.revision + theirs.revision + 1, None
         self.__dict__.update(other.__dict__)
-        for item in (*self.nodes, *self.values()):
-            item.graph = self
+        for node in self.nodes:
+            node.graph = self
+        for value in self.values():
+            value.graph = self
 
     def _link(self, node: Node, before: Node | None) -> None:
         previous = self._last if before is None else before.previous

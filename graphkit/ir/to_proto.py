@@ -32,7 +32,7 @@ def model_proto(graph: Graph) -> ModelProto:
 def write_graph(graph: Graph, proto: GraphProto) -> None:
     proto.CopyFrom(graph.proto)
     for field in ("node", "initializer", "sparse_initializer", "input", "output", "value_info"):
-        proto.ClearField(field)  # type: ignore[arg-type]
+        proto.ClearField(field)
     for node in graph:
         write_node(node, proto.node.add())
     for value in graph.initializers:

@@ -18,6 +18,8 @@ Shapes: TypeAlias = "Shape | Sequence[Shape | None]"
 Factors: TypeAlias = Mapping[str, Dim]
 Count: TypeAlias = "Dim | Factors | Sequence[Factors]"
 
+RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # on inputs that make no sense
+
 
 @dataclass(frozen=True, slots=True)
 class Cost:

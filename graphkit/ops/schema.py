@@ -50,7 +50,7 @@ def _signature(domain: str, op: str, opset: int) -> _Signature | None:
         range(schema.min_output, schema.max_output + 1),
         # Exporters leave Resize's roi and scales unnamed even at opset 11, and runtimes accept that.
         tuple(i for i, formal in enumerate(schema.inputs) if formal.option == single and (op != "Resize" or not i)),
-        {name: int(attribute.type) for name, attribute in attributes.items()},
+        {name: attribute.type.value for name, attribute in attributes.items()},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
     )
 
@@ -70,7 +70,7 @@ def check_signature(node: Node) -> None:
     for attribute in node.proto.attribute:
         wanted = signature.attribute_types.get(attribute.name)
         if wanted is not None and attribute.type != wanted:
-            kinds = [AttributeProto.AttributeType.Name(kind) for kind in (attribute.type, wanted)]  # type: ignore[arg-type]
+            kinds = [AttributeProto.AttributeType.Name(kind) for kind in (attribute.type, wanted)]
             raise _broken(node, f"has the attribute {attribute.name!r} as {kinds[0]}, but takes {kinds[1]}")
     if signature.required_attributes and (missing := signature.required_attributes - node.attrs.keys()):
         raise _broken(node, f"lacks the required attribute {min(missing)!r}")

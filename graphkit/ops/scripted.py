@@ -85,7 +85,9 @@ def traced(node: Node, body: Callable[..., Any], *, opset: int) -> FunctionProto
         value.name for value, result in zip(node.outputs, results, strict=False) if value and result is None
     ]:
         raise Unsupported(f"its decomposition does not give the output {lacking[0]!r}")
-    constants = {name: onnx_ir.to_proto(value.const_value) for name, value in graph.initializers.items()}
+    constants = {
+        name: onnx_ir.to_proto(v.const_value) for name, v in graph.initializers.items() if v.const_value is not None
+    }
     constants |= graph.meta.get(_STORED, {})
     return helper.make_function(
         node.domain,

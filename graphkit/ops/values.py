@@ -80,7 +80,7 @@ def symbols_for(value: Value) -> Array:
 def object_array(items: Sequence[object], shape: Sequence[Dim]) -> Array:
     result = np.empty(len(items), object)
     result[:] = items
-    return result.reshape(shape)  # type: ignore[arg-type]
+    return result.reshape(shape)
 
 
 def has_formulas(data: Array) -> bool:

@@ -13,7 +13,7 @@ from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
 from graphkit.ops import find
 from graphkit.ops.standard.layout import Relabel
-from graphkit.ops.values import compute
+from graphkit.ops.values import compute, has_formulas
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
 
@@ -118,6 +118,8 @@ class Folder:
         freed = {value: value.tensor.nbytes for value in inputs if value.tensor and _is_last_user(node, value)}
         if sum(int(value.nbytes) for value in outputs) - sum(freed.values()) > self.limits.max_bytes:
             raise Unknown(f"the model would grow by more than max_bytes ({self.limits.max_bytes:,})")
+        if any(value.data is not None and has_formulas(value.data) for value in (*inputs, *outputs)):
+            return None
         if all(value.data is not None for value in outputs):
             return [value.data for value in outputs if value.data is not None]
         if any(value.tensor is None and value.data is None for value in inputs):

@@ -199,7 +199,7 @@ def assume_at_least(dim: Dim, low: int) -> None:
 
 def substituter(replacements: Mapping[Symbol, Dim]) -> Callable[[Dim], Dim]:
     """A function that puts values in the place of symbols, and remembers its results."""
-    done: dict[Expr | Atom, Dim] = dict(replacements.items())  # type: ignore[arg-type]
+    done: dict[Expr | Atom, Dim] = dict(replacements.items())
     replaced = frozenset(replacements)
 
     def of_atom(atom: Atom) -> Dim:

@@ -17,7 +17,7 @@ def check_model(graph: Graph) -> None:
         model.opsets[""] = 1
     for each in graph.graphs():
         for node in each.nodes:
-            if not node.outputs or bytes in (type(node.op), type(node.name), type(node.domain)):
+            if not node.outputs or not (type(node.op) is type(node.name) is type(node.domain) is str):
                 raise ModelError(f"{node} has no output, or a name that is not text. Export the model again")
         for value in each.values():
             if not isinstance(value.name, str):

@@ -1,0 +1,90 @@
+"""Carries the elements of small tensors through the graph, since real exports compute their shapes in it."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
+from graphkit.errors import Unknown
+from graphkit.ir import Array, Node, Value, dtypes
+from graphkit.ops import Operator
+from graphkit.ops.operator import RULE_FAILURES
+from graphkit.ops.values import MAX_CARRIED, array, conformed, has_value_rule, object_array, symbols_for
+from graphkit.symbolic import Expr, Symbol, substituter, symbols_of
+
+MAX_TRACKED = 16  # elements of a computed integer vector that each get a symbol
+
+_INDEX_TYPES = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
+
+
+def is_tracked(value: Value) -> bool:
+    """Whether it is the kind of tensor that shapes, conditions and trip counts are made of."""
+    dims = value.dims
+    if value.dtype not in _INDEX_TYPES or dims is None or len(dims) > 1:
+        return False
+    return not dims or (type(dims[0]) is int and dims[0] <= MAX_TRACKED)
+
+
+def is_small(value: Value) -> bool:
+    return value.is_static and prod(value.dims or ()) <= MAX_CARRIED
+
+
+def carry(operator: Operator, node: Node) -> None:
+    """Compute small outputs. Integers that cannot be computed become symbols."""
+    outputs = node.outputs
+    try:
+        if has_value_rule(operator):
+            inputs = _known_inputs(operator, node) if operator.reads_elements else []
+            if inputs is not None and all(map(is_small, outputs)):
+                result = operator.value(node, inputs)
+                for value, data in zip(outputs, result if isinstance(result, list | tuple) else [result], strict=False):
+                    value.data = conformed(data, value)
+    except (Unknown, *RULE_FAILURES):
+        pass
+    for value in outputs:
+        if value.data is not None:
+            value.is_fixed = value.data.dtype != object or (value.is_fixed and value.dtype == dtypes.STRING)
+        elif value.name and is_tracked(value):
+            _track(value)
+
+
+def _track(value: Value) -> None:
+    if not value.is_fixed:
+        value.data = symbols_for(value) if value.size else np.empty(0, dtypes.PLAIN[value.dtype])
+        value.is_fixed = not value.size
+        return
+    try:
+        array(value)
+    except Unknown:
+        return
+
+
+def _known_inputs(operator: Operator, node: Node) -> list[Array | None] | None:
+    for value in node.inputs:
+        if value.data is None:
+            if value.name and not (value.is_fixed and value.tensor is not None and value.tensor.size <= MAX_CARRIED):
+                return None
+        elif value.data.dtype == object and not operator.takes_formulas:
+            return None
+    return [array(value) if value.name else None for value in node.inputs]
+
+
+def sizes_tested_for_zero(operator: Operator, node: Node) -> Iterator[Symbol]:
+    """The input sizes at whose 0 this comparison would come out otherwise than inference has it."""
+    given = [value.data for value in node.inputs]
+    items = [item for data in given if data is not None and data.dtype == object for item in data.flat]
+    for symbol in symbols_of(items):
+        if symbol.origin == "input" and symbol.low > 0 and all(data is not None for data in given):
+            at_zero = substituter({symbol: 0})
+            try:
+                inputs = [
+                    object_array([at_zero(item) if isinstance(item, Expr) else item for item in data.flat], data.shape)
+                    if data is not None and data.dtype == object
+                    else data
+                    for data in given
+                ]
+                found = np.asarray(node.output.data).ravel().tolist()
+                if np.asarray(operator.value(node, inputs)).ravel().tolist() != list(map(at_zero, found)):
+                    yield symbol
+            except (Unknown, *RULE_FAILURES):
+                continue

@@ -1,0 +1,55 @@
+"""Keeps the symbols that stand for data few, and ties each to the node that it comes from."""
+
+from collections.abc import Hashable, Sequence
+
+from graphkit.analysis.twins import Twins
+from graphkit.ir import Node, Shape
+from graphkit.ops.shapes import data_size, is_from_data
+from graphkit.symbolic import Dim, Expr, Symbol, bounds, maximum, substituter, symbols_of, variable
+
+
+class DataSymbols:
+    """For the main graph, or for one trip of a loop, which computes other values than the trip before."""
+
+    def __init__(self) -> None:
+        self._twins = Twins()
+        self._first_symbols: dict[Hashable, list[Symbol]] = {}
+        self._size_of: dict[Dim, Dim] = {}
+
+    def adopt(self, node: Node, sizes: Sequence[Dim], *, repeats: bool) -> list[Symbol]:
+        """Make `node` the source of the new symbols in `sizes`, and return them.
+
+        With `repeats`, sizes must hold for every trip of a loop, so one from the loop's own data is unknown.
+        """
+        symbols = [symbol for symbol in symbols_of(sizes) if symbol.origin == "data"]
+        new = [symbol for symbol in symbols if symbol.node is None and symbol.is_size]
+        for symbol in new:
+            symbol.node = node
+        for symbol in symbols if repeats else ():
+            if symbol in new or (isinstance(symbol.node, Node) and _is_in_loop(symbol.node)):
+                symbol.origin, symbol.reason = "unknown", f"the data that {node} gets changes from trip to trip"
+        return new
+
+    def output_shape(self, node: Node, shape: Shape, *, repeats: bool) -> Shape:
+        """`shape` with one symbol for each size that is computed from data: its twin's, if the node has one."""
+        if all(symbol.origin == "input" for size in shape if type(size) is Expr for symbol in size.symbols):
+            return shape
+        shape = tuple(self._as_size(size) if is_from_data(size) else size for size in shape)
+        new = self.adopt(node, shape, repeats=repeats)
+        if new and not repeats and len(node.outputs) == 1:
+            first = self._first_symbols.setdefault(self._twins.key(node), new)
+            if first is not new and len(first) == len(new):
+                return tuple(map(substituter(dict(zip(new, map(variable, first), strict=True))), shape))
+        return shape
+
+    def _as_size(self, formula: Dim) -> Dim:
+        key = maximum(formula, 0)
+        if key not in self._size_of:
+            low, high = bounds(key)
+            self._size_of[key] = data_size("length", high if isinstance(high, int) else None, int(low))
+        return self._size_of[key]
+
+
+def _is_in_loop(node: Node) -> bool:
+    parent = node.graph.parent
+    return parent is not None and (bool(node.graph.inputs) or _is_in_loop(parent))

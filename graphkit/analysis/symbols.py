@@ -1,0 +1,66 @@
+"""The symbols of a report: their names, and the values that `--dim` gives them."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from graphkit.analysis.inference import Inference
+from graphkit.analysis.memory import Bind, unchanged
+from graphkit.analysis.work import Work
+from graphkit.errors import UsageError, no_such
+from graphkit.ir import Model, Node
+from graphkit.symbolic import Dim, Expr, Symbol, bounds, parse, read_syntax, substituter, symbols_of, variable
+
+
+def named_symbols(inference: Inference, works: Mapping[Node, Work]) -> list[Symbol]:
+    """The symbols that a report needs. Those from data are numbered here, so that the numbers have no gaps."""
+    findings = inference.findings
+    formulas: list[Dim | None] = [*findings.runs.values(), *(peak for _, peak in findings.sums.values())]
+    for node, work in works.items():
+        counts = (work.macs, work.other, work.traffic, *work.activations.values())
+        if Expr in map(type, counts):
+            formulas += counts
+            for symbol in (symbol for count in counts if isinstance(count, Expr) for symbol in count.symbols):
+                if symbol.node is None and symbol.origin == "data" and symbol.is_size:
+                    symbol.node = node  # its cost rule made it
+    for graph in (inference.graph, *findings.expansions.values()):
+        for value in (value for each in graph.graphs() for value in each.values() if not value.is_static):
+            formulas += (*(value.dims or ()), value.items and value.items.length)
+    formulas += [symbol.limit for symbol in symbols_of(formulas)]
+    symbols = [symbol for symbol in symbols_of(formulas) if symbol.origin != "unknown"]
+    taken = {*inference.sizes.symbols, *inference.sizes.elements}
+    numbers: Counter[str] = Counter()
+    for symbol in symbols:
+        stem = symbol.name.rstrip("0123456789").removesuffix("_")
+        while symbol.node is not None:
+            numbers[stem] += 1
+            symbol.name = f"{stem}_{numbers[stem]}"
+            if symbol.name not in taken:
+                break
+    return symbols
+
+
+def bind_dims(model: Model, symbols: list[Symbol]) -> tuple[Bind, list[Symbol]]:
+    """Applies `--dim` to the symbols that are no input's size. Also returns the symbols that are left."""
+    given = model.dims
+    if not given:
+        return unchanged, symbols
+    by_name = {symbol.name: symbol for symbol in symbols}
+
+    def lookup(name: str, open_names: tuple[str, ...] = ()) -> Dim:
+        if name in open_names:
+            raise UsageError(f"the sizes {', '.join(open_names)} are defined by one another")
+        if name in given:
+            return parse(given[name], lambda inner: lookup(inner, (*open_names, name)))
+        return variable(by_name.get(name) or by_name.setdefault(name, Symbol(name)))
+
+    valid = {*by_name, *model.known_dims, *(name for text in given.values() for name in read_syntax(text).names())}
+    for name in given:
+        if name not in valid:
+            raise no_such("size", name, [*by_name, *sorted(model.known_dims)])
+    model.known_dims.update(given)
+    values = {symbol: lookup(symbol.name) for symbol in symbols if symbol.name in given}
+    for symbol, value in values.items():
+        low, high = bounds(value)
+        if high < symbol.low or low > symbol.high:
+            raise UsageError(f"the size {symbol.name!r} cannot be {value}: it lies in {symbol.low}..{symbol.high}")
+    return substituter(values), [symbol for symbol in by_name.values() if symbol not in values]
