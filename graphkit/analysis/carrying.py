@@ -1,6 +1,5 @@
 """Carries the elements of small tensors through the graph, since real exports compute their shapes in it."""
 
-from collections.abc import Iterator
 from math import prod
 
 import numpy as np
@@ -9,8 +8,7 @@ from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Value, dtypes
 from graphkit.ops import Operator
 from graphkit.ops.operator import RULE_FAILURES
-from graphkit.ops.values import MAX_CARRIED, array, conformed, has_value_rule, object_array, symbols_for
-from graphkit.symbolic import Expr, Symbol, substituter, symbols_of
+from graphkit.ops.values import MAX_CARRIED, array, conformed, has_value_rule, symbols_for
 
 MAX_TRACKED = 16  # elements of a computed integer vector that each get a symbol
 
@@ -67,24 +65,3 @@ def _known_inputs(operator: Operator, node: Node) -> list[Array | None] | None:
         elif value.data.dtype == object and not operator.takes_formulas:
             return None
     return [array(value) if value.name else None for value in node.inputs]
-
-
-def sizes_tested_for_zero(operator: Operator, node: Node) -> Iterator[Symbol]:
-    """The input sizes at whose 0 this comparison would come out otherwise than inference has it."""
-    given = [value.data for value in node.inputs]
-    items = [item for data in given if data is not None and data.dtype == object for item in data.flat]
-    for symbol in symbols_of(items):
-        if symbol.origin == "input" and symbol.low > 0 and all(data is not None for data in given):
-            at_zero = substituter({symbol: 0})
-            try:
-                inputs = [
-                    object_array([at_zero(item) if isinstance(item, Expr) else item for item in data.flat], data.shape)
-                    if data is not None and data.dtype == object
-                    else data
-                    for data in given
-                ]
-                found = np.asarray(node.output.data).ravel().tolist()
-                if np.asarray(operator.value(node, inputs)).ravel().tolist() != list(map(at_zero, found)):
-                    yield symbol
-            except (Unknown, *RULE_FAILURES):
-                continue

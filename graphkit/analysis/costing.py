@@ -25,7 +25,7 @@ def measure(graph: Graph, activation_costs: ActivationCosts = None, observed: Ob
     """The costs of the graph as it stands. `Costs.nodes` is in the order of `graph.walk()`."""
     weights = activation_weights(activation_costs)
     with collector_paused():
-        return _Costing(graph, infer(graph, trust_defaults=True, observed=observed), weights).costs()
+        return _Costing(graph, infer(graph, for_costs=True, observed=observed), weights).costs()
 
 
 class _Costing:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import FunctionProto
 
-from graphkit.analysis.carrying import carry, is_small, is_tracked, sizes_tested_for_zero
+from graphkit.analysis.carrying import carry, is_small, is_tracked
 from graphkit.analysis.data_symbols import DataSymbols
 from graphkit.analysis.memory import peak_bytes
-from graphkit.analysis.sizes import Lessons, Sizes
+from graphkit.analysis.sizes import Sizes
 from graphkit.analysis.work import Findings, work_of
 from graphkit.errors import GraphkitError, ModelError, ShapeError, Unknown
-from graphkit.ir import Array, Graph, Node, Shape, Value, dtypes, format_shape
+from graphkit.ir import Array, Graph, Node, Shape, Value, format_shape
 from graphkit.ir.from_proto import instantiate
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Operator, array, find
@@ -37,36 +37,37 @@ class Observations:
 
     shapes: dict[Value, tuple[int, ...]] = field(default_factory=dict)
     elements: dict[Value, Array] = field(default_factory=dict)
-    trips: dict[Node, int] = field(default_factory=dict)
+    trips: dict[Node, list[Observations]] = field(default_factory=dict)  # what each trip of a Loop showed
 
 
-def infer(graph: Graph, *, trust_defaults: bool = False, observed: Observations | None = None) -> Inference:
+def infer(graph: Graph, *, for_costs: bool = False, observed: Observations | None = None) -> Inference:
     """Bring the facts on every Value up to date. It costs nothing if they are.
 
-    With `trust_defaults`, an initializer that is also an input counts as a constant: right for costs,
-    wrong for rewrites.
+    By default the facts hold for every input, as a rewrite needs. `for_costs` assumes an ordinary one:
+    no initializer is overridden, and no named size is 0 unless it is a cache's.
     """
     graph = graph.root
-    key = (graph.model.revision, trust_defaults and bool(graph.overridable))
     latest: Inference | None = graph.model.inference
-    if latest is not None and latest.key == key and latest.observed is observed:
-        return latest
-    graph.model.inference, lessons = None, Lessons()
+    if latest is not None and latest.revision == graph.model.revision and latest.observed is observed:
+        has_assumptions = latest.sizes.symbols or latest.sizes.elements or graph.overridable
+        if latest.for_costs == for_costs or not has_assumptions:
+            return latest
+    graph.model.inference = None
+    solved: dict[str, int] = {}
     with collector_paused(), np.errstate(all="ignore"):
-        while True:
-            inference = Inference(graph, key, lessons, observed)
-            lessons = inference.run()
-            if lessons == inference.sizes.lessons:
-                graph.model.inference = inference
-                return inference
+        while forced := (inference := Inference(graph, for_costs, solved, observed)).run():
+            solved = solved | forced
+    graph.model.inference = inference
+    return inference
 
 
 class Inference:
     """The sweep, and the Context that operators with bodies are handed."""
 
-    def __init__(self, graph: Graph, key: tuple[int, bool], lessons: Lessons, observed: Observations | None) -> None:
-        self.graph, self.key, self.observed = graph, key, observed
-        self.sizes = Sizes(graph, lessons)
+    def __init__(self, graph: Graph, for_costs: bool, solved: dict[str, int], observed: Observations | None) -> None:
+        self.graph, self.revision = graph, graph.model.revision
+        self.for_costs, self.observed = for_costs, observed
+        self.sizes = Sizes(graph, solved)
         self.findings = Findings()
         self._data_symbols = DataSymbols()
         self._is_certain = True  # whether the present node runs whenever the model does
@@ -74,26 +75,31 @@ class Inference:
         self._is_in_loop = False
         self._calls: list[FunctionProto] = []
         self._expanded = 0
-        self._may_be_empty = set(lessons.may_be_empty)
 
-    def run(self) -> Lessons:
-        """Returns what it learned of the input sizes. If that is news, another sweep will do better."""
-        distrusted = set() if self.key[1] else set(self.graph.overridable)
+    def run(self) -> dict[str, int]:
+        """Returns the input sizes that the model turns out to force. With those, another sweep does better."""
+        distrusted = set() if self.for_costs else set(self.graph.overridable)
         fed = [value for value in self.graph.inputs if value.tensor is None or value in distrusted]
-        self.sizes.describe_inputs(fed, self.graph.model.feeds if self.observed is not None else None)
+        self.sizes.describe_inputs(fed, for_costs=self.for_costs)
+        feeds = self.graph.model.feeds or {}
+        for value in fed if self.observed is not None else ():
+            if value.name in feeds and (is_tracked(value) or (self.observed and value in self.observed.elements)):
+                value.data = feeds[value.name]
         self._sweep(self.graph, distrusted)
-        forced = {name: symbol.forced for name, symbol in self.sizes.symbols.items() if symbol.forced is not None}
-        return Lessons({**self.sizes.solved, **forced}, frozenset(self._may_be_empty))
+        return {name: symbol.forced for name, symbol in self.sizes.symbols.items() if symbol.forced is not None}
 
     # The Context
 
-    def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False) -> None:
-        before = self._is_certain, self._is_repeated, self._is_in_loop, self._data_symbols
+    def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False, trip: int | None = None) -> None:
+        before = self._is_certain, self._is_repeated, self._is_in_loop, self._data_symbols, self.observed
         forced = {symbol: symbol.forced for symbol in self.sizes.symbols.values()}
         self._is_certain &= is_certain
         self._is_repeated |= repeats
         if body.inputs:
             self._is_in_loop, self._data_symbols = True, DataSymbols()
+            if self.observed is not None and body.parent is not None:
+                seen = self.observed.trips.get(body.parent, [])
+                self.observed = seen[trip] if trip is not None and trip < len(seen) else Observations()
         try:
             self._count(body)
             self._sweep(body)
@@ -101,7 +107,7 @@ class Inference:
             if not self._is_certain:
                 for symbol, number in forced.items():
                     symbol.forced = number
-            self._is_certain, self._is_repeated, self._is_in_loop, self._data_symbols = before
+            self._is_certain, self._is_repeated, self._is_in_loop, self._data_symbols, self.observed = before
 
     def set_runs(self, body: Graph, runs: Dim) -> None:
         assert body.parent is not None
@@ -120,7 +126,7 @@ class Inference:
         self.findings.sums.pop(body, None)
 
     def observed_trips(self, node: Node) -> int | None:
-        return None if self.observed is None else self.observed.trips.get(node)
+        return len(self.observed.trips[node]) if self.observed and node in self.observed.trips else None
 
     def declared(self, value: Value) -> None:
         self.sizes.trust_declaration(value)
@@ -185,9 +191,7 @@ class Inference:
                 self._settle_sizes(node, value, problem)
         if operator is not None and not problem and outputs[0].tensor is None:
             carry(operator, node)
-            if outputs[0].dtype == dtypes.BOOL and outputs[0].data is not None and self.sizes.symbols:
-                self._may_be_empty.update(symbol.name for symbol in sizes_tested_for_zero(operator, node))
-        if self.observed is not None and not self._is_in_loop:
+        if self.observed is not None:
             for value in outputs:
                 if value in self.observed.elements and not value.is_fixed:
                     value.data = self.observed.elements[value]
@@ -226,7 +230,7 @@ class Inference:
 
     def _settle_sizes(self, node: Node, value: Value, problem: str) -> None:
         """Adopt an output's new symbols, and fill its gaps from what was observed or declared."""
-        if self.observed is not None and not self._is_in_loop and value in self.observed.shapes:
+        if self.observed is not None and value in self.observed.shapes:
             value.dims, value.why_unknown = self.observed.shapes[value], ""
             if not value.dtype:
                 self.sizes.fill_from_declaration(value, problem)

@@ -1,7 +1,6 @@
 """The names of input sizes, and the sizes that a file declares in terms of them."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from onnx import TensorShapeProto, TypeProto
 
@@ -75,33 +74,28 @@ def input_formulas(graph: Graph) -> dict[Value, list[str] | None]:
     }
 
 
-class Lessons(NamedTuple):
-    """What a sweep learns of the input sizes, by name."""
-
-    solved: Mapping[str, int] = {}  # the only value at which the model runs
-    may_be_empty: frozenset[str] = frozenset()  # the model itself tests them for 0
-
-
 class Sizes:
     """The input symbols of one inference."""
 
-    def __init__(self, graph: Graph, lessons: Lessons) -> None:
+    def __init__(self, graph: Graph, solved: Mapping[str, int]) -> None:
         self.formulas = input_formulas(graph)
-        self.lessons, self.solved = lessons, lessons.solved
+        self.solved = solved  # the only values at which the model runs
         self.symbols: dict[str, Symbol] = {}
         self.elements: dict[str, Symbol] = {}  # of small inputs, named after them
         self.spellings: dict[str, str] = {}  # the model's own text for a symbol
         self._parsed: dict[str, Dim] = {}
         self._recorded: dict[str, Dim] = {}
 
-    def describe_inputs(self, inputs: list[Value], feeds: Mapping[str, Array] | None) -> None:
+    def describe_inputs(self, inputs: list[Value], *, for_costs: bool) -> None:
         for value in inputs:
             value.forget()
             self._describe_input(value)
         for value in inputs:
-            self._rule_out_empty(value)
+            if for_costs:
+                self._rule_out_empty(value)
             if is_tracked(value) and value.size:
-                value.data = feeds[value.name] if feeds and value.name in feeds else self._named_elements(value)
+                value.data = symbols_for(value)
+                self._name_elements(value, value.data, are_sizes=for_costs)
 
     def _describe_input(self, value: Value) -> None:
         formulas = self.formulas.get(value)
@@ -124,17 +118,18 @@ class Sizes:
         """Formulas are much shorter if sizes are at least 1. A cache's length may be 0."""
         for size in () if _sounds_like_cache(value.name) else value.dims or ():
             symbol = as_symbol(size)
-            if symbol and not _sounds_like_cache(symbol.name) and symbol.name not in self.lessons.may_be_empty:
+            if symbol and not _sounds_like_cache(symbol.name):
                 symbol.low = 1
 
-    def _named_elements(self, value: Value) -> Array:
-        data = symbols_for(value)
+    def _name_elements(self, value: Value, data: Array, *, are_sizes: bool) -> None:
+        """With `are_sizes` they may stand in shapes as they are, though a -1 among them would mean otherwise."""
         for position, symbol in enumerate(symbols_of(data.flat)):
-            symbol.name, symbol.node = identifier(value.name if data.size == 1 else f"{value.name}_at_{position}"), None
+            symbol.name = identifier(value.name if data.size == 1 else f"{value.name}_at_{position}")
             while symbol.name in self.symbols or symbol.name in self.elements:
                 symbol.name += "_"
             self.elements[symbol.name] = symbol
-        return data
+            if are_sizes:
+                symbol.node = None
 
     def fill_from_declaration(self, value: Value, reason: str) -> None:
         """Use what the file says of a value wherever no rule has answered."""

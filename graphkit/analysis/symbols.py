@@ -31,7 +31,7 @@ def named_symbols(inference: Inference, works: Mapping[Node, Work]) -> list[Symb
     numbers: Counter[str] = Counter()
     for symbol in symbols:
         stem = symbol.name.rstrip("0123456789").removesuffix("_")
-        while symbol.node is not None:
+        while symbol.node is not None and inference.sizes.elements.get(symbol.name) is not symbol:
             numbers[stem] += 1
             symbol.name = f"{stem}_{numbers[stem]}"
             if symbol.name not in taken:

@@ -51,6 +51,7 @@ class Model:
 
         self.revision = 0  # goes up with every edit
         self.inference: Any = None  # the latest, kept until the next edit
+        self.observed: Any = None  # what the real inputs showed, likewise
         self.names: set[str] | None = None  # of all values and nodes, once a fresh one was needed
         self.name_counts: dict[str, int] = {}
 

@@ -48,8 +48,8 @@ def amount(count: Count) -> Dim:
 class Context(Protocol):
     """What an operator with a body may ask of the inference that is under way."""
 
-    def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False) -> None:
-        """Infer a body whose inputs are set. With `repeats`, the findings must hold for every trip."""
+    def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False, trip: int | None = None) -> None:
+        """Infer a body whose inputs are set: for one `trip` of a loop or, with `repeats`, for them all."""
 
     def set_runs(self, body: Graph, runs: Dim) -> None:
         """How often the body runs for one run of its node."""
