@@ -1,0 +1,24 @@
+"""Moves the model to another opset."""
+
+from dataclasses import dataclass
+
+from graphkit.formats.onnx.opset import convert_opset
+from graphkit.ir import Graph
+from graphkit.passes import options
+from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, option
+
+
+@dataclass
+class ConvertOpset(Pass):
+    """Convert the model to another opset of the standard domain, up or down."""
+
+    version: int = option(REQUIRED, options.whole_number, "the opset to convert to")
+
+    def run(self, graph: Graph, run: Run) -> Outcome:
+        model = graph.model
+        opset, ir_version = model.opsets.get(""), model.ir_version
+        convert_opset(graph, self.version)
+        if opset == self.version:
+            return Outcome(f"at opset {opset} already")
+        raised = f", IR version {ir_version} to {model.ir_version}" * (model.ir_version != ir_version)
+        return Outcome(f"opset {opset or 'none'} to {self.version}{raised}")
