@@ -1,9 +1,45 @@
 """`draw`."""
 
-from graphkit.cli.common import ModelArgument, Reading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphkit.cli.common import ModelArgument, Reading, tell
+from graphkit.errors import no_such
 
 
-def draw(model: ModelArgument, reading: Reading) -> None:
-    from graphkit.views.json import to_json
+def draw(
+    model: ModelArgument,
+    reading: Reading,
+    output: Annotated[
+        list[Path],
+        typer.Option("--output", "-o", metavar="FILE", readable=False, help="A .dot, .svg, .png, .pdf or .html file."),
+    ],
+    depth: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="A box for each module at this depth.", show_default=False)
+    ] = None,
+    metric: Annotated[str, typer.Option(metavar="macs|flops|params|memory", help="What the colours show.")] = "macs",
+    focus: Annotated[str, typer.Option(metavar="MODULE", help="Draw this module alone.", show_default=False)] = "",
+    flat: Annotated[bool, typer.Option("--flat", help="A box for each node.")] = False,
+) -> None:
+    """Draw where a model's cost is, as a heat map or an HTML report."""
+    from graphkit.cli.progress import progress
+    from graphkit.formats.staging import staged
+    from graphkit.outputs import check_outputs
+    from graphkit.views.files import DRAWING_FORMATS, Framing, render
 
-    print(to_json(reading.costs(model)))
+    framing = Framing(metric, depth, focus, flat)
+    paths = list(dict.fromkeys(output))
+    for path in paths:
+        if path.suffix.lower() not in DRAWING_FORMATS and not path.is_dir():
+            raise no_such("drawing format", path.suffix, DRAWING_FORMATS, str(path))
+    check_outputs(paths)
+    with progress(f"reading {model.name}") as say, staged() as stage:
+        costs = reading.costs(model)
+        for path in paths:
+            say(f"drawing {path.name}")
+            stage.write(path, render(costs, path.suffix.lower(), framing))
+    for path in paths:
+        tell(f"wrote {path}")
+    reading.enforce_strict(costs)

@@ -1,0 +1,97 @@
+"""Decides which parts of a model are opened, and which stay one box."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from graphkit.views.heat import Meter
+from graphkit.views.parts import Part, Tree
+
+MOST_BOXES = 150
+
+_CROWD = 100  # a part with more children than this is grouped by its structure, if they do not fit
+_MOST_STRETCHES = 48
+_CHEAP = 100  # where not everything fits, parts stay closed that together hold less than the whole over this
+
+
+def open_to_depth(tree: Tree, depth: int | None) -> None:
+    """Open the bodies, and the modules above `depth`. None opens everything."""
+    pending = [tree.root]
+    while pending:
+        part = pending.pop()
+        part.is_open = True
+        if depth is not None and sum(child.step.kind == "node" for child in tree.children(part)) > MOST_BOXES:
+            _group_by_structure(tree, part, _MOST_STRETCHES)
+        for child in tree.children(part):
+            is_above = depth is None or child.step.depth < depth
+            if child.step.kind == "body" or (child.step.kind == "module" and is_above):
+                pending.append(child)
+
+
+def open_expensive(tree: Tree, meter: Meter, boxes: int) -> None:
+    """Open the most expensive part, with those that are like it, for as long as there is room."""
+    if len(tree.root.shown) <= boxes:
+        open_to_depth(tree, None)
+        return
+    weigh = meter.weigh if meter.weigh(tree.root.members) else len
+    _Opener(tree, lambda part: weigh(part.members), boxes).run()
+
+
+class _Opener:
+    def __init__(self, tree: Tree, weigh: Callable[[Part], int], boxes: int) -> None:
+        self.tree, self.weigh = tree, weigh
+        self.room = boxes - 1
+        self.closed: dict[Part, int] = {}  # those that may yet be opened, with their weights
+
+    def run(self) -> None:
+        whole = self.weigh(self.tree.root)
+        self._open([self.tree.root], must=True)
+        while self.closed:
+            top = max(self.closed, key=self.closed.__getitem__)
+            family = {part: weight for part, weight in self.closed.items() if _kind(part) == _kind(top)}
+            for part in family:
+                del self.closed[part]
+            if sum(family.values()) * _CHEAP < whole and top.step.kind != "body":
+                continue
+            peers = [part for part, weight in family.items() if 2 * weight >= family[top]]
+            if top.step.kind == "stretch" or not self._open(list(family)):
+                self._open(peers)
+
+    def _open(self, parts: list[Part], *, must: bool = False) -> bool:
+        """All of them, or none."""
+        sizes = {part: len(self.tree.children(part)) for part in parts}
+        if sum(sizes.values()) - len(parts) > self.room:
+            crowded = [part for part in parts if sizes[part] > _CROWD or must]
+            left = self.room - sum(sizes[part] - 1 for part in parts if part not in crowded)
+            count = min(left // (2 * len(crowded)), _MOST_STRETCHES) if crowded else 0
+            if count < 3 and not must:
+                return False
+            for part in crowded:
+                _group_by_structure(self.tree, part, max(min(count, sizes[part] // 3), 2))
+        for part in parts:
+            part.is_open = True
+            children = self.tree.children(part)
+            self.room -= len(children) - 1
+            for child in map(self._past_wrappers, children):
+                if child.step.kind != "node":
+                    self.closed[child] = self.weigh(child)
+        return True
+
+    def _past_wrappers(self, part: Part) -> Part:
+        """Opening a part with one child takes no room, and says more."""
+        while part.step.kind != "node" and len(children := self.tree.children(part)) == 1:
+            part.is_open, part = True, children[0]
+        return part
+
+
+def _kind(part: Part) -> tuple[str, str, str]:
+    """Parts are alike if their names differ only in numbers."""
+    step = part.step
+    return step.kind, *(re.sub(r"\d+", "", name) for name in (step.name, step.owner))  # type: ignore[return-value]
+
+
+def _group_by_structure(tree: Tree, part: Part, count: int) -> None:
+    from graphkit.views.structure import stretches
+
+    part.children = stretches(tree.children(part), count, tree.flow)

@@ -1,0 +1,84 @@
+"""Wraps a tall diagram into columns. An arrow that leaves its column ends at a letter, and goes on from it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from math import sqrt
+
+from graphkit.views.cuts import crossings, narrow_cuts
+from graphkit.views.diagram import Arrow, Box, Diagram
+
+_TALLEST_SINGLE = 18  # rows of a diagram that is left as it is
+_ROWS_PER_COLUMN = 3.2  # rows for each column of the whole, which makes it a little wider than high
+
+
+def wrapped(diagram: Diagram) -> tuple[list[list[Box]], list[Arrow]]:
+    """The boxes of each column, and arrows that stay within one."""
+    boxes = _with_terminals_in_place(diagram)
+    places = {box: place for place, box in enumerate(boxes)}
+    links = [(places[arrow.source], places[arrow.target]) for arrow in diagram.arrows]
+    rows = _rows(len(boxes), links)
+    if not rows or rows[-1] < _TALLEST_SINGLE:
+        return [boxes], diagram.arrows
+    widths = crossings(len(boxes), links)
+    for place, (above, below) in enumerate(pairwise(boxes), 1):  # a frame is better left whole
+        widths[place] += 2 * len(set(above.frames) & set(below.frames))
+    starts = narrow_cuts(rows, widths, max(round(sqrt(rows[-1] / _ROWS_PER_COLUMN)), 2), slack=0.25)
+    columns = [boxes[start:end] for start, end in pairwise([*starts, len(boxes)])]
+    return columns, _connected(columns, diagram.arrows)
+
+
+def _with_terminals_in_place(diagram: Diagram) -> list[Box]:
+    """An input comes just before its first user, and an output just after its last source."""
+    places = {box: float(place) for place, box in enumerate(diagram.boxes)}
+    moved: dict[Box, float] = {}
+    for arrow in diagram.arrows:
+        if arrow.source.kind == "input":
+            moved[arrow.source] = min(moved.get(arrow.source, len(places)), places[arrow.target] - 0.25)
+        elif arrow.target.kind == "output":
+            moved[arrow.target] = max(moved.get(arrow.target, 0), places[arrow.source] + 0.25)
+    return sorted(diagram.boxes, key=(places | moved).__getitem__)
+
+
+def _rows(count: int, links: list[tuple[int, int]]) -> list[int]:
+    """For each box, about how far down the diagram has come."""
+    rows = [0] * count
+    for source, target in sorted(links):
+        if source < target:
+            rows[target] = max(rows[target], rows[source] + 1)
+    return list(accumulate(rows, max))
+
+
+def _connected(columns: list[list[Box]], arrows: list[Arrow]) -> list[Arrow]:
+    """Adds the connectors to the columns. An input is simply drawn again."""
+    homes = {box: number for number, column in enumerate(columns) for box in column}
+    stand_ins: dict[tuple[Box, int], Box] = {}
+    letters: dict[Box, str] = {}
+    kept = []
+
+    def stand_in(box: Box, column: int) -> Box:
+        if (box, column) not in stand_ins:
+            is_terminal = box.kind in ("input", "output")
+            stand_ins[box, column] = replace(box) if is_terminal else Box("connector", [letters[box]], box.lines[0])
+            columns[column].append(stand_ins[box, column])
+        return stand_ins[box, column]
+
+    for arrow in sorted(arrows, key=lambda arrow: homes[arrow.source]):
+        source, target = arrow.source, arrow.target
+        if homes[source] == homes[target]:
+            kept.append(arrow)
+        elif target.kind == "output":
+            kept.append(replace(arrow, target=stand_in(target, homes[source])))
+        else:
+            if source.kind != "input" and source not in letters:
+                letters[source] = _letters(len(letters))
+                kept.append(Arrow(source, stand_in(source, homes[source])))
+            kept.append(replace(arrow, source=stand_in(source, homes[target])))
+    return kept
+
+
+def _letters(number: int) -> str:
+    """A, B, ... Z, AA, AB, ..."""
+    rest, last = divmod(number, 26)
+    return (_letters(rest - 1) if rest else "") + chr(ord("A") + last)

@@ -1,0 +1,133 @@
+"""The Graphviz source of a drawing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count
+from textwrap import wrap
+
+from graphkit.analysis.costs import Costs
+from graphkit.views.collapse import MOST_BOXES
+from graphkit.views.columns import wrapped
+from graphkit.views.diagram import Arrow, Box, Diagram, Frame, diagram_of
+from graphkit.views.escape import for_html, printable
+from graphkit.views.files import Framing
+from graphkit.views.heat import COLOURS, FIRST_DARK, NO_COST, Scale
+
+_UNCOUNTED = "#0b62c4"  # blue stands apart from the heat scale for every kind of colour blindness
+_LONGEST_LINE = 120
+_PREAMBLE = f"""\
+  graph [fontname="Helvetica", fontsize=13, labelloc=t, labeljust=l, nodesep=0.2, ranksep=0.16, pad=0.2, newrank=true];
+  node [fontname="Helvetica", fontsize=13, shape=box, style="rounded,filled", fillcolor="{NO_COST}",
+        color="#8a8f98", fontcolor="#16181d", penwidth=0.8, width=0.5, height=0.28, margin="0.1,0.04"];
+  edge [fontname="Helvetica", fontsize=10, color="#6b7079", fontcolor="#4a4f58", arrowsize=0.6, penwidth=0.9];"""
+_TERMINAL = 'style=filled, fillcolor="#e3ecf7", color="#e3ecf7"'
+_STYLES = {
+    "node": "",
+    "group": "shape=box3d, style=filled",
+    "input": _TERMINAL,
+    "output": _TERMINAL,
+    "rest": 'style="rounded,filled,dotted"',
+    "connector": "shape=circle, fixedsize=true, width=0.28, fontsize=10, fillcolor=white",
+}
+
+
+def to_dot(costs: Costs, framing: Framing | None = None) -> str:
+    """With `flat` it is one graph in one piece, since other programs may read it."""
+    framing = framing or Framing()
+    return dot_source(diagram_of(costs, framing, MOST_BOXES), wrap=not framing.flat)
+
+
+def dot_source(diagram: Diagram, *, wrap: bool) -> str:
+    columns, arrows = wrapped(diagram) if wrap else ([diagram.boxes], diagram.arrows)
+    scale = Scale(max((box.weight for box in diagram.boxes), default=0), diagram.meter.whole)
+    numbers = {box: number for number, box in enumerate(box for column in columns for box in column)}
+    lines = ["digraph model {", _PREAMBLE, f"  label=<{_legend(diagram, scale)}>;", '  tooltip=" ";']
+    frame_numbers = count()
+    for column in columns:
+        for depth, item in _nested(column):
+            if isinstance(item, Box):
+                text = f"n{numbers[item]} [{_box_attributes(item, scale)}];"
+            elif isinstance(item, Frame):
+                text = f"subgraph cluster_{next(frame_numbers)} {{ {_frame_attributes(item, depth)}"
+            else:
+                text = "}"
+            lines.append("  " * (depth + 1) + text)
+    lines += (f"  n{numbers[arrow.source]} -> n{numbers[arrow.target]}{_arrow_attributes(arrow)};" for arrow in arrows)
+    return "\n".join([*lines, "}", ""])
+
+
+def _nested(boxes: list[Box]) -> Iterator[tuple[int, Box | Frame | None]]:
+    """The boxes with their depths, each frame where it opens, and None where it closes."""
+    open_frames: list[Frame] = []
+    for box in sorted(boxes, key=lambda box: box.kind in ("input", "output")):
+        while tuple(open_frames) != box.frames[: len(open_frames)]:
+            open_frames.pop()
+            yield len(open_frames), None
+        for frame in box.frames[len(open_frames) :]:
+            yield len(open_frames), frame
+            open_frames.append(frame)
+        yield len(open_frames), box
+    yield from ((depth, None) for depth in reversed(range(len(open_frames))))
+
+
+def _box_attributes(box: Box, scale: Scale) -> str:
+    attributes = [f"label={_quoted(*box.lines)}", _STYLES[box.kind]]
+    if box.weight > 0:
+        band = scale.band(box.weight)
+        attributes += [f'fillcolor="{COLOURS[band]}"', "fontcolor=white" if band >= FIRST_DARK else ""]
+    if box.is_uncounted:
+        attributes.append(f'style="filled,dashed", color="{_UNCOUNTED}", penwidth=2')
+    attributes.append(f"tooltip={_tooltip(box.tooltip or box.lines[0])}")
+    return ", ".join(filter(None, attributes))
+
+
+def _frame_attributes(frame: Frame, depth: int) -> str:
+    style = '"rounded,dashed"; color="#4a4f58"' if frame.is_body else 'rounded; color="#c3c8d0"'
+    return (
+        f'label={_quoted(frame.title)}; tooltip={_tooltip(frame.tooltip)}; fontname="Helvetica-Bold"; fontsize=12; '
+        f'fontcolor="#3b4049"; margin=7; style={style};'
+    )
+
+
+def _arrow_attributes(arrow: Arrow) -> str:
+    return " [style=dashed]" if arrow.is_control else f" [label={_quoted(f' {arrow.label}')}]" if arrow.label else ""
+
+
+def _legend(diagram: Diagram, scale: Scale) -> str:
+    def cell(text: str, colour: str, ink: str = "black", more: str = "") -> str:
+        return (
+            f'<td bgcolor="{colour}" width="52"{more}><font point-size="12" color="{ink}">{_markup(text)}</font></td>'
+        )
+
+    cells = ['<td><font point-size="12">share </font></td>', cell("none", NO_COST)]
+    for band, label in enumerate(scale.labels):
+        cells.append(cell(label, COLOURS[band], "white" if band >= FIRST_DARK else "black"))
+    if any(box.is_uncounted for box in diagram.boxes):
+        cells.append(cell("uncounted", "white", more=f' border="2" style="dashed" color="{_UNCOUNTED}"'))
+    rows = [
+        *(f'<font point-size="18"><b>{_markup(line)}</b></font>' for line in wrap(diagram.title, _LONGEST_LINE)),
+        f'<table border="0" cellspacing="2" cellpadding="3" align="left"><tr>{"".join(cells)}</tr></table>',
+        *(f'<font point-size="12">{_markup(line)}</font>' for note in diagram.notes for line in wrap(note, 100)),
+    ]
+    body = "".join(f'\n    <tr><td align="left">{row}</td></tr>' for row in rows)
+    return f'<table border="0" cellspacing="0" cellpadding="2">{body}\n  </table>'
+
+
+def _quoted(*lines: str) -> str:
+    """A label. Graphviz reads backslashes and entities in it, and refuses a very long string or a very wide box."""
+    pieces = [
+        line[start : start + _LONGEST_LINE].replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+        for line in map(printable, lines)
+        for start in range(0, len(line), _LONGEST_LINE)
+    ]
+    return '"' + ('\\n" + "' if len(pieces) > 8 else "\\n").join(pieces) + '"'
+
+
+def _tooltip(text: str) -> str:
+    """Graphviz takes the backslashes out of a tooltip twice."""
+    return _quoted(text[:1000].replace("\\", "\\\\"))
+
+
+def _markup(text: str) -> str:
+    return for_html(text).replace("\\", "\\\\").replace("&#x27;", "'")

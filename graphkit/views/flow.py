@@ -1,0 +1,124 @@
+"""The nodes worth drawing, and the tensors that flow between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from graphkit.analysis.costs import Costs, NodeCost
+from graphkit.errors import no_such
+from graphkit.views.heat import Meter
+
+SMALL = 100  # up to so many nodes, each one is drawn under its own name
+
+_READ_ONLY_SIZES = frozenset({"Shape", "Size", "SequenceLength"})
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_MOST_PASSED_ON = 8  # links through one hidden node, which keeps the time linear
+_NEGLIGIBLE = 1000  # a node that is hidden holds less than the whole divided by this
+
+
+class Link(NamedTuple):
+    """An end is a node's place in `Costs.nodes`, or the name of a tensor that enters or leaves the drawing."""
+
+    source: int | str
+    target: int | str
+    tensor: str  # nothing for the link between a body and its If or Loop
+
+
+class Flow:
+    """Constants and shape arithmetic are left out, and links pass through them."""
+
+    def __init__(self, costs: Costs, meter: Meter, focus: str = "") -> None:
+        self.costs, self.nodes = costs, costs.nodes
+        self.focus = module_named(costs, focus)
+        self.members = [i for i, node in enumerate(self.nodes) if not self.focus or self.focus in node.scopes]
+        self.place = {node.path: index for index, node in enumerate(self.nodes)}
+        self._producers = {key: index for index, node in enumerate(self.nodes) for key in node.outputs}
+        constants = {index for index, node in enumerate(self.nodes) if _is_constant(node)}
+        plumbing = self._plumbing(meter)
+        computing = [index for index in self.members if index not in constants]
+        self.is_small = len(computing) <= SMALL
+        self.shown = computing if self.is_small else [i for i in computing if i not in plumbing] or computing
+        self.links = self._links(constants | plumbing)
+
+    def links_into(self, nodes: Iterable[int]) -> list[tuple[int, int]]:
+        """The pairs of linked nodes that end at one of these."""
+        return [(source, target) for target in nodes for source in self._sources.get(target, ())]
+
+    @cached_property
+    def _sources(self) -> dict[int, list[int]]:
+        sources: dict[int, list[int]] = {}
+        for source, target, _ in self.links:
+            if isinstance(source, int) and isinstance(target, int):
+                sources.setdefault(target, []).append(source)
+        return sources
+
+    def _plumbing(self, meter: Meter) -> set[int]:
+        """The nodes that compute with nothing but weights and sizes, and cost next to nothing."""
+        fixed = {key for key, tensor in self.costs.tensors.items() if tensor.kind == "weight"}
+        with_bodies, results = {node.parent for node in self.nodes}, set(self.costs.outputs)
+        found = set()
+        for index, node in enumerate(self.nodes):
+            if node.uncounted or node.path in with_bodies or node.op.startswith(_RANDOM):
+                continue
+            if node.op in _READ_ONLY_SIZES or fixed.issuperset(node.inputs):
+                fixed.update(node.outputs)
+                is_cheap = node.macs == 0 and meter.weights[index] * _NEGLIGIBLE <= meter.whole
+                if is_cheap and results.isdisjoint(node.outputs):
+                    found.add(index)
+        return found
+
+    def _links(self, plumbing: set[int]) -> list[Link]:
+        shown = set(self.shown)
+        sources: dict[str, tuple[int | str, ...]] = {name: (name,) for name in self.costs.inputs}
+        links: list[Link] = []
+        for index, node in enumerate(self.nodes):
+            reads = [(source, key) for key in dict.fromkeys(node.inputs) for source in sources.get(key, ())]
+            if index in shown:
+                links += (Link(source, index, key) for source, key in reads)
+                sources.update(dict.fromkeys(node.outputs, (index,)))
+            elif index not in plumbing:  # it lies outside the focus
+                links += (Link(source, key, key) for source, key in reads if source in shown)
+                sources.update((key, (key,)) for key in node.outputs)
+            elif node.op not in _READ_ONLY_SIZES:
+                sources.update(dict.fromkeys(node.outputs, tuple(dict(reads))[:_MOST_PASSED_ON]))
+        for key in self.costs.outputs:
+            links += (Link(source, key, key) for source in sources.get(key, ()) if source in shown or not self.focus)
+        return list(dict.fromkeys(links + self._body_links(links, shown)))
+
+    def _body_links(self, links: list[Link], shown: set[int]) -> list[Link]:
+        """A body's last nodes lead to its If or Loop, which leads to the nodes that read the body's inputs."""
+        continued = {
+            source
+            for source, target, _ in links
+            if isinstance(source, int)
+            and isinstance(target, int)
+            and self.nodes[source].parent == self.nodes[target].parent
+        }
+        found = []
+        for index in self.shown:
+            node = self.nodes[index]
+            owner = self.place.get(node.parent) if node.parent else None
+            if owner is None or owner not in shown:
+                continue
+            if index not in continued:
+                found.append(Link(index, owner, ""))
+            carried = (key for key in node.inputs if key not in self._producers and key.startswith(f"{node.parent}/"))
+            found += (Link(owner, index, key) for key in carried if self.costs.tensors[key].kind == "activation")
+        return found
+
+
+def _is_constant(node: NodeCost) -> bool:
+    return node.op == "Constant" and not node.uncounted and not node.params
+
+
+def module_named(costs: Costs, name: str) -> str:
+    """The name under which a module's nodes are counted."""
+    if not name:
+        return name
+    name = costs.modules.aliases.get(name, name) if costs.modules else name
+    known = dict.fromkeys(scope for node in costs.nodes for scope in node.scopes)
+    if name and name not in known:
+        raise no_such("module", name, known, "--focus")
+    return name

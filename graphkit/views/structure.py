@@ -1,0 +1,38 @@
+"""Groups for parts that have no modules to be grouped by."""
+
+from itertools import pairwise
+
+from graphkit.views.cuts import crossings, narrow_cuts
+from graphkit.views.flow import Flow
+from graphkit.views.parts import Part, Step
+
+
+def stretches(parts: list[Part], count: int, flow: Flow) -> list[Part]:
+    """At most `count` runs of neighbours, which end where the graph is narrow, as it is between residual blocks."""
+    owners = {index: place for place, part in enumerate(parts) for index in part.shown}
+    pairs = ((owners.get(source), owners.get(target)) for source, target in flow.links_into(owners))
+    links = list(dict.fromkeys((a, b) for a, b in pairs if a is not None and b is not None and a != b))
+    order = _branch_by_branch(len(parts), links)
+    turns = {place: turn for turn, place in enumerate(order)}
+    widths = crossings(len(parts), ((turns[a], turns[b]) for a, b in links))
+    starts = narrow_cuts(range(len(parts)), widths, count, slack=0.6)
+    return [_joined([parts[place] for place in order[a:b]]) for a, b in pairwise([*starts, len(parts)])]
+
+
+def _branch_by_branch(count: int, links: list[tuple[int, int]]) -> list[int]:
+    """An order of execution that finishes one branch before it starts the next; a file may interleave them."""
+    import networkx
+
+    needs: networkx.DiGraph[int] = networkx.DiGraph()
+    needs.add_edges_from((target, source) for source, target in sorted(links, key=lambda link: -link[0]))
+    used = {source for source, _ in links}
+    end = count
+    needs.add_edges_from((end, place) for place in sorted(range(count), key=used.__contains__))
+    return list(networkx.dfs_postorder_nodes(needs, end))[:-1]
+
+
+def _joined(parts: list[Part]) -> Part:
+    if len(parts) == 1:
+        return parts[0]
+    members = sorted(index for part in parts for index in part.members)
+    return Part(Step("stretch"), members, sorted(index for part in parts for index in part.shown), children=parts)
