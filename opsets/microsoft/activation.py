@@ -1,0 +1,102 @@
+"""The Gelus, and other elementwise fusions."""
+
+from math import pi, sqrt
+
+from onnx import FunctionProto
+
+from graphkit.ir import Node, Shape
+from graphkit.ops import Cost, Operator, broadcast, equate, replaced
+from graphkit.ops.scripted import traced
+
+from . import microsoft
+from .tracing import Builder, Traced, constant, plus, scaled, type_of
+
+_GELU_OPSET = 20
+
+
+def gelu_opset(node: Node) -> int:
+    """A Gelu is spelled out where the standard's own would raise the model's opset."""
+    return _GELU_OPSET if node.graph.opsets.get("", 1) >= _GELU_OPSET else 13
+
+
+def gelu(op: Builder, node: Node, x: Traced, *, is_tanh: bool = False) -> Traced:
+    if gelu_opset(node) == _GELU_OPSET:
+        return op.Gelu(x, approximate="tanh" if is_tanh else "none")
+    dtype = type_of(node.output)
+    if is_tanh:
+        slope = op.Add(scaled(op, op.Mul(x, x), 0.044715 * sqrt(2 / pi), dtype), constant(op, sqrt(2 / pi), dtype))
+        step = op.Tanh(op.Mul(x, slope))
+    else:
+        step = op.Erf(scaled(op, x, sqrt(0.5), dtype))
+    return op.Mul(scaled(op, x, 0.5, dtype), op.Add(step, constant(op, 1, dtype)))
+
+
+class Biased(Operator):
+    """Input 1, if given, is a bias along the last axis."""
+
+    def shape(self, node: Node) -> Shape:
+        x, bias = node.inputs_padded(2)
+        return replaced(x.shape, -1, equate(x.shape[-1], bias.dims[-1], "the widths")) if bias.dims else x.shape
+
+
+@microsoft("Gelu", "BiasGelu", "FastGelu")
+class Gelu(Biased):
+    def cost(self, node: Node) -> Cost:
+        """One FLOP per element or the activation's weight, plus the bias."""
+        size = node.output.size
+        return Cost(other={"|Y|": size} if node.input(1) else 0, activations={"Gelu": size})
+
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, x: Traced, bias: Traced = None) -> Traced:
+            return gelu(op, node, plus(op, x, bias), is_tanh=node.op == "FastGelu")
+
+        return traced(node, body, opset=gelu_opset(node))
+
+
+@microsoft("QuickGelu")
+class QuickGelu(Operator):
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape
+
+    def cost(self, node: Node) -> Cost:
+        """One FLOP per element, or the weight of Swish, which it is."""
+        return Cost(activations={"Swish": node.output.size})
+
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, x: Traced) -> Traced:
+            return op.Mul(x, op.Sigmoid(scaled(op, x, node.attrs.get("alpha", 1.702), type_of(node.output))))
+
+        return traced(node, body, opset=13)
+
+
+@microsoft("BiasSplitGelu")
+class BiasSplitGelu(Biased):
+    def shape(self, node: Node) -> Shape:
+        x = super().shape(node)
+        return replaced(x, -1, x[-1] // 2)
+
+    def cost(self, node: Node) -> Cost:
+        """The bias, then the first half of each row times the Gelu of the second."""
+        size = node.output.size
+        return Cost(other=[{"|X|": node.inputs[0].size}, {"|Y|": size}], activations={"Gelu": size})
+
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, x: Traced, bias: Traced) -> Traced:
+            halves = {"num_outputs": 2} if gelu_opset(node) >= 18 else {}
+            left, right = op.Split(op.Add(x, bias), axis=-1, _outputs=2, **halves)
+            return op.Mul(left, gelu(op, node, right))
+
+        return traced(node, body, opset=gelu_opset(node))
+
+
+@microsoft("BiasAdd")
+class BiasAdd(Biased):
+    def shape(self, node: Node) -> Shape:
+        return broadcast(super().shape(node), node.inputs[2].shape)
+
+    def cost(self, node: Node) -> Cost:
+        """A bias and a residual per element."""
+        return Cost(other={"|Y|": node.output.size, "additions": 2})
+
+    def decompose(self, node: Node) -> FunctionProto:
+        return traced(node, plus, opset=13)

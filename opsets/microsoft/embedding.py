@@ -1,0 +1,65 @@
+"""BERT's fused embedding layer."""
+
+from onnx import FunctionProto
+
+from graphkit.ir import Node, Shape, dtypes
+from graphkit.ops import Cost, Operator, check_rank, equate
+from graphkit.ops.scripted import traced
+from graphkit.symbolic import Dim, total
+
+from . import microsoft
+from .normalization import LAYER_NORM_FLOPS, norm_cost
+from .tracing import Builder, Traced, constant, count_to, padded, plus, size_of
+
+_TABLES = (2, 3, 4)  # of words, positions and segments
+
+
+@microsoft("EmbedLayerNormalization")
+class EmbedLayerNormalization(Operator):
+    def dtype(self, node: Node) -> list[int]:
+        return [node.inputs[2].dtype, dtypes.INT32, node.inputs[2].dtype]
+
+    def shape(self, node: Node) -> list[Shape]:
+        batch, length = check_rank(node.inputs[0], 2)
+        width = equate(node.inputs[2].shape[-1], node.inputs[3].shape[-1], "the widths of the tables")
+        return [(batch, length, width), (batch,), (batch, length, width)]
+
+    def cost(self, node: Node) -> Cost:
+        """The sum of the embeddings, then a layer normalization."""
+        return norm_cost(node.output.size, LAYER_NORM_FLOPS, 1 + bool(node.input(4)))
+
+    def traffic(self, node: Node) -> Dim:
+        """It reads only the rows that it takes."""
+        read = (
+            dtypes.byte_size(value.dtype, node.output.size) if index in _TABLES else value.nbytes
+            for index, value in enumerate(node.inputs)
+            if value
+        )
+        return total(read) + total(value.nbytes for value in node.outputs if value)
+
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            ids, segment_ids, words, positions, segments, scale, shift, mask, position_ids = padded(inputs, 9)
+            if position_ids is None:
+                position_ids = count_to(op, size_of(op, ids, 1))
+            segment = None if segment_ids is None else op.Gather(segments, segment_ids)
+            summed = plus(op, op.Gather(words, ids), op.Gather(positions, position_ids), segment)
+            y = op.LayerNormalization(summed, scale, shift, epsilon=node.attrs.get("epsilon", 1e-12))
+            if mask is None:
+                return y, op.Expand(constant(op, 0, dtypes.INT32), op.Shape(ids, end=1)), summed
+            is_word = op.Cast(op.Equal(mask, constant(op, 1, dtypes.INT32)), to=dtypes.INT32)
+            return y, op.ReduceSum(is_word, [1], keepdims=0), summed
+
+        return traced(node, body, opset=17)
+
+
+@microsoft("QEmbedLayerNormalization")
+class QEmbedLayerNormalization(EmbedLayerNormalization):
+    quantized = range(2, 7)
+    settings = range(8, 18)
+
+    def dtype(self, node: Node) -> list[int]:
+        return [dtypes.FLOAT, dtypes.INT32]
+
+    def decompose(self, node: Node) -> FunctionProto:
+        return Operator.decompose(self, node)

@@ -1,0 +1,52 @@
+"""The steps of attention, on tensors of shape [batch, heads, length, size]. A 0 in a Reshape keeps that size."""
+
+import numpy as np
+
+from graphkit.ir import Node, dtypes
+from graphkit.symbolic import Dim
+
+from .tracing import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
+
+_SWAP = [0, 2, 1, 3]
+
+
+def to_heads(op: Builder, x: Traced, heads: int, size: Dim) -> Traced:
+    """From [batch, length, heads * size]."""
+    return swapped(op, op.Reshape(x, [0, 0, heads, size if isinstance(size, int) else -1]))
+
+
+def swapped(op: Builder, x: Traced) -> Traced:
+    """Exchange the axes of the heads and of the length."""
+    return op.Transpose(x, perm=_SWAP)
+
+
+def from_heads(op: Builder, x: Traced) -> Traced:
+    return op.Reshape(swapped(op, x), [0, 0, -1])
+
+
+def scores_of(op: Builder, node: Node, q: Traced, k: Traced, size: Dim) -> Traced:
+    """The queries are scaled first, since their product with the keys can overflow float16."""
+    scale = node.attrs.get("scale") or number(size, "the head size") ** -0.5
+    return op.MatMul(scaled(op, q, scale, type_of(node.output)), op.Transpose(k, perm=[0, 1, 3, 2]))
+
+
+def lowest(dtype: int) -> float:
+    return float(np.finfo(np.float16).min) if dtype == dtypes.FLOAT16 else -3.38e38  # bfloat16 holds this too
+
+
+def padding_mask(op: Builder, node: Node, index: int, mask: Traced, rows: Traced, columns: Traced) -> Traced:
+    """True where a key is no padding, for each of the forms that input `index` may take."""
+    rank, zero = node.inputs[index].rank, constant(op, 0, type_of(node.inputs[index]))
+    if rank == 4:  # one square for the longest sequence
+        return op.Greater(op.Gather(op.Gather(mask, rows, axis=2), columns, axis=3), zero)
+    if rank > 1:
+        return op.Unsqueeze(op.Greater(mask, zero), [1, 2] if rank == 2 else [1])
+    return op.Less(columns, op.Unsqueeze(op.Cast(mask, to=dtypes.INT64), [1, 2, 3]))
+
+
+def spans_mask(op: Builder, mask: Traced, batch: Traced, columns: Traced) -> Traced:
+    """For a vector that begins with each sample's end. If it is twice the batch long, their starts follow."""
+    samples, limits = count_to(op, batch), op.Unsqueeze(op.Cast(mask, to=dtypes.INT64), [1, 2, 3])
+    has_starts = op.Cast(op.Equal(size_of(op, mask, 0), op.Add(batch, batch)), to=dtypes.INT64)
+    starts = op.Mul(op.Gather(limits, op.Add(samples, op.Mul(batch, has_starts))), has_starts)
+    return op.And(op.GreaterOrEqual(columns, starts), op.Less(columns, op.Gather(limits, samples)))

@@ -1,0 +1,69 @@
+"""Small steps that many decompositions share. They hold from opset 13 on."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphkit.errors import Unknown, Unsupported
+from graphkit.ir import Node, Tensor, Value, dtypes
+from graphkit.ops.scripted import stored
+from graphkit.symbolic import Dim
+
+Builder: TypeAlias = Any  # onnxscript's OpBuilder, which is not imported until a body is traced
+Traced: TypeAlias = Any  # a value within a body; None if omitted
+
+
+def constant(op: Builder, data: object, dtype: int = dtypes.INT64) -> Traced:
+    return stored(op, Tensor.from_array(np.array(data, dtypes.to_numpy(dtype))))
+
+
+def converted(op: Builder, x: Traced, source: int, target: int) -> Traced:
+    return x if source == target else op.Cast(x, to=target)
+
+
+def plus(op: Builder, x: Traced, *terms: Traced) -> Traced:
+    """`x` plus the terms that are not omitted."""
+    for term in terms:
+        x = x if term is None else op.Add(x, term)
+    return x
+
+
+def scaled(op: Builder, x: Traced, factor: float, dtype: int) -> Traced:
+    return x if factor == 1 else op.Mul(x, constant(op, factor, dtype))
+
+
+def mean_of(op: Builder, x: Traced, axes: list[int]) -> Traced:
+    return op.ReduceMean(x, axes) if op.version >= 18 else op.ReduceMean(x, axes=axes)
+
+
+def size_of(op: Builder, x: Traced, axis: int) -> Traced:
+    """One size, as a scalar."""
+    return op.Gather(op.Shape(x), constant(op, axis))
+
+
+def count_to(op: Builder, limit: Traced) -> Traced:
+    return op.Range(constant(op, 0), limit, constant(op, 1))
+
+
+def padded(inputs: tuple[Traced, ...], count: int) -> tuple[Traced, ...]:
+    return (*inputs, *[None] * count)[:count]
+
+
+def number(size: Dim, what: str) -> int:
+    if not isinstance(size, int):
+        raise Unknown(f"{what} must be a number, but is {size}; give it with --dim")
+    return size
+
+
+def type_of(value: Value) -> int:
+    if not value.dtype:
+        raise Unknown(value.why_unknown or f"the type of {value.name!r} is unknown")
+    return value.dtype
+
+
+def refuse(node: Node, inputs: dict[int, str] | None = None, attributes: dict[str, str] | None = None) -> None:
+    """Raise Unsupported if the node uses one of these inputs, or sets one of these attributes to other than 0."""
+    used = [feature for index, feature in (inputs or {}).items() if node.input(index)]
+    used += [feature for name, feature in (attributes or {}).items() if node.attrs.get(name)]
+    if used:
+        raise Unsupported(f"there is no exact decomposition for {used[0]}")
