@@ -1,0 +1,42 @@
+"""Neighbours whose work a Conv or a Gemm can do as part of its own.
+
+before: Conv(Pad(x, 1), w)     Add(MatMul(x, w), b)
+after:  Conv(x, w, pads=1)     Gemm(x, w, b)
+"""
+
+from graphkit.ir import Node
+from graphkit.ops.standard.joining import Pad
+from graphkit.passes.rules.affine import FUSED_TYPES
+from graphkit.passes.rules.editor import Editor
+from graphkit.passes.rules.facts import either_order, is_filled_with, keeps_shape
+from graphkit.passes.rules.rule import rule
+
+
+@rule("Conv")
+def fuse_pad(node: Node, edit: Editor) -> None:
+    pad = edit.producer(node.inputs[0], node, "Pad")
+    if pad is None or not _pads_with_zeros(pad) or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+        return
+    widths = Pad().widths(pad)
+    added = [int(pair[side]) for side in (0, 1) for pair in widths[2:]]
+    own = node.attrs.get("pads") or [0] * len(added)
+    if widths[:2] == [(0, 0), (0, 0)] and len(own) == len(added) and all(width >= 0 for width in added):
+        attrs = node.attrs | {"auto_pad": None, "pads": [a + b for a, b in zip(own, added, strict=True)]}
+        edit.replace(node, "Conv", [pad.inputs[0], *node.inputs[1:]], attrs)
+
+
+@rule("Add")
+def fuse_matmul_add(node: Node, edit: Editor) -> None:
+    """Gemm takes matrices only, and runtimes have it for floats only."""
+    for product, bias in either_order(node):
+        layer = edit.sole_producer(product, node, "MatMul", "Gemm")
+        if layer is None or layer.input(2) or product.dtype not in FUSED_TYPES:
+            continue
+        if all(value.rank == 2 for value in layer.inputs[:2]) and keeps_shape(node, product, bias):
+            edit.replace(node, "Gemm", [*layer.inputs[:2], bias], layer.attrs | {"beta": None}, like=layer)
+            return
+
+
+def _pads_with_zeros(pad: Node) -> bool:
+    is_zero = is_filled_with(pad.inputs[2], 0) if pad.input(2) else not pad.attrs.get("value")
+    return is_zero and pad.attrs.get("mode", "constant") == "constant"

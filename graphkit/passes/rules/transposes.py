@@ -1,0 +1,40 @@
+"""Transposes that follow one another, or that Gemm can do by itself.
+
+before: Transpose(Transpose(x, [1, 0, 2]), [0, 2, 1])
+after:  Transpose(x, [1, 2, 0])
+"""
+
+from graphkit.ir import Node
+from graphkit.ops import axis_of
+from graphkit.passes.rules.editor import Editor
+from graphkit.passes.rules.rule import rule
+
+
+def order_of(transpose: Node) -> list[int]:
+    order = transpose.attrs.get("perm")
+    return [axis_of(axis, len(order)) for axis in order] if order else list(range(transpose.inputs[0].rank))[::-1]
+
+
+@rule("Transpose")
+def remove_transpose(node: Node, edit: Editor) -> None:
+    """One that moves no axis, or only swaps axes of size 1."""
+    source = node.inputs[0]
+    if all(old == new or source.shape[old] == source.shape[new] == 1 for new, old in enumerate(order_of(node))):
+        edit.bypass(node, source)
+
+
+@rule("Transpose")
+def merge_transposes(node: Node, edit: Editor) -> None:
+    if first := edit.producer(node.inputs[0], node, "Transpose"):
+        earlier = order_of(first)
+        order = [earlier[axis_of(axis, len(earlier))] for axis in order_of(node)]
+        edit.replace(node, "Transpose", first.inputs, {"perm": order})
+
+
+@rule("Gemm")
+def fuse_transpose(node: Node, edit: Editor) -> None:
+    for index, flag in enumerate(("transA", "transB")):
+        transpose = edit.producer(node.inputs[index], node, "Transpose")
+        if transpose is not None and order_of(transpose) == [1, 0]:
+            node.set_attribute(flag, int(not node.attrs.get(flag)))
+            edit.set_input(node, index, transpose.inputs[0])

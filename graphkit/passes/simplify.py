@@ -1,0 +1,111 @@
+"""Folds constants and applies the rules in `rules/`, until nothing changes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import defs
+
+from graphkit.analysis.inference import infer
+from graphkit.errors import no_such
+from graphkit.ir import Graph, Node, Value
+from graphkit.ops.registry import known_operators
+from graphkit.passes import options
+from graphkit.passes.base import Outcome, Pass, Run, counted, option
+from graphkit.passes.fold_constants import INITIALIZER_INPUTS_HELP, FoldConstants, Folder, MiB, freeze_initializers
+from graphkit.passes.rules import RULES
+from graphkit.passes.rules.duplicates import Fingerprints
+from graphkit.passes.rules.editor import Editor
+from graphkit.passes.rules.names import resolve_clashes
+from graphkit.passes.rules.sweep import Sweeper
+
+RULE_NAMES = ("fold_constants", "dead_code", "duplicate_initializers", *(rule.name for rule in RULES))
+
+
+@dataclass
+class Simplify(Pass):
+    """Fold constants, remove dead, repeated and idle nodes, and fuse neighbours, until nothing changes."""
+
+    skip: tuple[str, ...] = option((), options.names, "rules not to apply, and operators to leave as they are")
+    max_bytes: int = option(MiB, options.byte_count, "how much one fold or fusion may grow the model")
+    freeze_initializers: bool = option(False, options.flag, INITIALIZER_INPUTS_HELP)
+
+    def run(self, graph: Graph, run: Run) -> Outcome:
+        skipped = _checked(self.skip, graph)
+        if "fold_constants" in skipped:
+            skipped.add("constant_sizes")  # which is folding, inside loops
+        if self.freeze_initializers:
+            freeze_initializers(graph)
+        work, revision = _Simplifier(graph, skipped, self.max_bytes), graph.model.revision
+        with np.errstate(all="ignore"), _unused_kept(graph) if "dead_code" in skipped else nullcontext():
+            work.simplify()
+        if graph.model.revision != revision and work.had_bodies:
+            resolve_clashes(graph, work.moved)
+        applied = +work.applied
+        by_rule = ", ".join(f"{name} {count:,}" for name, count in applied.most_common())
+        notes = (by_rule,) * bool(applied) + work.folder.notes(graph)
+        return Outcome(counted(applied.total(), "rewrite") if applied else "nothing to simplify", notes)
+
+
+class _Simplifier:
+    """Inference is the slow part, so the rules run until they are done before it is asked again."""
+
+    def __init__(self, graph: Graph, skipped: set[str], max_bytes: int) -> None:
+        self.graph, self.skipped = graph, skipped
+        self.limits = FoldConstants(max_bytes, skip=(*sorted(skipped), "QuantizeLinear"))
+        self.folder = Folder(self.limits)
+        self.applied: Counter[str] = Counter()
+        self.moved: set[Value | Node] = set()
+        self.had_bodies = any(node.bodies for node in graph)
+        self._fingerprints = Fingerprints()
+        self._sweeper = Sweeper([rule for rule in RULES if rule.name not in skipped], self.applied)
+
+    def simplify(self) -> None:
+        self.applied["dead_code"] = self.graph.remove_dead_code()
+        for _ in self._until_unchanged():
+            problems = infer(self.graph).findings.problems
+            if "fold_constants" not in self.skipped:
+                self.folder = Folder(self.limits)
+                self.folder.fold(self.graph)
+                self.applied["fold_constants"] += self.folder.folded
+            for _ in self._until_unchanged():
+                if "duplicate_initializers" not in self.skipped:
+                    self.applied["duplicate_initializers"] += self._fingerprints.merge_duplicates(self.graph)
+                self._sweeper.sweep(self.graph, Editor(self.skipped, self.limits.max_bytes, self.moved), problems)
+                self.graph.remove_dead_code()
+
+    def _until_unchanged(self) -> Iterator[None]:
+        revision = None
+        while revision != self.graph.model.revision:
+            revision = self.graph.model.revision
+            yield
+
+
+def _checked(skip: tuple[str, ...], graph: Graph) -> set[str]:
+    """The names in lower case. Each must be a rule's, or an operator's that the model or graphkit knows."""
+    if not set(skip) <= set(RULE_NAMES):
+        names = [*RULE_NAMES, *(node.op for node in graph.walk())]
+        names += [schema.name for schema in defs.get_all_schemas()]
+        if not {name.lower() for name in skip} <= {name.lower() for name in names}:
+            names += [name for _, name in (*known_operators(), *graph.model.operators)]
+        known = {name.lower() for name in names}
+        for name in skip:
+            if name.lower() not in known:
+                raise no_such("rule or operator", name, names, "skip")
+    return {name.lower() for name in skip}
+
+
+@contextmanager
+def _unused_kept(graph: Graph) -> Iterator[None]:
+    """For a while, what nothing reads in the main graph counts as one of its outputs."""
+    unused = [value for value in graph.initializers if not value.is_used]
+    unused += [value for node in graph if not any(each.is_used for each in node.outputs) for value in node.outputs]
+    for value in unused:
+        value.exports += 1
+    try:
+        yield
+    finally:
+        for value in unused:
+            value.exports -= 1

@@ -1,0 +1,7 @@
+# Rewrite a model to standard operators only, simplify it, and check in ONNX Runtime that its results are kept.
+passes:
+  - decompose
+  - simplify
+  - verify
+outputs:
+  - "{stem}.portable.onnx"
