@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 
 _WEIGHT = re.compile(r"([\w.-]+)\.(?:\w+_)?(?:weight|bias|gamma|beta|running_mean|running_var)\w*")
+_NO_STACK = "_empty_nn_module_stack"  # what torch.export writes for a node that it made itself
 _INDICES = re.compile(r"(\.\d+)+(_\d+)?")
 
 
@@ -43,7 +44,8 @@ def _last_listed(text: str) -> str | None:
         names = ast.literal_eval(text)
     except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
         return None
-    return names[-1] if isinstance(names, list) and names and isinstance(names[-1], str) else None
+    last = names[-1] if isinstance(names, list) and names else None
+    return last if isinstance(last, str) and not last.startswith(_NO_STACK) else None
 
 
 def module_from_weight(name: str) -> str | None:

@@ -1,9 +1,64 @@
 """`cost`."""
 
-from graphkit.cli.common import ModelArgument, Reading
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from graphkit.cli.common import NOT_SHOWN_TO_HOLD, ModelArgument, Reading, tell
+from graphkit.cli.output import DepthOption, Format, FormatOption, TopOption, show, show_blocks, warn_if_incomplete
+from graphkit.cli.progress import progress
+from graphkit.errors import UsageError
 
 
-def cost(model: ModelArgument, reading: Reading) -> None:
-    from graphkit.views.json import to_json
+class Grouping(StrEnum):
+    op = "op"
+    module = "module"
+    node = "node"
 
-    print(to_json(reading.costs(model)))
+
+def cost(
+    model: ModelArgument,
+    reading: Reading,
+    by: Annotated[Grouping | None, typer.Option(help="What a row is. Default: the main operators and modules.")] = None,
+    depth: DepthOption = None,
+    top: TopOption = None,
+    format: FormatOption = Format.table,
+    peak_flops: Annotated[str | None, typer.Option(metavar="19.5T", help="FLOPs a second, for a roofline.")] = None,
+    bandwidth: Annotated[str | None, typer.Option(metavar="900GB/s", help="Bytes a second, for a roofline.")] = None,
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="macs=5G", help="Exit with 3 unless this total is shown to be within it."),
+    ] = None,
+) -> None:
+    """Print what a model costs as it is: MACs, FLOPs, parameters and memory."""
+    from graphkit.views.blocks import Paragraph
+    from graphkit.views.budget import Budget
+    from graphkit.views.csv import to_csv
+    from graphkit.views.json import dumps, to_dict
+    from graphkit.views.roofline import Machine, roofline_to_dict
+    from graphkit.views.rows import Selection
+    from graphkit.views.summary import summarize
+
+    if depth is not None and by not in (None, Grouping.module):
+        raise UsageError(f"--depth counts levels of modules, so it goes with --by module, not --by {by}")
+    selection = Selection(by.value if by else "module" if depth else None, depth, top)
+    budgets, machine = [Budget.parse(text) for text in budget or ()], Machine.parse(peak_flops, bandwidth)
+    with progress(f"costing {model.name}"):
+        costs = reading.costs(model)
+    verdicts = [each.judge(costs) for each in budgets]
+    if format == Format.json:
+        show(dumps(to_dict(costs) | ({"roofline": roofline_to_dict(costs, machine)} if machine else {})))
+    elif format == Format.csv:
+        show(to_csv(costs, selection, machine))
+    else:
+        passed = [Paragraph(f"OK: {verdict.text}") for verdict in verdicts if verdict.holds]
+        show_blocks([*summarize(costs, selection, machine), *passed], format)
+    if format in (Format.json, Format.csv):
+        warn_if_incomplete(costs)
+    failures = [verdict.text for verdict in verdicts if not verdict.holds]
+    for failure in failures:
+        tell(f"error: {failure}")
+    reading.enforce_strict(costs)
+    if failures:
+        raise typer.Exit(NOT_SHOWN_TO_HOLD)

@@ -1,9 +1,23 @@
 """`explain`."""
 
+from typing import Annotated
+
+import typer
+
 from graphkit.cli.common import ModelArgument, Reading
+from graphkit.cli.output import show_blocks
+from graphkit.cli.progress import progress
 
 
-def explain(model: ModelArgument, reading: Reading) -> None:
-    from graphkit.views.json import to_json
+def explain(
+    model: ModelArgument,
+    node: Annotated[str, typer.Argument(help="A node's path or name, or the name of one of its outputs.")],
+    reading: Reading,
+) -> None:
+    """Show one node's shapes, formula and arithmetic, or where its unknown came from."""
+    from graphkit.views import explain as view
 
-    print(to_json(reading.costs(model)))
+    with progress(f"costing {model.name}"):
+        costs = reading.costs(model)
+    show_blocks(view.explain(costs, view.find_node(costs, node)))
+    reading.enforce_strict(costs)

@@ -1,9 +1,50 @@
+"""Costs as plain text of 80 columns."""
+
 from graphkit.analysis.costs import Costs
+from graphkit.views import notes
+from graphkit.views.blocks import Block, Cell, Column, Table
+from graphkit.views.rows import Selection
+from graphkit.views.summary import shown_totals, summarize, total_cells
+from graphkit.views.terminal import WIDTH, Terminal
+from graphkit.views.units import TITLES, Estimator, estimator
 
 
-def to_text(costs: Costs) -> str:
-    return f"{costs.status} {costs.totals}"
+def to_text(costs: Costs, selection: Selection | None = None) -> str:
+    return Terminal.plain().render(summarize(costs, selection))
 
 
 def totals_side_by_side(columns: dict[str, Costs]) -> str:
-    return "\n".join(f"{name}: {to_text(costs)}" for name, costs in columns.items())
+    """The totals of several stages of one model, and the notes of the last."""
+    *earlier, (last_label, last) = columns.items()
+    terminal, estimate = Terminal.plain(), estimator(last)
+    table = _beside(columns, estimate)
+    if max(map(len, Terminal(10 * WIDTH).render([table]).splitlines())) > WIDTH:
+        table = _beneath(columns, estimate)
+    blocks: list[Block] = [table, *notes.estimate_blocks(estimate)]
+    blocks += notes.symbol_blocks(last, notes.symbols_in_totals(last), estimate) + notes.solved_blocks(last)
+    label, explained = next(((k, v) for k, v in [(last_label, last), *earlier] if v.uncounted), (last_label, last))
+    return terminal.render(blocks + notes.incomplete_blocks(explained, f"The count {label}"))
+
+
+def _beside(columns: dict[str, Costs], estimate: Estimator) -> Table:
+    rows: list[list[Cell]] = [
+        [TITLES[name], *(cell for costs in columns.values() for cell in total_cells(costs, name, estimate))]
+        for name in shown_totals(*columns.values())
+    ]
+    rows.append(["Status", *(cell for costs in columns.values() for cell in ("", costs.status))])
+    return Table([Column("Total", "name"), *(Column(title) for label in columns for title in ("", label))], rows)
+
+
+def _beneath(columns: dict[str, Costs], estimate: Estimator) -> Table:
+    """For formulas, which need the width. One that did not change is given once."""
+    rows: list[list[Cell]] = []
+    for name in shown_totals(*columns.values()):
+        previous = None
+        for label, costs in columns.items():
+            cells = total_cells(costs, name, estimate)
+            rows.append(
+                ["" if previous else TITLES[name], label, cells[0], "the same" if cells == previous else cells[1]]
+            )
+            previous = cells
+    rows += [["" if n else "Status", label, "", costs.status] for n, (label, costs) in enumerate(columns.items())]
+    return Table([Column("Total", "name"), Column("", "word"), Column("Rounded"), Column("Exact", "wrapped")], rows)

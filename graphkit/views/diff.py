@@ -1,0 +1,146 @@
+"""What `graphkit diff` says about two models, as blocks, JSON or CSV."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from graphkit.analysis.costs import FORMAT, Costs, Quantity
+from graphkit.views import notes
+from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Table, facts
+from graphkit.views.changes import METRICS, Change, Changes, Comparison
+from graphkit.views.csv import Field, csv_text
+from graphkit.views.rows import level_of
+from graphkit.views.summary import rounded, shown_totals, status_line
+from graphkit.views.units import TITLES, Estimator, estimator, exact, percent
+
+_USUAL_ROWS = 15
+
+
+def diff_blocks(comparison: Comparison, depth: int | None = None, top: int | None = None) -> list[Block]:
+    a, b = comparison.a, comparison.b
+    estimate = estimator(replace(a, totals={}))  # it learns the shared symbols as it meets them
+    blocks: list[Block] = [facts([["A", status_line(a)], ["B", status_line(b)]])]
+    blocks += _totals(comparison, estimate)
+    top = (_USUAL_ROWS if depth is None else 0) if top is None else top
+    modules = _changed(comparison.by_module, depth)
+    if len(comparison.by_module) > 1 and not set(a.by_module()) & set(b.by_module()) - {""}:
+        modules, apart = {}, [Paragraph("The models have no module name in common.", "note")]
+    else:
+        apart = []
+    blocks += _groups("Operator", _changed(comparison.by_op, None), estimate, top)
+    blocks += [*_groups("Module", modules, estimate, top), *apart, *notes.estimate_blocks(estimate)]
+    if any(not isinstance(side, int) for change in comparison.totals.values() for side in change[:2]):
+        blocks.append(
+            Paragraph("Symbols are matched by name. For numbers, add --dim NAME=N or --inputs FILE.npz.", "note")
+        )
+    return blocks + notes.incomplete_blocks(a, "The count of A") + notes.incomplete_blocks(b, "The count of B")
+
+
+def _totals(comparison: Comparison, estimate: Estimator) -> list[Block]:
+    changes = {name: comparison.totals[name] for name in shown_totals(comparison.a, comparison.b)}
+    rows: list[list[Cell]] = [
+        [
+            TITLES[name],
+            "at least " * change.a_is_short + rounded(change.a, name, estimate),
+            "at least " * change.b_is_short + rounded(change.b, name, estimate),
+            _signed(change, name, estimate),
+            _relative(change, estimate),
+        ]
+        for name, change in changes.items()
+    ]
+    table = Table([Column("Total", "name"), *map(Column, ("A", "B", "Change", ""))], rows)
+    differences: list[list[Cell]] = [
+        [TITLES[name], Formula(f"{difference:+,}" if isinstance(difference, int) else exact(difference))]
+        for name, change in changes.items()
+        if (difference := change.difference)
+    ]
+    if differences:
+        return [table, Table([Column("Total", "name"), Column("Exact change", "wrapped")], differences)]
+    is_same = all(change.difference == 0 for change in changes.values())
+    return [table, Paragraph("The totals are the same.")] if is_same else [table]
+
+
+def _signed(change: Change, metric: str, estimate: Estimator) -> str:
+    """With one side short the change is known from one side only, and with both, not at all."""
+    if change.a_is_short and change.b_is_short:
+        return "?"
+    part = change.known_part
+    number = estimate(part)
+    text = "0" if part == 0 else f"{'+' * (number > 0)}{rounded(number, metric, estimate)}"
+    return "≤ " * change.a_is_short + "≥ " * change.b_is_short + "~" * (not isinstance(part, int)) + text
+
+
+def _relative(change: Change, estimate: Estimator) -> str:
+    number, base = estimate(change.difference), estimate(change.a)
+    if not number or base <= 0:
+        return ""
+    share = percent(abs(number), base).replace(">99.9%", "99.9%" if abs(number) < base else "100%")
+    return share if share.startswith("<") else f"{'+' if number > 0 else '-'}{share}"
+
+
+def _changed(groups: dict[str, Changes], depth: int | None) -> dict[str, Changes]:
+    return {
+        name: changes
+        for name, changes in groups.items()
+        if name
+        and (depth is None or level_of(name) <= depth)
+        and any(each.difference != 0 for each in changes.values())
+    }
+
+
+def _groups(heading: str, groups: dict[str, Changes], estimate: Estimator, top: int) -> list[Block]:
+    """The largest changes first, so a module comes before those within it."""
+    if not groups:
+        return []
+    counts = ["count"] if heading == "Operator" else []
+
+    def size(name: str) -> list[int]:
+        return [abs(estimate(groups[name][metric].known_part)) for metric in (*METRICS, *counts)]
+
+    names = sorted(groups, key=size, reverse=True)
+    rows: list[list[Cell]] = [
+        [
+            Name(name),
+            *(f"{exact(groups[name][count].a)} -> {exact(groups[name][count].b)}" for count in counts),
+            *(_signed(groups[name][metric], metric, estimate) for metric in METRICS),
+        ]
+        for name in names[: top or None]
+    ]
+    titles = [*("Nodes" for _ in counts), "MACs", "FLOPs", "Params"]
+    if 0 < top < len(names):
+        rows.append([Name(f"({len(names) - top:,} more)", is_minor=True), *("" for _ in titles)])
+    return [Table([Column(heading, "name"), *map(Column, titles)], rows)]
+
+
+def diff_to_dict(comparison: Comparison) -> dict[str, Any]:
+    def plain(quantity: Quantity) -> int | str | None:
+        return quantity if isinstance(quantity, int | None) else str(quantity)
+
+    def side(costs: Costs) -> dict[str, Any]:
+        uncounted = [{"node": node.path, "op": node.op, "reason": node.uncounted} for node in costs.uncounted]
+        return {"name": costs.name, "status": costs.status, "uncounted": uncounted}
+
+    def entries(changes: Changes) -> dict[str, Any]:
+        return {
+            metric: {"a": plain(change.a), "b": plain(change.b), "change": plain(change.difference)}
+            for metric, change in changes.items()
+        }
+
+    return {
+        "format": FORMAT,
+        "a": side(comparison.a),
+        "b": side(comparison.b),
+        "totals": entries(comparison.totals),
+        "by_op": {name: entries(changes) for name, changes in comparison.by_op.items()},
+        "by_module": {name: entries(changes) for name, changes in comparison.by_module.items()},
+    }
+
+
+def diff_to_csv(comparison: Comparison) -> str:
+    """One line for each metric of the totals, of each operator and of each module."""
+    rows: list[list[Field]] = [["by", "name", "metric", "a", "b", "change"]]
+    for by, groups in (("total", {"": comparison.totals}), ("op", comparison.by_op), ("module", comparison.by_module)):
+        for name, changes in groups.items():
+            rows += [[by, name, metric, each.a, each.b, each.difference] for metric, each in changes.items()]
+    return csv_text(rows)

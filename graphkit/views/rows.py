@@ -1,0 +1,158 @@
+"""Which operators, modules or nodes a table shows, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from graphkit.analysis.costs import Costs, Group, NodeCost
+from graphkit.views.blocks import Name
+
+By = Literal["op", "module", "node"]
+HEADINGS = {"op": "Operator", "module": "Module", "node": "Node"}
+
+
+@dataclass(frozen=True)
+class Selection:
+    by: By | None = None  # None: a little by operator and a little by module
+    depth: int | None = None  # of the module tree; None: as deep as reads well
+    top: int | None = None  # how many rows; 0: all; None: as many as read well
+
+
+class Row(NamedTuple):
+    name: Name
+    nodes: Sequence[NodeCost]
+    group: Group
+
+    @staticmethod
+    def whole(costs: Costs) -> Row:
+        return Row(Name(""), costs.nodes, Group.of(costs.nodes)._replace(params=int(costs.totals["params"])))
+
+
+Weight = Callable[[Row], tuple[int, ...]]  # the first element is what a share is taken of
+
+
+def op_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
+    members = _members(costs.nodes, lambda node: (node.op,))
+    return _heaviest([_row(Name(op), nodes) for op, nodes in members.items()], weight, top)
+
+
+def node_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
+    return _heaviest([_row(Name(node.path), [node]) for node in costs.nodes], weight, top)
+
+
+def _heaviest(rows: list[Row], weight: Weight, top: int) -> list[Row]:
+    rows.sort(key=weight, reverse=True)
+    return [*rows[:top], _rest(rows[top:], 0)] if 0 < top < len(rows) else rows
+
+
+def _rest(rows: Sequence[Row], depth: int) -> Row:
+    nodes = {node.path: node for row in rows for node in row.nodes}
+    rest = _row(Name(f"({len(rows):,} more)", depth, is_minor=True), list(nodes.values()))
+    return rest._replace(group=rest.group._replace(params=sum(row.group.params for row in rows)))
+
+
+def _row(name: Name, nodes: list[NodeCost]) -> Row:
+    return Row(name, nodes, Group.of(nodes))
+
+
+def _members(nodes: Iterable[NodeCost], keys: Callable[[NodeCost], Iterable[str]]) -> dict[str, list[NodeCost]]:
+    members: dict[str, list[NodeCost]] = {}
+    for node in nodes:
+        for key in keys(node):
+            members.setdefault(key, []).append(node)
+    return members
+
+
+def level_of(module: str) -> int:
+    return module.count(".") + 1 if module else 0
+
+
+class ModuleTree:
+    """Modules in the order in which they first run. Each row includes those beneath it."""
+
+    def __init__(self, costs: Costs, weight: Weight) -> None:
+        members = _members(costs.nodes, lambda node: node.scopes)
+        groups = costs.by_module()
+        owners = [name for name, group in groups.items() if name and group.params]  # perhaps never called
+        self.rows = {name: Row(Name(name), members.get(name, ()), groups[name]) for name in [*members, *owners]}
+        self.parents = {name: self._parent(name) for name in self.rows}
+        self.children: dict[str, list[str]] = {name: [] for name in ("", *self.rows)}
+        for name, parent in self.parents.items():
+            self.children[parent].append(name)
+        self._complete_containers()
+        self.weights = {name: weight(row) for name, row in self.rows.items()}
+        self.whole = weight(Row.whole(costs))[0]
+        self.position = {node.path: index for index, node in enumerate(costs.nodes)}
+
+    def _parent(self, name: str) -> str:
+        while (name := name.rpartition(".")[0]) and name not in self.rows:
+            pass
+        return name
+
+    def _complete_containers(self) -> None:
+        """A ModuleList is never called itself, yet its row should sum its children's."""
+        for name in sorted(self.rows, key=level_of, reverse=True):
+            row = self.rows[name]
+            if not row.nodes and self.children[name]:
+                inside = _rest([self.rows[child] for child in self.children[name]], 0)
+                self.rows[name] = Row(row.name, inside.nodes, inside.group._replace(params=row.group.params))
+
+    def readable_depth(self, top: int) -> int:
+        """The deepest at which all rows fit, or deeper while one closed module holds over half of the cost."""
+        depth = 1
+        for deeper in sorted({level_of(name) for name in self.rows} - {1}):
+            shown = [name for name in self.rows if level_of(name) <= deeper]
+            opened = (self.parents[name] for name in shown if level_of(name) == deeper)
+            if len(shown) > top and not any(not name or 2 * self.weights[name][0] > self.whole for name in opened):
+                break
+            depth = deeper
+        return depth
+
+    def select(self, depth: int | None, top: int, *, is_roughly: bool = False) -> list[Row]:
+        """The `top` heaviest modules down to `depth`, with one row for the others of each parent.
+
+        With `is_roughly`, a row that would stand for one module is that module.
+        """
+        candidates = [name for name in self.rows if depth is None or level_of(name) <= depth]
+        ranked = sorted(candidates, key=self._rank, reverse=True)
+        kept = {""}
+        for name in ranked[: top or None]:
+            while name not in kept:
+                kept.add(name)
+                name = self.parents[name]
+        if is_roughly:
+            for parent in list(kept):
+                others = [name for name in self.children[parent] if name not in kept]
+                kept.update(others if len(others) == 1 < len(self.children[parent]) else ())
+        rows: list[Row] = []
+        pending = self._beneath("", kept, 0)
+        while pending:
+            row = pending.pop()
+            rows.append(row)
+            if not row.name.is_minor:
+                pending += self._beneath(row.name.text, kept, row.name.depth + 1)
+        return rows
+
+    def _rank(self, name: str) -> tuple[tuple[int, ...], int]:
+        """Of modules with equal shares, the outer and the earlier are shown."""
+        weight = self.weights[name]
+        return weight[:1] if weight[0] else weight, -level_of(name)
+
+    def _beneath(self, parent: str, kept: set[str], depth: int) -> list[Row]:
+        """Last first."""
+        children = sorted(self.children[parent], key=self._start)
+        rows = [
+            self.rows[name]._replace(name=Name(name, depth, short=name[len(parent) :] if parent else ""))
+            for name in children
+            if name in kept
+        ]
+        others = [self.rows[name] for name in children if name not in kept]
+        return [_rest(others, depth), *reversed(rows)] if rows and others else rows[::-1]
+
+    def _start(self, name: str) -> int:
+        """Where its main work begins: an exporter may move a module's constants far ahead of that."""
+        nodes = self.rows[name].nodes
+        first = next((node for node in nodes if node.macs), None) or next((n for n in nodes if n.flops), None)
+        return self.position[(first or nodes[0]).path] if nodes else len(self.position)
