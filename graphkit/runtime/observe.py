@@ -17,9 +17,12 @@ def costs_of(graph: Graph, activation_costs: ActivationCosts = None) -> Costs:
     feeds = graph.model.feeds
     if feeds is None:
         return measure(graph, activation_costs)
+    revision, observed = graph.model.observed or (None, None)
+    if revision == graph.model.revision:
+        return measure(graph, activation_costs, observed)
     inputs_alone = Observations()  # inference then reads the small inputs' elements, which may settle everything
     costs = measure(graph, activation_costs, inputs_alone)
-    inference = infer(graph, trust_defaults=True, observed=inputs_alone)
+    inference = infer(graph, for_costs=True, observed=inputs_alone)
     if not costs.symbols and not _has_open_sizes(inference):
         return costs
     probed = ProbedGraph(inference)
@@ -29,8 +32,11 @@ def costs_of(graph: Graph, activation_costs: ActivationCosts = None) -> Costs:
     except CannotRun as error:
         problem = f"ONNX Runtime cannot run the model, so what depends on data stays a symbol: {error}"
         warnings.warn(problem, GraphkitWarning, stacklevel=2)
+        graph.model.observed = graph.model.revision, inputs_alone
         return costs
-    return measure(graph, activation_costs, probed.read(log))
+    observed = probed.read(log)
+    graph.model.observed = graph.model.revision, observed
+    return measure(graph, activation_costs, observed)
 
 
 def _has_open_sizes(inference: Inference) -> bool:

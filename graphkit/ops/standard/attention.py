@@ -4,8 +4,8 @@ from math import prod
 from typing import NamedTuple
 
 from graphkit.errors import ShapeError
-from graphkit.ir import Node, Shape, Value
-from graphkit.ops import Cost, Factors, Operator, broadcast, check_rank, equate, op
+from graphkit.ir import Node, Shape, Value, dtypes
+from graphkit.ops import Context, Cost, Factors, Operator, broadcast, check_rank, equate, op
 from graphkit.symbolic import Dim
 
 
@@ -107,3 +107,16 @@ class RotaryEmbedding(Operator):
         """Two products and a sum for each element that is rotated."""
         x = split_heads(node.inputs[0], node.attrs.get("num_heads"))
         return Cost(other=rotary_flops(prod(x[:3]) * (node.attrs.get("rotary_embedding_dim") or x.size)))
+
+
+@op("FlexAttention", domain="ai.onnx.preview")
+class FlexAttention(Attention):
+    def infer(self, node: Node, context: Context) -> None:
+        """Each body that modifies the scores runs once, on all of them."""
+        super().infer(node, context)
+        for body in node.bodies.values():
+            (scores,) = body.inputs
+            scores.forget()
+            scores.dtype, scores.dims = node.attrs.get("softmax_precision") or dtypes.FLOAT, self.shape(node)[3]
+            context.set_runs(body, 1)
+            context.infer_body(body, is_certain=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Factors, Operator, broadcast, check_rank, equate, op
+from graphkit.ops import Cost, Factors, Operator, axis_of, broadcast, check_rank, equate, op
 from graphkit.symbolic import Dim
 
 
@@ -53,17 +53,25 @@ class Gemm(Operator):
     operands = (0, 1)
     bias = 2
 
+    def is_batched(self, node: Node) -> bool:
+        """Since opset 29, A may be a vector or a stack of matrices."""
+        return not node.domain and node.opset >= 29
+
     def sizes(self, node: Node) -> tuple[Dim, Dim, Dim]:
         """M, K and N."""
-        a, b = (check_rank(node.inputs[index], 2) for index in self.operands)
-        rows, inner = a[::-1] if node.attrs.get("transA") else a
+        first, second = (node.inputs[index] for index in self.operands)
+        a = first.shape if self.is_batched(node) and first.rank else check_rank(first, 2)
+        b = check_rank(second, 2)
+        rows, inner = a[:-3:-1] if node.attrs.get("transA") else (1, *a)[-2:]
         other_inner, columns = b[::-1] if node.attrs.get("transB") else b
         return rows, equate(inner, other_inner, "the inner sizes"), columns
 
     def shape(self, node: Node) -> Shape:
         rows, _, columns = self.sizes(node)
-        broadcast((rows, columns), node.input(self.bias).dims or ())
-        return rows, columns
+        a = node.inputs[self.operands[0]].shape
+        shape = (*a[:-2], rows, columns) if len(a) > 1 else (columns,)
+        broadcast(shape, node.input(self.bias).dims or ())
+        return shape
 
     def cost(self, node: Node) -> Cost:
         """Every output element is a dot product of length K, plus its bias."""
@@ -134,3 +142,15 @@ class Einsum(Operator):
     def cost(self, node: Node) -> Cost:
         """The product of the sizes of all indices, for each pair of operands from left to right."""
         return self.contraction(node).cost()
+
+
+@op("Det")
+class Det(Operator):
+    def shape(self, node: Node) -> Shape:
+        shape = node.inputs[0].shape
+        equate(shape[axis_of(-2, len(shape))], shape[-1], "the sides of a matrix")
+        return shape[:-2]
+
+    def cost(self, node: Node) -> Cost:
+        """The LU factorization of each matrix."""
+        return Cost(other={"matrices": node.output.size, "2 * n**3 // 3": 2 * node.inputs[0].shape[-1] ** 3 // 3})

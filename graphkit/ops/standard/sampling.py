@@ -1,7 +1,7 @@
 """Interpolation. A sample over k axes costs 0 FLOPs if nearest, 2 * 2**k if linear and 2 * 4**k if cubic."""
 
 from functools import lru_cache
-from math import floor
+from math import floor, prod
 from typing import Any
 
 import numpy as np
@@ -140,3 +140,18 @@ class RoiAlign(Operator):
             least_side=0 if is_aligned else 1,
         )
         return Cost(other={"channels": node.output.shape[1], "samples": samples, "FLOPs per sample": 8})
+
+
+@op("AffineGrid")
+class AffineGrid(Operator):
+    settings = (1,)
+
+    def shape(self, node: Node) -> Shape:
+        batch, _, *image = elements(node.inputs[1])
+        theta = check_rank(node.inputs[0], 3)
+        equate(theta[1], len(image), "the matrix's rows and the spatial axes")
+        return (equate(theta[0], batch, "the batch sizes"), *image, len(image))
+
+    def cost(self, node: Node) -> Cost:
+        """Every point meets a 3x4 matrix, as in ONNX's function body, which treats a plane as a volume."""
+        return Cost(macs={"points": prod(node.output.shape[:-1]), "3 * 4": 12})

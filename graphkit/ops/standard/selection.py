@@ -12,6 +12,7 @@ from graphkit.ops import Cost, Free, Operator, array, axis_of, check_rank, data_
 from graphkit.ops.shapes import is_from_data
 from graphkit.ops.standard.creation import ConstantOfShape
 from graphkit.ops.standard.reduction import PerInputElement
+from graphkit.ops.values import MAX_CARRIED, compute
 from graphkit.symbolic import Dim, maximum, minimum
 
 
@@ -21,6 +22,17 @@ def _numbers(value: Value) -> Array | None:
     except Unknown:
         return None
     return None if data.dtype == object and value.dtype != dtypes.STRING else data
+
+
+def computed_size(node: Node, axis: int, otherwise: Dim) -> Dim:
+    """A size of the first output that the inputs' elements decide, if they are stored and few."""
+    if not all(value.is_fixed and value.is_static and value.size <= MAX_CARRIED for value in node.inputs if value):
+        return otherwise
+    try:
+        result = compute(node, [array(value) if value else None for value in node.inputs])[0]
+    except Unknown:
+        return otherwise
+    return otherwise if result is None else result.shape[axis]
 
 
 @op("NonZero")
@@ -90,7 +102,8 @@ class NonMaxSuppression(Operator):
         batch, classes, boxes = check_rank(node.inputs[1], 3)
         limit = scalar(node.inputs[2]) if node.input(2) else 0
         is_limited = isinstance(limit, int) and limit < 2**31 - 1
-        return data_size("nms", prod((batch, classes, minimum(boxes, maximum(limit, 0)) if is_limited else boxes))), 3
+        most = prod((batch, classes, minimum(boxes, maximum(limit, 0)) if is_limited else boxes))
+        return computed_size(node, 0, data_size("nms", most)), 3
 
     def cost(self, node: Node) -> Cost:
         """One comparison per score. The overlap tests depend on the boxes, and are left out."""

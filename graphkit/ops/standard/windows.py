@@ -16,6 +16,10 @@ class Window(NamedTuple):
     before: int
     after: int
 
+    def covered(self, positions: Dim) -> Dim:
+        """The length that so many positions cover, without the padding."""
+        return self.stride * (positions - 1) + self.span - self.before - self.after
+
 
 def windows(attrs: Mapping[str, Any], kernel: Sequence[Dim]) -> list[Window]:
     count = len(kernel)
