@@ -1,12 +1,14 @@
-"""The Gelus, and other elementwise fusions."""
+"""The Gelus, and the activations that other operators have fused into them."""
 
 from math import pi, sqrt
 
 from onnx import FunctionProto
 
+from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, broadcast, equate, replaced
 from graphkit.ops.scripted import traced
+from graphkit.symbolic import Dim
 
 from . import microsoft
 from .tracing import Builder, Traced, constant, plus, scaled, type_of
@@ -100,3 +102,34 @@ class BiasAdd(Biased):
 
     def decompose(self, node: Node) -> FunctionProto:
         return traced(node, plus, opset=13)
+
+
+# The attributes that a fused activation's numbers stand for, in order.
+_FUSED = {
+    "Relu": (), "Sigmoid": (), "Tanh": (), "Softplus": (), "Softsign": (), "HardSwish": (), "Clip": (),
+    "LeakyRelu": ("alpha",), "Elu": ("alpha",), "ThresholdedRelu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"), "Selu": ("alpha", "gamma"),
+}  # fmt: skip
+FUSED_OPSET = 14
+
+
+def fused_activation(node: Node) -> dict[str, Dim]:
+    """The elements that go through the activation of a fused node, by its name."""
+    name = node.attrs.get("activation")
+    if name == "Clip" and node.attrs.get("activation_params") == [0, 6]:
+        name = "Relu6"
+    return {name: node.output.size} if name else {}
+
+
+def activated(op: Builder, node: Node, x: Traced) -> Traced:
+    """A Conv lists the activation's numbers; a Gemm names them."""
+    attrs, name = node.attrs, node.attrs.get("activation")
+    if not name:
+        return x
+    if name not in _FUSED:
+        raise Unsupported(f"the standard has no activation {name!r}")
+    listed = attrs.get("activation_params", ())
+    if name == "Clip":
+        return op.Clip(x, *(constant(op, limit, type_of(node.output)) for limit in listed))
+    named = {key: attrs[f"activation_{key}"] for key in _FUSED[name] if f"activation_{key}" in attrs}
+    return getattr(op, name)(x, **named, **dict(zip(_FUSED[name], listed, strict=False)))

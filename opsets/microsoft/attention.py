@@ -1,7 +1,10 @@
 """Attention with and without its projection. Neither is the standard's operator of that name."""
 
+from collections.abc import Sequence
+
 from onnx import FunctionProto
 
+from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate, scalar
 from graphkit.ops.scripted import traced
@@ -94,7 +97,7 @@ class Attending(Operator):
 
 @microsoft("Attention")
 class Attention(Attending):
-    observes = (6,)
+    observes: Sequence[int] = (6,)
     past_input = 4
 
     def operands(self, node: Node) -> tuple[Heads, Heads, Heads]:
@@ -212,6 +215,26 @@ class MultiHeadAttention(Attending):
             return self.attend(op, node, inputs, new, [] if past_key is None else [past_key, past_value])
 
         return traced(node, body, opset=13)
+
+
+@microsoft("DecoderMaskedMultiHeadAttention")
+class DecoderMaskedMultiHeadAttention(MultiHeadAttention):
+    """One step of a beam search, with MultiHeadAttention's inputs in another order."""
+
+    observes = (7,)
+    mask, score_bias, past_key, past_length, bias = 3, 4, 5, 7, 10
+
+    def operands(self, node: Node) -> tuple[Heads, Heads, Heads]:
+        if node.input(1):
+            return super().operands(node)
+        q = split_heads(node.inputs[0], 3 * node.attrs["num_heads"])._replace(heads=node.attrs["num_heads"])
+        return q, q, q
+
+    def past(self, node: Node) -> Heads | None:
+        return None if _is_projected_already(node) else super().past(node)
+
+    def decompose(self, node: Node) -> FunctionProto:
+        raise Unsupported("the layout of its cache depends on the device")
 
 
 def _unpacked(value: Value, heads: int, parts: int) -> Heads:

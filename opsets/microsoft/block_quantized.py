@@ -1,28 +1,87 @@
-"""Weights of a few bits each, with a scale for every block: the matrices and embeddings of int4 LLMs."""
+"""Weights of a few bits each, with a scale for every block: the matrices and embeddings of int4 LLMs.
 
+Both decompose to a DequantizeLinear of the same bytes, so a table that they share is still stored once.
+"""
+
+from onnx import FunctionProto
+
+from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
-from graphkit.ops import Cost, Operator, equate, replaced
+from graphkit.ops import Cost, Operator, axis_of, equate, replaced
+from graphkit.ops.scripted import traced
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
+from .packing import blocks_opset, midpoints, narrow_type, unpacked
+from .tracing import Builder, Traced, number, padded, plus, refuse
 
 
-@microsoft("MatMulNBits")
-class MatMulNBits(Operator):
+class PackedMatMul(Operator):
+    """Its sizes are attributes, since the weight's own shape is that of its bytes."""
+
     settings = (2, 3, 4)
 
+    def sizes(self, node: Node) -> tuple[int, int]:
+        """The inner size, and the output's width."""
+        return node.attrs["K"], node.attrs["N"]
+
     def shape(self, node: Node) -> Shape:
-        a = node.inputs[0].shape
-        equate(a[-1], node.attrs["K"], "the inner sizes")
-        return replaced(a, -1, node.attrs["N"])
+        a, (inner, width) = node.inputs[0].shape, self.sizes(node)
+        equate(a[-1], inner, "the inner sizes")
+        return replaced(a, -1, width)
 
     def cost(self, node: Node) -> Cost:
         """Every output element is a dot product of length K, plus its bias."""
         outputs = node.output.size
-        return Cost({"|Y|": outputs, "K": node.attrs["K"]}, {"|Y|": outputs} if node.input(5) else 0)
+        inner = self.sizes(node)[0] if 0 not in (node.inputs[1].dims or ()) else 0  # an empty weight stands for none
+        return Cost({"|Y|": outputs, "K": inner}, {"|Y|": outputs} if node.input(5) else 0)
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
-        return node.attrs["K"] * node.attrs["N"] if index == 1 else super().parameters(node, index, stored)
+        if index == 1 and stored.size:
+            return node.attrs["K"] * node.attrs["N"]
+        return super().parameters(node, index, stored)
+
+
+@microsoft("MatMulBnb4")
+class MatMulBnb4(PackedMatMul):
+    def sizes(self, node: Node) -> tuple[int, int]:
+        inner, width = super().sizes(node)
+        return (inner, width) if node.attrs.get("transB", 1) else (width, inner)
+
+
+@microsoft("MatMulNBits")
+class MatMulNBits(PackedMatMul):
+    def decompose(self, node: Node) -> FunctionProto:
+        refuse(node, attributes={"weight_prepacked": "a weight in one GPU's own layout"})
+        (inner, width), bits, block = self.sizes(node), node.attrs.get("bits", 4), node.attrs["block_size"]
+        grid = (width, -(-inner // block))
+
+        def per_element(op: Builder, per_block: Traced, groups: Traced) -> Traced:
+            if groups is None:
+                return op.Gather(per_block, op.Div(op.Range(0, inner, 1), block), axis=1)
+            return op.Gather(per_block, op.Slice(groups, [0], [inner]), axis=1)
+
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            a, packed, scales, zeros, groups, bias = padded(inputs, 6)
+            weight = unpacked(op, node.inputs[1], packed, bits, (width, inner))
+            scales = scales if node.inputs[2].dims == grid else op.Reshape(scales, list(grid))
+            offsets = None
+            if zeros is None:
+                zeros = midpoints(op, bits, grid if groups is None else (width, inner))
+            elif node.inputs[3].dtype in dtypes.FLOATS:  # DequantizeLinear takes no fraction for a zero point
+                zeros, offsets = None, op.Mul(op.Reshape(zeros, list(grid)), scales)
+            else:
+                zeros = unpacked(op, node.inputs[3], zeros, bits, grid)
+                if groups is not None:
+                    zeros = op.Cast(per_element(op, op.Cast(zeros, to=dtypes.UINT8), groups), to=narrow_type(bits))
+            if groups is not None:
+                scales = per_element(op, scales, groups)
+            weight = op.DequantizeLinear(weight, scales, zeros, axis=1, block_size=block if groups is None else 1)
+            if offsets is not None:
+                weight = op.Sub(weight, per_element(op, offsets, groups))
+            return plus(op, op.MatMul(a, op.Transpose(weight, perm=[1, 0])), bias)
+
+        return traced(node, body, opset=blocks_opset(bits))
 
 
 @microsoft("GatherBlockQuantized")
@@ -33,16 +92,50 @@ class GatherBlockQuantized(Operator):
         return node.inputs[2].dtype
 
     def per_element(self, node: Node) -> int:
+        """How many weights each element of the table holds."""
         return 8 // node.attrs.get("bits", 4) if node.inputs[0].dtype == dtypes.UINT8 else 1
 
+    def table(self, node: Node) -> Shape:
+        shape = node.inputs[0].shape
+        return replaced(shape, -1, shape[-1] * self.per_element(node))
+
     def shape(self, node: Node) -> Shape:
-        table = node.inputs[0].shape
-        table = replaced(table, -1, table[-1] * self.per_element(node))
-        return replaced(table, node.attrs.get("gather_axis", 0), *node.inputs[1].shape)
+        return replaced(self.table(node), node.attrs.get("gather_axis", 0), *node.inputs[1].shape)
 
     def cost(self, node: Node) -> Cost:
-        """A scale and a shift per element that it takes."""
+        """A scale and a shift for each element that it takes."""
         return Cost(other={"|Y|": node.output.size, "FLOPs per element": 2})
+
+    def traffic(self, node: Node) -> Dim:
+        """It reads only the rows that it takes."""
+        data, indices, *others = node.inputs
+        rows = data.shape[node.attrs.get("gather_axis", 0)]
+        table_bytes = total(value.nbytes for value in (data, *others) if value)
+        return indices.nbytes + node.output.nbytes + indices.size * (table_bytes // rows)
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
         return stored.size * self.per_element(node)
+
+    def decompose(self, node: Node) -> FunctionProto:
+        """The whole table is dequantized, since the standard's Gather takes no type narrower than a byte."""
+        data, attrs = node.inputs[0], node.attrs
+        is_packed, axis = data.dtype == dtypes.UINT8, axis_of(attrs.get("quantize_axis", 1), data.rank)
+        bits = attrs.get("bits", 4) if is_packed else 4
+        if data.dtype not in dtypes.INTEGERS:
+            raise Unsupported("there is no exact decomposition for a table of narrow floats")
+        if is_packed and bits < 8 and node.input(3) and axis != data.rank - 1:
+            raise Unsupported("there is no exact decomposition for zero points that are packed across blocks")
+
+        def body(op: Builder, table: Traced, indices: Traced, scales: Traced, zeros: Traced = None) -> Traced:
+            if is_packed:
+                shape, grid = _numbers(self.table(node)), _numbers(node.inputs[2].shape)
+                table = unpacked(op, data, table, bits, shape)
+                zeros = midpoints(op, bits, grid) if zeros is None else unpacked(op, node.inputs[3], zeros, bits, grid)
+            table = op.DequantizeLinear(table, scales, zeros, axis=axis, block_size=attrs.get("block_size", 128))
+            return op.Gather(table, indices, axis=attrs.get("gather_axis", 0))
+
+        return traced(node, body, opset=blocks_opset(bits))
+
+
+def _numbers(shape: Shape) -> tuple[int, ...]:
+    return tuple(number(size, "a size of the table") for size in shape)
