@@ -11,6 +11,12 @@ class UsageError(GraphkitError):
     """An option, a pipeline or an operator file asks for something that makes no sense."""
 
 
+class NoSuchName(UsageError):
+    """A name is mistyped, or belongs to another model."""
+
+    kind = name = ""
+
+
 class ModelError(GraphkitError):
     """A file is no model, or a broken one."""
 
@@ -40,12 +46,12 @@ def nearest(name: str, choices: Iterable[str], count: int = 1) -> list[str]:
     return [by_lower_case[match] for match in matches]
 
 
-def no_such(kind: str, name: str, choices: Iterable[str], where: str = "") -> UsageError:
+def no_such(kind: str, name: str, choices: Iterable[str], where: str = "") -> NoSuchName:
     """The error for a mistyped name, which offers the nearest valid ones."""
     choices = list(dict.fromkeys(choices))
     problem = f"{where}{': ' if where else ''}there is no {kind} {name!r}"
-    if not choices:
-        return UsageError(f"{problem}; there are none to choose from.")
-    best, *others = nearest(name, choices, 12 if len(choices) <= 12 else 3)
-    rest = f" Others: {', '.join(map(repr, others))}." if others else ""
-    return UsageError(f"{problem}. Did you mean {best!r}?{rest}")
+    offers = [repr(choice) for choice in nearest(name, choices, 12 if len(choices) <= 12 else 3)]
+    advice = f"Did you mean {offers[0]}?" if offers else "There are none to choose from."
+    error = NoSuchName(f"{problem}. {advice}" + f" Others: {', '.join(offers[1:])}." * (len(offers) > 1))
+    error.kind, error.name = kind, name
+    return error

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from graphkit.analysis.costs import Costs
+from graphkit.analysis.modules import keep_modules
 from graphkit.errors import GraphkitError, no_such
 from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
 from graphkit.formats.staging import staged
@@ -30,6 +31,8 @@ def write_outputs(
 ) -> None:
     """All of the files, or none."""
     check_outputs(paths)
+    if graph.model.modules is None and any(path.suffix.lower() in MODEL_FORMATS for path in paths):
+        keep_modules(graph)
     with staged() as stage:
         for path in dict.fromkeys(paths):
             suffix = path.suffix.lower()

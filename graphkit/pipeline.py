@@ -119,13 +119,7 @@ class Pipeline:
             graph.model.operators = load_operators(new) | graph.model.operators
             given.update(("ops", str(path)) for path in new)
             graph.touch()
-
-        def not_given(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: setting for name, setting in settings.items() if (kind, name) not in given}
-
-        fix_inputs(
-            graph, not_given("shapes", self.shapes), not_given("dims", self.dims), not_given("values", self.values)
-        )
+        fix_inputs(graph, self.shapes, self.dims, self.values, as_defaults=True)
 
     def _finish(self, graph: Graph, run: Run, changed: bool) -> None:
         """Declarations and annotations that a run has outdated are renewed even if no pass asked for them."""

@@ -18,7 +18,7 @@ _INDEX_TYPES = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)
 def is_tracked(value: Value) -> bool:
     """Whether it is the kind of tensor that shapes, conditions and trip counts are made of."""
     dims = value.dims
-    if value.dtype not in _INDEX_TYPES or dims is None or len(dims) > 1:
+    if value.dtype not in _INDEX_TYPES or dims is None or len(dims) > 1 or value.is_optional:
         return False
     return not dims or (type(dims[0]) is int and dims[0] <= MAX_TRACKED)
 
@@ -41,7 +41,8 @@ def carry(operator: Operator, node: Node) -> None:
         pass
     for value in outputs:
         if value.data is not None:
-            value.is_fixed = value.data.dtype != object or (value.is_fixed and value.dtype == dtypes.STRING)
+            is_plain = value.data.dtype != object or (value.is_fixed and value.dtype == dtypes.STRING)
+            value.is_fixed = is_plain and not value.is_optional
         elif value.name and is_tracked(value):
             _track(value)
 

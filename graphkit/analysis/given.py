@@ -49,23 +49,38 @@ def fix_inputs(
     dims: Mapping[str, int | str] | None = None,
     values: Mapping[str, object] | None = None,
     feeds: Mapping[str, Array] | None = None,
+    *,
+    as_defaults: bool = False,
 ) -> None:
-    """The name `""` stands for a model's only input. Names in `dims` that no input has are left for the report."""
-    wanted = {_input_named(graph, name): parse_shape(spec) for name, spec in (shapes or {}).items()}
+    """The name `""` stands for a model's only input. Names in `dims` that no input has are left for the report.
+
+    With `as_defaults`, whatever an earlier call has set stays as it is.
+    """
+    earlier = graph.model.given if as_defaults else set()
+    dims = {name: size for name, size in (dims or {}).items() if ("dim", identifier(name.strip())) not in earlier}
+    values = {name: given for name, given in (values or {}).items() if ("value", name) not in earlier}
+    wanted = {
+        _input_named(graph, name): parse_shape(spec)
+        for name, spec in (shapes or {}).items()
+        if ("value", name) not in earlier
+    }
+    graph.model.known_dims.update(n for sizes in wanted.values() for size in sizes for n in read_syntax(size).names())
+    for value, present in input_formulas(graph).items() if wanted and earlier else ():
+        for axis, formula in enumerate(present or ()):
+            if axis < len(wanted.get(value, ())) and ("axis", value.name, axis) in earlier:
+                wanted[value][axis] = formula
     if feeds is not None:
-        graph.model.feeds = _checked_feeds(graph, feeds, skipped=values or {})
+        graph.model.feeds = _checked_feeds(graph, feeds, skipped=values)
         for name, data in graph.model.feeds.items():
             value, shape = _input_named(graph, name), [str(size) for size in data.shape]
             if wanted.setdefault(value, shape) != shape:
                 raise UsageError(f"the shape given for {name!r} is not that of its real input, {list(data.shape)}")
-    bindings = {identifier(name.strip()): _binding(name, formula) for name, formula in (dims or {}).items()}
+    bindings = {identifier(name.strip()): _binding(name, formula) for name, formula in dims.items()}
     if wanted or bindings:
-        _declare_sizes(graph, wanted, bindings)
-    for name, given in (values or {}).items():
+        _declare_sizes(graph, wanted, graph.model.dims | bindings)
+    for name, given in values.items():
         _fix_value(graph, _input_named(graph, name), given)
-    shaped = [value.name for value in wanted] + [""] * bool(wanted)
-    for kind, names in (("shapes", shaped), ("dims", [*(dims or ()), *bindings]), ("values", values or ())):
-        graph.model.given.update((kind, name) for name in names)
+    graph.model.given.update(("value", name) for name in values)
 
 
 def _input_named(graph: Graph, name: str) -> Value:
@@ -133,9 +148,10 @@ def _declare_sizes(graph: Graph, wanted: dict[Value, list[str]], bindings: dict[
     formulas = input_formulas(graph)
     names = {n for sizes in (*formulas.values(), *wanted.values()) for f in sizes or () for n in read_syntax(f).names()}
     names |= {n for name in names & bindings.keys() for n in read_syntax(bindings[name]).names()}
-    graph.model.dims.update({name: text for name, text in bindings.items() if name not in names})
+    graph.model.dims = {name: text for name, text in bindings.items() if name not in names}
     graph.model.known_dims.update(names)
     is_stale = _learn_names(formulas, wanted, bindings)
+    graph.model.given.update(("dim", name) for name in bindings)
     binder = _Binder(bindings)
     for name in names & bindings.keys():
         size = binder.lookup(name)
@@ -143,16 +159,18 @@ def _declare_sizes(graph: Graph, wanted: dict[Value, list[str]], bindings: dict[
             raise UsageError(f"the size {name!r} cannot be {size}")
     for value, declared in formulas.items():
         if value in wanted:
-            _rewrite(value, dict(enumerate(map(binder.size, wanted[value]))), rank=len(wanted[value]))
+            sizes = dict(enumerate(map(binder.size, wanted[value])))
+            _rewrite(value, sizes, rank=len(sizes))
         else:
-            _rebind(value, declared or [], binder)
+            sizes = _rebind(value, declared or [], binder)
+        graph.model.given.update(("axis", value.name, axis) for axis in sizes)
     for value in (value for each in graph.graphs() for value in each.values() if value not in formulas):
         if value.proto is not None:
-            sizes = tensor_type(value.proto.type).shape.dim
+            stored = tensor_type(value.proto.type).shape.dim
             if is_stale and value.tensor is None and value.producer is not None:
-                _rewrite(value, dict.fromkeys(range(len(sizes))))
+                _rewrite(value, dict.fromkeys(range(len(stored))))
             else:
-                _rebind(value, [formula_in(str(dim.dim_param)) if dim.dim_param else "0" for dim in sizes], binder)
+                _rebind(value, [formula_in(str(dim.dim_param)) if dim.dim_param else "0" for dim in stored], binder)
     graph.model.has_given_inputs = graph.model.has_given_inputs or bool(wanted or names & bindings.keys())
     graph.touch()
 
@@ -189,13 +207,14 @@ def _learn_names(
     return is_stale
 
 
-def _rebind(value: Value, formulas: Sequence[str], binder: _Binder) -> None:
+def _rebind(value: Value, formulas: Sequence[str], binder: _Binder) -> dict[int, Dim]:
     affected = (
         i for i, f in enumerate(formulas) if not f.isdigit() and binder.bindings.keys() & read_syntax(f).names()
     )
     changes = {axis: binder.size(formulas[axis]) for axis in affected}
     if changes:
         _rewrite(value, changes)
+    return changes
 
 
 def _rewrite(value: Value, sizes: Mapping[int, Dim | None], rank: int | None = None) -> None:

@@ -74,7 +74,7 @@ class Inference:
         self._is_repeated = False  # whether the findings must hold for every trip of a loop
         self._is_in_loop = False
         self._calls: list[FunctionProto] = []
-        self._expanded = 0
+        self.unfolded = 0
 
     def run(self) -> dict[str, int]:
         """Returns the input sizes that the model turns out to force. With those, another sweep does better."""
@@ -113,6 +113,9 @@ class Inference:
         assert body.parent is not None
         self._data_symbols.adopt(body.parent, [runs], repeats=self._is_repeated)
         self.findings.runs[body] = runs
+
+    def runs_of(self, body: Graph) -> Dim | None:
+        return self.findings.runs.get(body)
 
     def add_trip(self, body: Graph, *, is_first: bool) -> None:
         works, peak = work_of(body, self.findings), peak_bytes(body, self.findings)
@@ -153,8 +156,8 @@ class Inference:
     # The sweep
 
     def _count(self, body: Graph) -> None:
-        self._expanded += len(body.nodes)
-        if self._expanded > MAX_EXPANDED_NODES:
+        self.unfolded += len(body.nodes)
+        if self.unfolded > MAX_EXPANDED_NODES:
             raise ModelError(f"its functions and loops unfold to over {MAX_EXPANDED_NODES:,} nodes, graphkit's limit")
 
     def _sweep(self, graph: Graph, distrusted: Container[Value] = ()) -> None:
@@ -186,10 +189,13 @@ class Inference:
         if (is_fixed or from_weights) and self._is_random(node):
             is_fixed = from_weights = False
         for value in outputs:
-            value.is_fixed, value.from_weights = is_fixed and value.items is None, from_weights
+            value.is_fixed, value.from_weights = (
+                is_fixed and value.items is None and not value.is_optional,
+                from_weights,
+            )
             if value.name and (problem or not value.is_static):
                 self._settle_sizes(node, value, problem)
-        if operator is not None and not problem and outputs[0].tensor is None:
+        if operator is not None and operator.is_carried and not problem and outputs[0].tensor is None:
             carry(operator, node)
         if self.observed is not None:
             for value in outputs:
@@ -238,7 +244,8 @@ class Inference:
         if value.dims is None or problem or any(map(is_unknown, value.dims)):
             self._explain_gaps(node, value, problem)
         if value.items is not None:
-            self._data_symbols.adopt(node, [value.items.length, *(value.items.common or ())], repeats=self._is_repeated)
+            length, common, _, elements = value.items
+            self._data_symbols.adopt(node, [length, elements or 0, *(common or ())], repeats=self._is_repeated)
         if value.dims is not None:
             value.dims = self._data_symbols.output_shape(node, value.dims, repeats=self._is_repeated)
             for size in value.dims if self._is_certain else ():
@@ -247,7 +254,7 @@ class Inference:
     def _explain_gaps(self, node: Node, value: Value, problem: str) -> None:
         inherited = next((source.why_unknown for source in node.inputs if source.why_unknown), "")
         reasons = (symbol.reason for symbol in symbols_of(value.dims or ()) if symbol.reason)
-        if value.items is None or (value.items.common is None and None in (value.items.each or [None])):
+        if value.items is None or not _has_size(value):
             value.why_unknown = value.why_unknown or problem or next(reasons, inherited)
             if value.items is None and not value.why_unknown:
                 value.why_unknown = f"{node} has no rule for the shape of {value.name!r}"
@@ -255,6 +262,13 @@ class Inference:
             self.sizes.fill_from_declaration(value, value.why_unknown)
         if value.dims is not None and value.dtype and not any(map(is_unknown, value.dims)):
             value.why_unknown = ""
+
+
+def _has_size(value: Value) -> bool:
+    try:
+        return not is_unknown(value.size)
+    except Unknown:
+        return False
 
 
 def _input_shapes(node: Node) -> str:

@@ -110,7 +110,7 @@ class Sizes:
             value.items = Items(self._input_symbol(identifier(f"{value.name}_length")), common)
         for size, dim in zip(shape, tensor_type(value.proto.type).shape.dim, strict=True):
             symbol = as_symbol(size)
-            if symbol is not None and dim.dim_param not in _PLACEHOLDERS:
+            if symbol is not None and isinstance(dim.dim_param, str) and dim.dim_param not in _PLACEHOLDERS:
                 self.spellings[symbol.name] = dim.dim_param
                 self._parsed[dim.dim_param] = size
 

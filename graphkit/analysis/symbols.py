@@ -24,7 +24,7 @@ def named_symbols(inference: Inference, works: Mapping[Node, Work]) -> list[Symb
                     symbol.node = node  # its cost rule made it
     for graph in (inference.graph, *findings.expansions.values()):
         for value in (value for each in graph.graphs() for value in each.values() if not value.is_static):
-            formulas += (*(value.dims or ()), value.items and value.items.length)
+            formulas += (value.items.length, value.items.elements) if value.items else value.dims or ()
     formulas += [symbol.limit for symbol in symbols_of(formulas)]
     symbols = [symbol for symbol in symbols_of(formulas) if symbol.origin != "unknown"]
     taken = {*inference.sizes.symbols, *inference.sizes.elements}

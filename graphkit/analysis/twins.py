@@ -1,9 +1,12 @@
 """Finds nodes that compute the same thing, so that they share their data-dependent sizes."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 
+from graphkit.errors import Unknown
 from graphkit.ir import Node, Value
 from graphkit.ops import find
+from graphkit.ops.shapes import is_from_data
 from graphkit.ops.values import MAX_CARRIED, array
 
 _MAY_CHANGE_NOTHING = {"Identity", "Cast", "Expand", "Reshape"}
@@ -25,7 +28,7 @@ class Twins:
         stack = list(node.inputs)
         while stack:
             value = stack[-1]
-            sources = [] if value.producer is None or value.data is not None else value.producer.inputs
+            sources = [] if value.producer is None or _is_spelled_out(value) else value.producer.inputs
             missing = [source for source in sources if source not in self._numbers]
             if missing and value not in self._numbers:
                 stack += missing
@@ -34,10 +37,10 @@ class Twins:
 
     def _number(self, value: Value) -> int:
         node = value.producer
-        is_small_constant = value.is_fixed and value.tensor is not None and value.tensor.size <= MAX_CARRIED
-        if value.data is not None or (is_small_constant and node is not None):
-            return self._numbered((value.dtype, value.dims, tuple(array(value).ravel().tolist())))
-        if node is None:
+        if _is_spelled_out(value):
+            with suppress(Unknown):
+                return self._numbered((value.dtype, value.dims, tuple(array(value).ravel().tolist())))
+        if node is None or _is_spelled_out(value):
             return self._numbered(value)
         source = node.input(0)
         if node.op in _MAY_CHANGE_NOTHING and value.dims and (source.dtype, source.dims) == (value.dtype, value.dims):
@@ -53,3 +56,10 @@ class Twins:
             return node
         attributes = tuple(attribute.SerializeToString() for attribute in node.proto.attribute)
         return node.domain, node.op, attributes, tuple(self._numbers[value] for value in node.inputs)
+
+
+def _is_spelled_out(value: Value) -> bool:
+    """Whether its elements are at hand, and say more about it than where it comes from."""
+    if value.data is None:
+        return value.is_fixed and value.tensor is not None and value.tensor.size <= MAX_CARRIED
+    return not any(map(is_from_data, value.data.flat))

@@ -47,16 +47,16 @@ class Reading:
         from graphkit.api import load
         from graphkit.formats.detect import detect
 
-        shapes = _pairs(self.shape, "--shape", may_omit_name=True)
+        shapes = pairs(self.shape, "--shape", may_omit_name=True)
         if pipeline is not None and not shapes and not self.inputs and detect(model) == "torch":
             shapes = dict(pipeline.shapes)  # an exporter needs them before there is a graph
         return load(
             model,
             shapes=shapes,
-            dims=_pairs(self.dim, "--dim"),
-            values=_pairs(self.value, "--value"),
+            dims=pairs(self.dim, "--dim"),
+            values=pairs(self.value, "--value"),
             inputs=self.inputs,
-            dtypes=_pairs(self.dtype, "--dtype", may_omit_name=True),
+            dtypes=pairs(self.dtype, "--dtype", may_omit_name=True),
             ops=self.ops or (),
             export=export,
         )
@@ -74,16 +74,16 @@ class Reading:
             raise typer.Exit(NOT_SHOWN_TO_HOLD)
 
 
-def _pairs(texts: Iterable[str] | None, option: str, *, may_omit_name: bool = False) -> dict[str, Any]:
+def pairs(texts: Iterable[str] | None, option: str, *, may_omit_name: bool = False) -> dict[str, Any]:
     """`NAME=VALUE` or, since names may hold colons, the part after the last colon as the value."""
-    pairs: dict[str, str] = {}
+    found: dict[str, str] = {}
     for text in texts or ():
         name, _, given = text.rpartition("=" if "=" in text else ":")
         if not given.strip() or not (name or may_omit_name):
             raise UsageError(f"{option} takes NAME=VALUE, not {text!r}")
-        if pairs.setdefault(name.strip(), given) != given:
+        if found.setdefault(name.strip(), given) != given:
             raise UsageError(f"{option} is given twice for {name or 'the input'!r}; name each input, as NAME=...")
-    return pairs
+    return found
 
 
 def tell(message: str) -> None:

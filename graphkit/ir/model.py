@@ -46,7 +46,7 @@ class Model:
         self.feeds: dict[str, Array] | None = None  # real inputs
         self.dims: dict[str, str] = {}  # formulas for symbols that are no input's size
         self.known_dims: set[str] = set()  # symbols that it has or had; a rewrite may remove one
-        self.given: set[tuple[str, str]] = set()  # each option and name that has been applied
+        self.given: set[tuple[object, ...]] = set()  # each size, value and file that has been applied
         self.has_given_inputs = False
 
         self.revision = 0  # goes up with every edit

@@ -25,6 +25,7 @@ class Items(NamedTuple):
     length: Dim
     common: Shape | None
     each: tuple[Shape | None, ...] | None = None
+    elements: Dim | None = None  # in all of them, where they differ and cannot be listed
 
 
 def is_unknown(dim: Dim) -> bool:
@@ -99,6 +100,8 @@ class Value:
         """The number of elements."""
         if self.items is None:
             return prod(self.shape)
+        if self.items.elements is not None:
+            return self.items.elements
         shapes = (self.items.common,) if self.items.each is None else self.items.each
         if None in shapes:
             raise Unknown(self.why_unknown or f"the shapes in the sequence {self.name!r} are unknown")

@@ -48,11 +48,17 @@ def amount(count: Count) -> Dim:
 class Context(Protocol):
     """What an operator with a body may ask of the inference that is under way."""
 
+    unfolded: int
+    """How many nodes have been inferred in bodies so far. There is a limit."""
+
     def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False, trip: int | None = None) -> None:
         """Infer a body whose inputs are set: for one `trip` of a loop or, with `repeats`, for them all."""
 
     def set_runs(self, body: Graph, runs: Dim) -> None:
         """How often the body runs for one run of its node."""
+
+    def runs_of(self, body: Graph) -> Dim | None:
+        """What `set_runs` was told."""
 
     def add_trip(self, body: Graph, *, is_first: bool) -> None:
         """Add the body's cost, as it was last inferred, to a sum that takes the place of `runs * cost`."""
@@ -90,6 +96,9 @@ class Operator:
 
     takes_formulas = False
     """`value` also works on arrays of dtype object, whose elements may be formulas."""
+
+    is_carried = True
+    """False if no shape ever depends on its outputs' elements, so that inference need not look for them."""
 
     reads_elements = True
     """False if `value` needs only its inputs' shapes."""

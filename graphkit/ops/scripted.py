@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from onnx import FunctionProto, TensorProto, helper
+from onnx import FunctionProto, GraphProto, TensorProto, ValueInfoProto, helper
 
 from graphkit.errors import Unsupported, UsageError
 from graphkit.ir import Node, Tensor, Value
@@ -42,7 +42,7 @@ def decomposition(*names: str, domain: str | Sequence[str] | None = None) -> Cal
         if not isinstance(script, FunctionProto) and not hasattr(script, "to_function_proto"):
             import onnxscript
 
-            script = onnxscript.script()(script)
+            script = onnxscript.script(default_opset=onnxscript.opset18)(script)
         if not isinstance(script, FunctionProto):
             script = _with_helpers_inlined(script)
         register(Scripted(script), names, domain)
@@ -53,17 +53,21 @@ def decomposition(*names: str, domain: str | Sequence[str] | None = None) -> Cal
 
 def _with_helpers_inlined(script: Any) -> FunctionProto:
     function: FunctionProto = script.to_function_proto()
-    if all(entry.domain in ("", "ai.onnx") for entry in function.opset_import):
+    helpers = [each.to_function_proto() for each in script.function_ir.get_called_functions().values()]
+    if not helpers:
         return function
     from onnx import inliner
 
-    model = script.to_model_proto()
-    del model.graph.node[:]
-    model.graph.node.extend(function.node)  # these still refer to the function's attributes
-    model = inliner.inline_local_functions(model)
+    opsets = {entry.domain: entry for each in (*helpers, function) for entry in each.opset_import}
+    graph = GraphProto(
+        node=function.node,
+        input=[ValueInfoProto(name=name) for name in function.input],
+        output=[ValueInfoProto(name=name) for name in function.output],
+    )
+    model = inliner.inline_local_functions(helper.make_model(graph, functions=helpers, opset_imports=opsets.values()))
     del function.node[:], function.opset_import[:]
     function.node.extend(model.graph.node)
-    function.opset_import.extend(model.opset_import)
+    function.opset_import.extend(opsets.values())
     return function
 
 

@@ -50,9 +50,13 @@ def to_dict(costs: Costs) -> dict[str, Any]:
 
 
 def to_json(costs: Costs) -> str:
+    return dumps(to_dict(costs))
+
+
+def dumps(document: dict[str, Any]) -> str:
     """One line for each node, tensor or other entry, so that reports are easy to grep and to diff."""
     sections = []
-    for key, content in to_dict(costs).items():
+    for key, content in document.items():
         if content and isinstance(content, dict):
             lines = (f"    {json.dumps(name)}: {json.dumps(entry)}" for name, entry in content.items())
             text = "{\n" + ",\n".join(lines) + "\n  }"

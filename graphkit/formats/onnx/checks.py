@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from onnx import NodeProto
 
+from graphkit.analysis.inference import MAX_EXPANDED_NODES
 from graphkit.errors import ModelError
 from graphkit.ir import Graph, Tensor, dtypes
 from graphkit.ir.model import FunctionKey
@@ -25,7 +26,7 @@ def check_model(graph: Graph) -> None:
             if value.tensor is not None:
                 _check_tensor(value.name, value.tensor)
     if model.functions:
-        _check_recursion(graph)
+        _check_calls(graph)
 
 
 def _check_tensor(name: str, tensor: Tensor) -> None:
@@ -40,12 +41,17 @@ def _calls(nodes: Iterable[NodeProto]) -> Iterator[FunctionKey]:
             yield from _calls(attribute.g.node)
 
 
-def _check_recursion(graph: Graph) -> None:
+def _check_calls(graph: Graph) -> None:
     from graphlib import CycleError, TopologicalSorter
 
     calls = {key: list(_calls(function.node)) for key, function in graph.model.functions.items()}
     try:
-        TopologicalSorter(calls).prepare()
+        callees_first = [key for key in TopologicalSorter(calls).static_order() if key in calls]
     except CycleError as error:
         chain = " -> ".join(name for _, name, _ in reversed(error.args[1]))
         raise ModelError(f"a function is recursive ({chain}), which ONNX does not allow") from None
+    sizes: dict[FunctionKey, int] = {}
+    for key in callees_first:
+        sizes[key] = sum(1 + sizes.get(callee, 0) for callee in calls[key])
+    if sum(sizes.get(key, 0) for key in _calls(graph.proto.node)) > MAX_EXPANDED_NODES:
+        raise ModelError(f"its functions unfold to over {MAX_EXPANDED_NODES:,} nodes, which is graphkit's limit")

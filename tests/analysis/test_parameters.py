@@ -1,0 +1,42 @@
+import ml_dtypes
+import numpy as np
+from onnx import helper, numpy_helper
+
+import graphkit
+from tests.helpers import parsed, random
+
+
+def params(body, opset=21, **stored):
+    report = graphkit.analyze(parsed(f"g (float[1,1,4,4] x) => (y) {{ {body} }}", opset, **stored)).to_dict()
+    by_node = {node["name"]: node["params"] for node in report["nodes"] if node["params"]}
+    assert sum(by_node.values()) == report["totals"]["params"]
+    return by_node, report["totals"]["weight_bytes"]
+
+
+def test_a_shared_weight_counts_at_its_first_user_and_a_copy_counts_again():
+    body = "a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, copy)"
+    assert params(body, w=random(4, 4), copy=random(4, 4)) == ({"a": 16, "y": 16}, 128)
+
+
+def test_a_weight_is_followed_to_the_node_that_computes_with_it():
+    body = "c = Cast <to = 1> (w) r = Reshape(c, s) t = Transpose(r) y = MatMul(x, t)"
+    assert params(body, w=random(12).astype(np.float16), s=np.array([3, 4])) == ({"y": 12}, 24 + 16)
+
+
+def test_scalars_scales_and_unused_tensors_are_no_parameters():
+    body = "scales = Concat <axis = 0> (keep, double) r = Resize(x, , scales) y = Mul(r, gain)"
+    stored = {"keep": np.float32([1, 1]), "double": np.float32([2, 2]), "gain": np.float32(3), "unused": random(5)}
+    assert params(body, **stored) == ({}, 8 + 8 + 4 + 20)
+
+
+def test_quantized_weights_count_at_their_logical_size():
+    body = "d = DequantizeLinear <axis = 1> (w, scale) y = MatMul(x, d)"
+    assert params(body, w=np.ones((4, 6), ml_dtypes.int4), scale=random(6)) == ({"d": 24}, 12 + 24)
+
+
+def test_a_sparse_weight_counts_what_is_stored():
+    model = parsed("g (float[1,4] x) => (float[1,100] y) { y = MatMul(x, w) }")
+    values, indices = numpy_helper.from_array(random(3), "w"), numpy_helper.from_array(np.array([0, 7, 9]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4, 100]))
+    report = graphkit.analyze(model)
+    assert [report.total(metric=name) for name in ("macs", "params", "weight_bytes")] == [400, 3, 12 + 24]

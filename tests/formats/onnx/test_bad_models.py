@@ -1,0 +1,141 @@
+import random as stdlib_random
+
+import onnx
+import pytest
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+import graphkit
+from graphkit.formats.onnx import wire
+from graphkit.ir.storage import WeightFile
+from tests.helpers import parsed, random
+
+GOOD = parsed(
+    """g (float[N,2,8,8] x) => (float[N,40] y) {
+        c = Conv <pads = [1,1,1,1], strides = [2,2]> (x, k)
+        s = Shape <end = 1> (c)
+        rest = Constant <value = int64[1] {-1}> ()
+        t = Concat <axis = 0> (s, rest)
+        f = Reshape(c, t)
+        y = Gemm <transB = 1> (f, w)
+    }""",
+    k=random(2, 2, 3, 3),
+    w=random(40, 32),
+).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (GOOD[: len(GOOD) // 2], "truncated"),
+        (GOOD[:-6], "truncated"),
+        (GOOD[:2], "holds no graph"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "git lfs pull"),
+        (b"\n<!DOCTYPE html><html><body>Sign in</body></html>", "web page"),
+        (b"\x14\0\0\0ORTM" + bytes(40), "ORT format"),
+        (b"\x1c\0\0\0TFL3" + bytes(40), "TFLite"),
+        (b"\x10\0\0\0\0\0\0\0" + b'{"w": {}}       ', "safetensors"),
+        (b"Entry not found", "ONNX"),
+        (bytes(range(256)) * 4, "no ONNX model"),
+    ],
+    ids=lambda given: given if isinstance(given, str) else "",
+)
+def test_files_that_are_no_model(tmp_path, content, cause):
+    (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(graphkit.GraphkitError, match=rf"m\.onnx.*{cause}"):
+        graphkit.analyze(tmp_path / "m.onnx")
+
+
+def test_a_folder_and_a_missing_file(tmp_path):
+    (tmp_path / "inside.onnx").write_bytes(GOOD)
+    with pytest.raises(graphkit.GraphkitError, match=r"is a folder.*inside\.onnx"):
+        graphkit.analyze(tmp_path)
+    with pytest.raises(graphkit.GraphkitError, match="does not exist"):
+        graphkit.analyze(tmp_path / "other.onnx")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("a = Add(x, y) y = Neg(a)", "cycle: 'a' -> 'y' -> 'a'"),
+        ("y = Neg(y)", "cycle"),
+        ("y = Add(x, xx)", "'xx', which nothing produces"),
+        ("z = Neg(x)", "outputs include the tensor 'y'"),
+        ("y = Neg(x) y = Abs(x)", "'y' comes from both"),
+        ("y = MatMul(x)", "has 1 inputs, but takes 2"),
+        ("y, z = Relu(x)", "has 2 outputs, but gives 1"),
+        ('y = Softmax <axis = "last"> (x)', "'axis' as STRING, but takes INT"),
+        ("y = Concat(x, x)", "lacks the required attribute 'axis'"),
+    ],
+)
+def test_broken_graphs(body, cause):
+    with pytest.raises(graphkit.GraphkitError, match=cause):
+        graphkit.analyze(parsed(f"g (float[2] x) => (float[2] y) {{ {body} }}"))
+
+
+def functions_calling(calls):
+    texts = [
+        f'<domain: "f", opset_import: ["": 18, "f": 1]> {name} (p) => (q) {{ {body} }}' for name, body in calls.items()
+    ]
+    return parsed("g (float[2] x) => (float[2] y) { y = f.F0(x) }\n" + "\n".join(texts), domains={"f": 1})
+
+
+def test_a_recursive_function():
+    with pytest.raises(graphkit.GraphkitError, match=r"recursive \(F\d -> F\d -> F\d\)"):
+        graphkit.load(functions_calling({"F0": "q = f.F1(p)", "F1": "q = f.F0(p)"}))
+
+
+def test_functions_that_unfold_beyond_measure():
+    calls = {f"F{n}": f"h = f.F{n + 1}(p) q = f.F{n + 1}(h)" for n in range(40)} | {"F40": "q = Neg(p)"}
+    with pytest.raises(graphkit.GraphkitError, match="unfold to"):
+        graphkit.load(functions_calling(calls))
+
+
+@pytest.mark.parametrize("depth", [31, 200])
+def test_subgraphs_nested_too_deep(tmp_path, depth):
+    model = parsed("g (bool c) => (bool y) { y = Not(c) }")
+    graph = model.graph
+    for _ in range(depth):
+        graph.node[0].op_type = "If"
+        graph = graph.node[0].attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.node.append(helper.make_node("Not", ["c"], ["y"]))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(graphkit.GraphkitError, match="nest"):
+        graphkit.load(tmp_path / "m.onnx")
+
+
+def mutated(rng):
+    data = bytearray(GOOD)
+    for _ in range(rng.randint(1, 3)):
+        position = rng.choice([rng.randrange(520), len(data) - 1 - rng.randrange(90)])  # around the weight
+        data[position : position + rng.choice([0, 1, 1, 1, 4])] = rng.randbytes(rng.choice([0, 1, 1, 1, 2]))
+    return bytes(data)
+
+
+def test_fuzzed_files_skim_as_protobuf_parses_them(tmp_path):
+    rng, path, parsed_alike = stdlib_random.Random(0), tmp_path / "m.onnx", 0
+    for _ in range(600):
+        path.write_bytes(data := mutated(rng))
+        try:
+            pieces, _ = wire.restored(wire.skim(file := WeightFile(path), len(data)))
+            expected = onnx.ModelProto.FromString(data)
+        except (wire.WireError, DecodeError):
+            continue
+        assert all(isinstance(piece, bytes) or piece.file is file for piece in pieces)
+        assert onnx.ModelProto.FromString(b"".join(p if isinstance(p, bytes) else p.read() for p in pieces)) == expected
+        parsed_alike += 1
+    assert parsed_alike > 50
+
+
+def test_fuzzed_files_run_or_are_refused(tmp_path):
+    rng, path, outcomes = stdlib_random.Random(1), tmp_path / "m.onnx", set()
+    for _ in range(800):
+        path.write_bytes(mutated(rng))
+        try:
+            graph = graphkit.load(path)
+            outcomes.add(graphkit.Pipeline.from_yaml("profile").run(graph).after.to_dict()["status"])
+            graphkit.save(graph, tmp_path / "out.onnx")
+        except graphkit.GraphkitError:
+            outcomes.add("refused")
+    assert outcomes >= {"refused", "symbolic", "incomplete"}
