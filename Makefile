@@ -1,0 +1,45 @@
+# Each target makes the environment that it needs, under .venv/.
+PYTHON ?= python3
+CORPUS ?= build/corpus
+DEMO = .venv/demo/bin
+TEST = .venv/test/bin
+BENCH = .venv/bench/bin
+
+.PHONY: demo test bench corpus clean
+
+demo: .venv/demo/ready
+	mkdir -p build/demo
+	$(DEMO)/python scripts/example_model.py build/demo/example.onnx
+	cd build/demo && ../../$(DEMO)/graphkit run ../../passes.yaml example.onnx
+	$(DEMO)/graphkit cost build/demo/example.onnx --by module
+	$(DEMO)/graphkit draw build/demo/example.onnx -o build/demo/example.html
+	@if command -v dot >/dev/null; then $(DEMO)/graphkit draw build/demo/example.onnx --depth 2 -o build/demo/example.svg; \
+	else echo "Install Graphviz to get a picture as well."; fi
+
+test: .venv/test/ready
+	sh scripts/install_test_programs.sh
+	$(TEST)/ruff check
+	$(TEST)/ruff format --check
+	$(TEST)/mypy
+	$(TEST)/pytest -q -n auto --maxprocesses 4
+
+# The corpus needs torch. The benchmark runs without it, since onnxsim imports torch when it can.
+corpus: .venv/corpus/ready
+	.venv/corpus/bin/python -m scripts.corpus $(CORPUS)
+
+bench: corpus .venv/bench/ready
+	$(BENCH)/python -m scripts.bench $(CORPUS)
+
+clean:
+	rm -rf .venv build
+
+extras_demo =
+extras_test = [runtime,torch,test]
+extras_corpus = [runtime,torch,corpus]
+extras_bench = [runtime,bench]
+
+.PRECIOUS: .venv/%/ready
+.venv/%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv/$*
+	.venv/$*/bin/python -m pip install --quiet --editable ".$(extras_$*)"
+	touch $@
