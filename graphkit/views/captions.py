@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 from math import prod
 from textwrap import shorten
 
 from graphkit.analysis.costs import Quantity
+from graphkit.symbolic import Dim, Expr
 from graphkit.views.flow import Flow
 from graphkit.views.heat import METRIC_TITLES, Meter
 from graphkit.views.parts import Part
-from graphkit.views.units import exact
+from graphkit.views.units import exact, human, percent
+
+Shape = tuple[Quantity, ...] | None
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
+_LONGEST_COUNT = 40  # characters of a formula on a box
+_LONGEST_TOTAL = 160
 _LONGEST_SIZE = 16  # characters of a formula in a shape
 _LONGEST_TOOLTIP = 400
-_MOST_OPERATORS = 2  # named on a stretch
+_MOST_OPERATORS = 2  # named on a box
 
 
 class Captions:
@@ -26,23 +33,31 @@ class Captions:
         self.named = named  # whether every node has its own name on its box
         self._size = cache(self._size_in_words)
         self._has_long_sizes = False
+        # Estimates among formulas would be hard to compare, so a drawing has one kind or the other.
+        self._estimates = len(str(meter.total)) > (_LONGEST_COUNT if named else _LONGEST_COUNT // 2)
 
     def title(self) -> str:
         flow, meter = self.flow, self.meter
         bound = "at least " if any(flow.nodes[index].uncounted for index in flow.members) else ""
         if flow.focus:
-            amount = meter.with_share(meter.sum(flow.members))
+            amount = self._with_share(meter.sum(flow.members))
             return f"{flow.focus} in {flow.costs.name}: {bound}{amount} of the {METRIC_TITLES[meter.metric]}"
-        return f"{flow.costs.name}: {bound}{meter.words(meter.total)} {METRIC_TITLES[meter.metric]}"
+        return f"{flow.costs.name}: {bound}{self._amount(meter.total)} {METRIC_TITLES[meter.metric]}"
 
     def notes(self) -> list[str]:
         """What a reader must know to read the numbers. Ask for it last."""
         notes = []
         if missing := len(self.flow.costs.uncounted):
             notes.append(f"Incomplete, with {_count(missing, 'uncounted node')}: shares are of what is known.")
-        if not isinstance(self.meter.total, int):
-            sizes = shorten(self.meter.estimate.assumptions, 200, placeholder=" …")
-            notes.append(f"Colours and values marked ≈ assume {sizes}.")
+        total = self.meter.total
+        if isinstance(total, Expr):
+            if self._estimates and len(str(total)) <= _LONGEST_TOTAL:
+                notes.append(f"{'At least' if missing else 'In all'}: {total}.")
+            names = {symbol.name for symbol in total.symbols}
+            taken = (each for each in self.meter.estimate.assumptions.split(", ") if re.split("[= ]", each)[0] in names)
+            notes.append(f"Colours and values marked ≈ assume {shorten(', '.join(taken), 200, placeholder=' …')}.")
+        if not self.named:
+            notes.append("An arrow shows its shape where that changes.")
         if self._has_long_sizes:
             notes.append("In a shape, … stands for a long formula.")
         return notes
@@ -52,15 +67,20 @@ class Captions:
         nodes = [self.flow.nodes[index] for index in part.shown]
         if part.step.kind == "node":
             node = nodes[0]
-            module = _relative(node.module, within)
-            if self.named or not node.module:
+            module = relative_name(node.module, within)
+            if self.named:
                 lines = [node.op, node.name]
+            elif module:
+                lines = [module if module.lower() == node.op.lower() else f"{module} ({node.op})"]
             else:
-                lines = [f"{module} ({node.op})" if module else node.op]
+                is_notable = node.uncounted or (not node.module and self.meter.weigh(part.members))
+                lines = [node.op, node.name] if is_notable else [node.op]
         elif part.step.kind == "stretch":
-            lines = [self._ends(part, within), self._operators(part)]
+            operators = self._operators(part)
+            lines = [self._ends(part, within), operators] if self.meter.weigh(part.members) else [operators]
         else:
-            lines = [self._name(part, within)]
+            operators = f" ({', '.join(node.op for node in nodes)})" if len(nodes) <= _MOST_OPERATORS else ""
+            lines = [self._name(part, within) + operators]
         missing = sum(bool(node.uncounted) for node in nodes)
         cost = self.cost(part.members)
         if missing:
@@ -68,14 +88,14 @@ class Captions:
             return [*lines, *filter(None, [cost]), mark]
         return [*lines, cost] if cost else lines
 
-    def frame(self, part: Part, within: str) -> str:
-        return "   ".join(filter(None, [self._name(part, within), self.cost(part.members)]))
+    def frame(self, part: Part, within: str) -> tuple[str, str]:
+        return self._name(part, within), self.cost(part.members)
 
     def cost(self, members: list[int]) -> str:
         """Nothing if there is none."""
         amount = self.meter.sum(members)
         bound = "≥ " if any(self.meter.amounts[index] is None for index in members) else ""
-        return "" if amount == 0 else bound + self.meter.with_share(amount)
+        return "" if amount == 0 else bound + self._with_share(amount)
 
     def tooltip(self, part: Part) -> str:
         nodes, meter = [self.flow.nodes[index] for index in part.members], self.meter
@@ -86,14 +106,26 @@ class Captions:
             detail = f"{exact(meter.sum(part.members))} {'bytes' if meter.metric == 'memory' else METRIC_TITLES[meter.metric]}"
         return f"{subject.strip()}: {detail[:_LONGEST_TOOLTIP]}{'…' * (len(detail) > _LONGEST_TOOLTIP)}"
 
+    def largest(self, tensors: Iterable[str]) -> Shape:
+        shapes = list(dict.fromkeys(self.flow.costs.tensors[key].shape for key in tensors))
+        return shapes[0] if len(shapes) == 1 else max(shapes, key=lambda s: prod(map(self.meter.estimate, s or ())))
+
     def shapes(self, tensors: list[str]) -> str:
         """The shape of the largest, and how many more there are."""
-        shapes = [self.flow.costs.tensors[key].shape for key in tensors]
-        if not shapes:
-            return ""
-        shape = shapes[0] if len(shapes) == 1 else max(shapes, key=lambda s: prod(map(self.meter.estimate, s or ())))
+        shape = self.largest(tensors)
         text = "?" if shape is None else TIMES.join(map(self._size, shape)) or "scalar"
-        return text if len(shapes) == 1 else f"{text} +{len(shapes) - 1}"
+        return text if len(tensors) == 1 else f"{text} +{len(tensors) - 1}"
+
+    def _amount(self, amount: Dim) -> str:
+        text = human(amount, self.meter.metric)
+        if isinstance(amount, Expr) and (self._estimates or len(text) > _LONGEST_COUNT):
+            return f"≈ {human(self.meter.estimate(amount), self.meter.metric)}"
+        return text
+
+    def _with_share(self, amount: Dim) -> str:
+        text, share = self._amount(amount), percent(self.meter.estimate(amount), self.meter.whole)
+        is_marked = isinstance(self.meter.total, int) or text.startswith("≈")
+        return f"{text} · {share}" if is_marked else f"{text} · ≈ {share}"
 
     def _size_in_words(self, size: Quantity) -> str:
         text = "?" if size is None else str(size).replace(" ", "")
@@ -111,7 +143,7 @@ class Captions:
             times = "" if runs == 1 else " (never runs)" if runs == 0 else f" {TIMES} {self._size(runs)}"
             return f"{self.flow.nodes[self.flow.place[step.owner]].op} {step.name}{times}"
         turn, turns = part.call
-        name = _relative(step.name, within) or step.name
+        name = relative_name(step.name, within) or step.name
         return name if turns == 1 else f"{name} ({turn} of {turns})"
 
     def _ends(self, stretch: Part, within: str) -> str:
@@ -128,13 +160,21 @@ class Captions:
         for index in stretch.shown:
             counts[self.flow.nodes[index].op] += 1
             weights[self.flow.nodes[index].op] += self.meter.weights[index]
-        leading = sorted(counts, key=lambda op: (-weights[op], -counts[op]))[:_MOST_OPERATORS]
+        ranked = sorted(counts, key=lambda op: (-weights[op], -counts[op]))
+        leading = list(counts) if len(counts) <= _MOST_OPERATORS + 1 else ranked[:_MOST_OPERATORS]
         others = len(stretch.shown) - sum(counts[op] for op in leading)
-        return ", ".join([*(f"{counts[op]:,} {op}" for op in leading), *([f"{others:,} more"] if others else [])])
+        named = [op if counts[op] == 1 else f"{counts[op]:,} {op}" for op in leading]
+        return ", ".join([*named, f"{others:,} more"] if others else named)
 
 
-def _relative(module: str, within: str) -> str:
-    return "" if module == within else module.removeprefix(f"{within}.") if within else module
+def relative_name(module: str, within: str) -> str:
+    """A bare number says little, so it keeps the name that it follows."""
+    if module == within or not module.startswith(f"{within}."):
+        return "" if module == within else module
+    words, start = module.split("."), within.count(".") + 1
+    while start and words[start].isdigit():
+        start -= 1
+    return ".".join(words[start:])
 
 
 def _count(number: int, noun: str) -> str:

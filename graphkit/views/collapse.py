@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from itertools import groupby
 
 from graphkit.views.heat import Meter
-from graphkit.views.parts import Part, Tree
+from graphkit.views.parts import Part, Tree, joined
 
 MOST_BOXES = 150
 
 _CROWD = 100  # a part with more children than this is grouped by its structure, if they do not fit
 _MOST_STRETCHES = 48
+_FEWEST_JOINED = 3
 _CHEAP = 100  # where not everything fits, parts stay closed that together hold less than the whole over this
 
 
@@ -41,18 +43,18 @@ def open_expensive(tree: Tree, meter: Meter, boxes: int) -> None:
 class _Opener:
     def __init__(self, tree: Tree, weigh: Callable[[Part], int], boxes: int) -> None:
         self.tree, self.weigh = tree, weigh
-        self.room = boxes - 1
+        self.whole = weigh(tree.root)
+        self.room = boxes * 5 // 6  # the rest is for inputs, outputs and connectors
         self.closed: dict[Part, int] = {}  # those that may yet be opened, with their weights
 
     def run(self) -> None:
-        whole = self.weigh(self.tree.root)
         self._open([self.tree.root], must=True)
         while self.closed:
             top = max(self.closed, key=self.closed.__getitem__)
             family = {part: weight for part, weight in self.closed.items() if _kind(part) == _kind(top)}
             for part in family:
                 del self.closed[part]
-            if sum(family.values()) * _CHEAP < whole and top.step.kind != "body":
+            if sum(family.values()) * _CHEAP < self.whole and top.step.kind != "body":
                 continue
             peers = [part for part, weight in family.items() if 2 * weight >= family[top]]
             if top.step.kind == "stretch" or not self._open(list(family)):
@@ -60,6 +62,9 @@ class _Opener:
 
     def _open(self, parts: list[Part], *, must: bool = False) -> bool:
         """All of them, or none."""
+        for part in parts:
+            if part.step.kind != "stretch":
+                part.children = self._with_trifles_joined(self.tree.children(part))
         sizes = {part: len(self.tree.children(part)) for part in parts}
         if sum(sizes.values()) - len(parts) > self.room:
             crowded = [part for part in parts if sizes[part] > _CROWD or must]
@@ -78,6 +83,21 @@ class _Opener:
                     self.closed[child] = self.weigh(child)
         return True
 
+    def _with_trifles_joined(self, children: list[Part]) -> list[Part]:
+        """Cheap nodes in a row, such as those that rearrange attention heads, share a box."""
+
+        def is_trifle(part: Part) -> bool:
+            node = self.tree.flow.nodes[part.shown[0]]
+            is_plain = part.step.kind == "node" and not node.uncounted and node.path not in self.tree.flow.with_bodies
+            return is_plain and node.macs == 0 and self.weigh(part) * _CHEAP < self.whole
+
+        tidy: list[Part] = []
+        for are_trifles, group in groupby(children, is_trifle):
+            run = list(group)
+            is_joined = are_trifles and len(run) >= _FEWEST_JOINED and sum(map(self.weigh, run)) * _CHEAP < self.whole
+            tidy += [joined(run)] if is_joined else run
+        return tidy
+
     def _past_wrappers(self, part: Part) -> Part:
         """Opening a part with one child takes no room, and says more."""
         while part.step.kind != "node" and len(children := self.tree.children(part)) == 1:
@@ -85,10 +105,9 @@ class _Opener:
         return part
 
 
-def _kind(part: Part) -> tuple[str, str, str]:
+def _kind(part: Part) -> tuple[str, str]:
     """Parts are alike if their names differ only in numbers."""
-    step = part.step
-    return step.kind, *(re.sub(r"\d+", "", name) for name in (step.name, step.owner))  # type: ignore[return-value]
+    return part.step.kind, re.sub(r"\d+", "", f"{part.step.owner}/{part.step.name}")
 
 
 def _group_by_structure(tree: Tree, part: Part, count: int) -> None:

@@ -10,7 +10,8 @@ from graphkit.views.cuts import crossings, narrow_cuts
 from graphkit.views.diagram import Arrow, Box, Diagram
 
 _TALLEST_SINGLE = 18  # rows of a diagram that is left as it is
-_ROWS_PER_COLUMN = 3.2  # rows for each column of the whole, which makes it a little wider than high
+# A column's width, in the heights of a row: its own, and what each arrow that passes a row adds.
+_COLUMN_WIDTH, _ARROW_WIDTH = 1.2, 0.9
 
 
 def wrapped(diagram: Diagram) -> tuple[list[list[Box]], list[Arrow]]:
@@ -22,11 +23,24 @@ def wrapped(diagram: Diagram) -> tuple[list[list[Box]], list[Arrow]]:
     if not rows or rows[-1] < _TALLEST_SINGLE:
         return [boxes], diagram.arrows
     widths = crossings(len(boxes), links)
+    ideal = sqrt(rows[-1] / (_COLUMN_WIDTH + _ARROW_WIDTH * sum(widths) / len(widths)))
     for place, (above, below) in enumerate(pairwise(boxes), 1):  # a frame is better left whole
         widths[place] += 2 * len(set(above.frames) & set(below.frames))
-    starts = narrow_cuts(rows, widths, max(round(sqrt(rows[-1] / _ROWS_PER_COLUMN)), 2), slack=0.25)
+    starts = _best_cuts(rows, widths, ideal)
     columns = [boxes[start:end] for start, end in pairwise([*starts, len(boxes)])]
     return columns, _connected(columns, diagram.arrows)
+
+
+def _best_cuts(rows: list[int], widths: list[int], ideal: float) -> list[int]:
+    """A column more or less may let every cut fall between two layers."""
+
+    def flaws(starts: list[int]) -> float:
+        heights = [end - start for start, end in pairwise([*(rows[start] for start in starts), rows[-1] + 1])]
+        waste = max(heights) * len(heights) / sum(heights) - 1
+        return sum(widths[start] for start in starts) / max(len(starts) - 1, 1) + 8 * waste + abs(len(starts) - ideal)
+
+    counts = range(max(round(ideal) - 1, 1), round(ideal) + 2)
+    return min((narrow_cuts(rows, widths, count, slack) for count in counts for slack in (0.15, 0.3)), key=flaws)
 
 
 def _with_terminals_in_place(diagram: Diagram) -> list[Box]:
@@ -74,7 +88,7 @@ def _connected(columns: list[list[Box]], arrows: list[Arrow]) -> list[Arrow]:
             if source.kind != "input" and source not in letters:
                 letters[source] = _letters(len(letters))
                 kept.append(Arrow(source, stand_in(source, homes[source])))
-            kept.append(replace(arrow, source=stand_in(source, homes[target])))
+            kept.append(replace(arrow, source=stand_in(source, homes[target]), is_implied=False))
     return kept
 
 

@@ -18,13 +18,15 @@ from graphkit.views.parts import Part, Tree
 _MOST_TERMINALS = 8  # inputs, or outputs, with a box each
 _ARROWS_PER_BOX = 4  # a denser drawing is neither readable nor quick to lay out
 _FEWEST_BOXES = 8
+_NEARLY_ALL = 0.9
 
 
 @dataclass(eq=False, slots=True)
 class Frame:
     """An open module or body."""
 
-    title: str
+    name: str
+    cost: str
     tooltip: str
     is_body: bool
 
@@ -44,6 +46,7 @@ class Arrow:
     source: Box
     target: Box
     label: str = ""
+    is_implied: bool = False  # its label goes without saying
     is_control: bool = False  # between a body and its If or Loop
 
 
@@ -83,11 +86,11 @@ def _drawn(tree: Tree, captions: Captions, *, framed: bool) -> Diagram:
     while pending:
         part, frames, module = pending.pop()
         if part.is_open:
-            children, is_body = tree.children(part), part.step.kind == "body"
-            if is_body or (framed and part is not tree.root and part.step.kind == "module" and len(children) > 1):
-                frames = (*frames, Frame(captions.frame(part, module), captions.tooltip(part), is_body))
+            is_body = part.step.kind == "body"
+            if is_body or (framed and _deserves_frame(part, tree)):
+                frames = (*frames, Frame(*captions.frame(part, module), captions.tooltip(part), is_body))
                 module = module if is_body else part.step.name
-            pending += ((child, frames, module) for child in reversed(children))
+            pending += ((child, frames, module) for child in reversed(tree.children(part)))
             continue
         is_uncounted = any(flow.nodes[index].uncounted for index in part.shown)
         kind: Literal["node", "group"] = "node" if part.step.kind == "node" else "group"
@@ -101,6 +104,14 @@ def _drawn(tree: Tree, captions: Captions, *, framed: bool) -> Diagram:
     if rest := [index for index in flow.members if index not in homes and meter.amounts[index]]:
         boxes.append(Box("rest", ["constants and shape arithmetic", captions.cost(rest)], weight=meter.weigh(rest)))
     return Diagram(captions.title(), captions.notes(), meter, boxes, arrows)
+
+
+def _deserves_frame(part: Part, tree: Tree) -> bool:
+    """A frame tells nothing around one box, around nearly all of them, or around a piece of a list of modules."""
+    if part.step.kind != "module" or len(tree.children(part)) == 1:
+        return False
+    is_piece_of_list = part.call != (1, 1) and all(child.step.name[-1:].isdigit() for child in tree.children(part))
+    return not is_piece_of_list and len(part.shown) < _NEARLY_ALL * len(tree.root.shown)
 
 
 def _terminals(kind: Literal["input", "output"], tensors: list[str]) -> dict[int | str, Box]:
@@ -123,10 +134,16 @@ def _arrows(captions: Captions, sources: dict[int | str, Box], targets: dict[int
     for source, target, tensor in captions.flow.links:
         if sources[source] is not targets[target]:
             carried.setdefault((sources[source], targets[target]), {})[tensor] = None
-    arrows, labelled = [], set()
+    entering: dict[Box, list[str]] = {}
+    for (_, end), tensors in carried.items():
+        entering.setdefault(end, []).extend(filter(None, tensors))
+    implied = {(box, captions.largest(keys)) for box, keys in entering.items() if keys and not captions.named}
+    arrows = []
     for (start, end), tensors in carried.items():
-        label = captions.shapes([key for key in tensors if key])
-        is_new = (start, label) not in labelled  # a tensor with several users has its shape once
-        labelled.add((start, label))
-        arrows.append(Arrow(start, end, label if is_new else "", is_control=not label))
+        keys = list(filter(None, tensors))
+        if not keys:
+            arrows.append(Arrow(start, end, is_control=True))
+            continue
+        is_implied = len(keys) == 1 and end.kind != "output" and (start, captions.largest(keys)) in implied
+        arrows.append(Arrow(start, end, captions.shapes(keys), is_implied))
     return arrows

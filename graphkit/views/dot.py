@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
 from textwrap import wrap
 
 from graphkit.analysis.costs import Costs
 from graphkit.views.collapse import MOST_BOXES
 from graphkit.views.columns import wrapped
-from graphkit.views.diagram import Arrow, Box, Diagram, Frame, diagram_of
+from graphkit.views.diagram import Box, Diagram, Frame, diagram_of
 from graphkit.views.escape import for_html, printable
 from graphkit.views.files import Framing
 from graphkit.views.heat import COLOURS, FIRST_DARK, NO_COST, Scale
 
 _UNCOUNTED = "#0b62c4"  # blue stands apart from the heat scale for every kind of colour blindness
+_FRAME_FILLS = ("#f7f9fb", "white")
+_FONT = "Arial,Helvetica,sans-serif"
 _LONGEST_LINE = 120
 _PREAMBLE = f"""\
-  graph [fontname="Helvetica", fontsize=13, labelloc=t, labeljust=l, nodesep=0.2, ranksep=0.16, pad=0.2, newrank=true];
-  node [fontname="Helvetica", fontsize=13, shape=box, style="rounded,filled", fillcolor="{NO_COST}",
+  graph [fontname="{_FONT}", fontsize=13, labelloc=t, labeljust=l, nodesep=0.2, ranksep=0.14, pad=0.2, newrank=true];
+  node [fontname="{_FONT}", fontsize=14, shape=box, style="rounded,filled", fillcolor="{NO_COST}",
         color="#8a8f98", fontcolor="#16181d", penwidth=0.8, width=0.5, height=0.28, margin="0.1,0.04"];
-  edge [fontname="Helvetica", fontsize=10, color="#6b7079", fontcolor="#4a4f58", arrowsize=0.6, penwidth=0.9];"""
+  edge [fontname="{_FONT}", fontsize=11, color="#9299a3", fontcolor="#4a4f58", arrowsize=0.6, penwidth=0.9];"""
 _TERMINAL = 'style=filled, fillcolor="#e3ecf7", color="#e3ecf7"'
 _STYLES = {
     "node": "",
@@ -44,23 +46,27 @@ def dot_source(diagram: Diagram, *, wrap: bool) -> str:
     numbers = {box: number for number, box in enumerate(box for column in columns for box in column)}
     lines = ["digraph model {", _PREAMBLE, f"  label=<{_legend(diagram, scale)}>;", '  tooltip=" ";']
     frame_numbers = count()
-    for column in columns:
-        for depth, item in _nested(column):
-            if isinstance(item, Box):
-                text = f"n{numbers[item]} [{_box_attributes(item, scale)}];"
-            elif isinstance(item, Frame):
-                text = f"subgraph cluster_{next(frame_numbers)} {{ {_frame_attributes(item, depth)}"
-            else:
-                text = "}"
-            lines.append("  " * (depth + 1) + text)
-    lines += (f"  n{numbers[arrow.source]} -> n{numbers[arrow.target]}{_arrow_attributes(arrow)};" for arrow in arrows)
+    for depth, item in chain.from_iterable(map(_nested, columns)):
+        if isinstance(item, Box):
+            text = f"n{numbers[item]} [{_box_attributes(item, scale)}];"
+        elif isinstance(item, Frame):
+            text = f"subgraph cluster_{next(frame_numbers)} {{ {_frame_attributes(item, depth)}"
+        else:
+            text = "}"
+        lines.append("  " * (depth + 1) + text)
+    said: set[tuple[Box, str]] = set()  # a tensor with several users has its shape once
+    for arrow in arrows:
+        is_labelled = arrow.label and not arrow.is_implied and (arrow.source, arrow.label) not in said
+        said.add((arrow.source, arrow.label))
+        attributes = f" [label={_quoted(f' {arrow.label}')}]" if is_labelled else " [style=dashed]" * arrow.is_control
+        lines.append(f"  n{numbers[arrow.source]} -> n{numbers[arrow.target]}{attributes};")
     return "\n".join([*lines, "}", ""])
 
 
 def _nested(boxes: list[Box]) -> Iterator[tuple[int, Box | Frame | None]]:
     """The boxes with their depths, each frame where it opens, and None where it closes."""
     open_frames: list[Frame] = []
-    for box in sorted(boxes, key=lambda box: box.kind in ("input", "output")):
+    for box in sorted(boxes, key=lambda box: box.kind in ("input", "output")):  # they must not split a frame
         while tuple(open_frames) != box.frames[: len(open_frames)]:
             open_frames.pop()
             yield len(open_frames), None
@@ -83,15 +89,11 @@ def _box_attributes(box: Box, scale: Scale) -> str:
 
 
 def _frame_attributes(frame: Frame, depth: int) -> str:
-    style = '"rounded,dashed"; color="#4a4f58"' if frame.is_body else 'rounded; color="#c3c8d0"'
+    style = '"rounded,filled,dashed"; color="#4a4f58"' if frame.is_body else '"rounded,filled"; color="#c3c8d0"'
     return (
-        f'label={_quoted(frame.title)}; tooltip={_tooltip(frame.tooltip)}; fontname="Helvetica-Bold"; fontsize=12; '
-        f'fontcolor="#3b4049"; margin=7; style={style};'
+        f"label=<<b>{_markup(frame.name)}</b>&#160; {_markup(frame.cost)}>; tooltip={_tooltip(frame.tooltip)}; "
+        f'style={style}; fillcolor="{_FRAME_FILLS[depth % 2]}"; margin=7;'
     )
-
-
-def _arrow_attributes(arrow: Arrow) -> str:
-    return " [style=dashed]" if arrow.is_control else f" [label={_quoted(f' {arrow.label}')}]" if arrow.label else ""
 
 
 def _legend(diagram: Diagram, scale: Scale) -> str:
@@ -110,6 +112,7 @@ def _legend(diagram: Diagram, scale: Scale) -> str:
         f'<table border="0" cellspacing="2" cellpadding="3" align="left"><tr>{"".join(cells)}</tr></table>',
         *(f'<font point-size="12">{_markup(line)}</font>' for note in diagram.notes for line in wrap(note, 100)),
     ]
+    rows.append(" ")
     body = "".join(f'\n    <tr><td align="left">{row}</td></tr>' for row in rows)
     return f'<table border="0" cellspacing="0" cellpadding="2">{body}\n  </table>'
 

@@ -34,6 +34,7 @@ class Flow:
         self.focus = module_named(costs, focus)
         self.members = [i for i, node in enumerate(self.nodes) if not self.focus or self.focus in node.scopes]
         self.place = {node.path: index for index, node in enumerate(self.nodes)}
+        self.with_bodies = {node.parent for node in self.nodes if node.parent}
         self._producers = {key: index for index, node in enumerate(self.nodes) for key in node.outputs}
         constants = {index for index, node in enumerate(self.nodes) if _is_constant(node)}
         plumbing = self._plumbing(meter)
@@ -57,10 +58,10 @@ class Flow:
     def _plumbing(self, meter: Meter) -> set[int]:
         """The nodes that compute with nothing but weights and sizes, and cost next to nothing."""
         fixed = {key for key, tensor in self.costs.tensors.items() if tensor.kind == "weight"}
-        with_bodies, results = {node.parent for node in self.nodes}, set(self.costs.outputs)
+        results = set(self.costs.outputs)
         found = set()
         for index, node in enumerate(self.nodes):
-            if node.uncounted or node.path in with_bodies or node.op.startswith(_RANDOM):
+            if node.uncounted or node.path in self.with_bodies or node.op.startswith(_RANDOM):
                 continue
             if node.op in _READ_ONLY_SIZES or fixed.issuperset(node.inputs):
                 fixed.update(node.outputs)

@@ -1,4 +1,4 @@
-"""What a drawing measures, and the colour and words that it gives to an amount."""
+"""What a drawing measures, and the colour that it gives to an amount."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ from collections.abc import Iterable
 
 from graphkit.analysis.costs import Costs, NodeCost, Quantity
 from graphkit.symbolic import Dim, total
-from graphkit.views.units import estimator, human, percent
+from graphkit.views.units import estimator
 
 METRIC_TITLES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters", "memory": "activations written"}
 
 # From light to dark, so the order holds in grey and for every kind of colour blindness.
-COLOURS = ("#fff8dc", "#fde9a9", "#fbcb6e", "#f5a243", "#c9551c", "#7f2a12")
-NO_COST = "#f4f5f7"
+COLOURS = ("#fff6d1", "#fde7a0", "#fbc96a", "#f5a043", "#c4501b", "#8a2c14")
+NO_COST = "#eceef1"
 FIRST_DARK = 4  # from here on, a colour needs white text
 
-_STEPS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)  # shares, in ten-thousandths
-_LONGEST_FORMULA = 26
+_DARKEST = len(COLOURS) - 1
+_PARTS = 10_000  # of the whole, in which a band's width is given
+_BAND_WIDTHS = sorted({15, 150, 1500, *(digit * power for digit in range(1, 10) for power in (1, 10, 100)), 1000})
 
 
 def amount_of(node: NodeCost, metric: str, costs: Costs) -> Quantity:
@@ -47,30 +48,18 @@ class Meter:
         """Their sum as a number, at typical sizes where it is a formula."""
         return sum(self.weights[node] for node in nodes)
 
-    def words(self, amount: Dim) -> str:
-        """A number with its unit, a short formula, or a long formula's value at typical sizes."""
-        text = human(amount, self.metric)
-        return text if len(text) <= _LONGEST_FORMULA else f"≈ {human(self.estimate(amount), self.metric)}"
-
-    def with_share(self, amount: Dim) -> str:
-        text, share = self.words(amount), percent(self.estimate(amount), self.whole)
-        is_hedged = isinstance(self.total, int) or text.startswith("≈")
-        return f"{text} · {'' if is_hedged else '≈ '}{share}"
-
 
 class Scale:
-    """Bands of a share of the whole, with round limits, placed so that the largest part is in the darkest."""
+    """Equal bands of a share of the whole, with round limits, so wide that the largest part is in the darkest."""
 
     def __init__(self, largest: int, whole: int) -> None:
         self._whole = whole or 1
-        count = len(COLOURS) - 1
-        end = max(bisect_right(_STEPS, largest * 10_000 // self._whole), count)
-        self._limits = _STEPS[end - count : end]
+        widest = largest * _PARTS // self._whole // _DARKEST
+        self._width = _BAND_WIDTHS[max(bisect_right(_BAND_WIDTHS, widest) - 1, 0)]
 
     def band(self, weight: int) -> int:
-        return bisect_right(self._limits, weight * 10_000 // self._whole)
+        return min(weight * _PARTS // self._whole // self._width, _DARKEST)
 
     @property
     def labels(self) -> list[str]:
-        limits = [f"{limit / 100:g}%" for limit in self._limits]
-        return [f"< {limits[0]}", *(f"≥ {limit}" for limit in limits)]
+        return ["> 0", *(f"≥ {band * self._width / 100:g}%" for band in range(1, _DARKEST + 1))]

@@ -30,6 +30,14 @@ class Part:
     call: tuple[int, int] = (1, 1)  # which of how many calls of its module
 
 
+def joined(parts: list[Part]) -> Part:
+    """One part for these neighbours."""
+    if len(parts) == 1:
+        return parts[0]
+    members = sorted(index for part in parts for index in part.members)
+    return Part(Step("stretch"), members, sorted(index for part in parts for index in part.shown), children=parts)
+
+
 class Tree:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from graphkit.views.cuts import crossings, narrow_cuts
 from graphkit.views.flow import Flow
-from graphkit.views.parts import Part, Step
+from graphkit.views.parts import Part, joined
 
 
 def stretches(parts: list[Part], count: int, flow: Flow) -> list[Part]:
@@ -16,7 +16,7 @@ def stretches(parts: list[Part], count: int, flow: Flow) -> list[Part]:
     turns = {place: turn for turn, place in enumerate(order)}
     widths = crossings(len(parts), ((turns[a], turns[b]) for a, b in links))
     starts = narrow_cuts(range(len(parts)), widths, count, slack=0.6)
-    return [_joined([parts[place] for place in order[a:b]]) for a, b in pairwise([*starts, len(parts)])]
+    return [joined([parts[place] for place in order[a:b]]) for a, b in pairwise([*starts, len(parts)])]
 
 
 def _branch_by_branch(count: int, links: list[tuple[int, int]]) -> list[int]:
@@ -29,10 +29,3 @@ def _branch_by_branch(count: int, links: list[tuple[int, int]]) -> list[int]:
     end = count
     needs.add_edges_from((end, place) for place in sorted(range(count), key=used.__contains__))
     return list(networkx.dfs_postorder_nodes(needs, end))[:-1]
-
-
-def _joined(parts: list[Part]) -> Part:
-    if len(parts) == 1:
-        return parts[0]
-    members = sorted(index for part in parts for index in part.members)
-    return Part(Step("stretch"), members, sorted(index for part in parts for index in part.shown), children=parts)
