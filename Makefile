@@ -25,10 +25,11 @@ test: .venv/test/ready
 
 # The corpus needs torch. The benchmark runs without it, since onnxsim imports torch when it can.
 corpus: .venv/corpus/ready
-	.venv/corpus/bin/python -m scripts.corpus $(CORPUS)
+	.venv/corpus/bin/python scripts/corpus.py $(CORPUS)
 
 bench: corpus .venv/bench/ready
-	$(BENCH)/python -m scripts.bench $(CORPUS)
+	$(BENCH)/python scripts/bench.py $(CORPUS)
+	$(BENCH)/python scripts/bench_scale.py
 
 clean:
 	rm -rf .venv build
