@@ -60,7 +60,7 @@ class _Simplifier:
         self.moved: set[Value | Node] = set()
         self.had_bodies = any(node.bodies for node in graph)
         self._fingerprints = Fingerprints()
-        self._sweeper = Sweeper([rule for rule in RULES if rule.name not in skipped], self.applied)
+        self._sweeper = Sweeper(graph, [rule for rule in RULES if rule.name not in skipped], self.applied)
 
     def simplify(self) -> None:
         self.applied["dead_code"] = self.graph.remove_dead_code()

@@ -18,11 +18,12 @@ from graphkit.passes.rules.facts import is_plain, is_stored
 from graphkit.passes.rules.rule import rule
 
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
+_STAND_INS = ("Constant", "Identity")  # what an output that must keep its name is left with
 
 
 @rule()
 def common_subexpressions(node: Node, edit: Editor) -> None:
-    if node.bodies or node.op == "Constant" or any(value.exports and value.items for value in node.outputs):
+    if node.bodies or node.op in _STAND_INS or any(value.exports and value.items for value in node.outputs):
         return
     inputs = frozenset(node.inputs) if node.op in _COMMUTATIVE and is_plain(node) else tuple(node.inputs)
     attributes = frozenset(attribute.SerializeToString() for attribute in node.proto.attribute)

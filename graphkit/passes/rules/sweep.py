@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from graphkit.errors import ShapeError, Unknown
+from graphkit.errors import GraphkitError, ShapeError, Unknown
 from graphkit.ir import Graph, Node
 from graphkit.ir.storage import MissingWeights
 from graphkit.passes.rules.editor import Editor
 from graphkit.passes.rules.facts import is_plain
 from graphkit.passes.rules.rule import Rule
 
+_MAX_REWRITES_PER_NODE = 20  # far more than any graph needs, so only rules that undo each other reach it
+
 
 class Sweeper:
-    def __init__(self, rules: Sequence[Rule], applied: Counter[str]) -> None:
+    def __init__(self, graph: Graph, rules: Sequence[Rule], applied: Counter[str]) -> None:
         self.applied = applied
+        self._limit = _MAX_REWRITES_PER_NODE * sum(1 for _ in graph.walk())
         self._for_any = [rule for rule in rules if not rule.ops]
         ops = {op for rule in rules for op in rule.ops}
         self._by_op = {op: [rule for rule in rules if not rule.ops or op in rule.ops] for op in ops}
@@ -45,5 +48,7 @@ class Sweeper:
                     raise
             if model.revision != revision:
                 self.applied[rule.name] += 1
+                if self.applied[rule.name] > self._limit:
+                    raise GraphkitError(f"the rule {rule.name} never ends at {node}. Add it to `skip`")
                 return True
         return False
