@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,13 @@ def require_runtime(purpose: str) -> Any:
     return onnxruntime
 
 
+@cache
+def known_to_runtime() -> frozenset[tuple[str, str]]:
+    """The domain and name of its operators, without TensorRT's, of which it has only the schemas."""
+    schemas = require_runtime("verify").capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return frozenset((schema.domain, schema.name) for schema in schemas if not schema.name.endswith("_TRT"))
+
+
 class Session:
     """The graph as it stands, with the runtime's own rewrites switched off."""
 
@@ -33,6 +41,7 @@ class Session:
         options = runtime.SessionOptions()
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or a busy machine crawls
         self._folder = tempfile.TemporaryDirectory(prefix="graphkit-")
         path = Path(self._folder.name) / "model.onnx"
         with staged() as stage:

@@ -1,0 +1,116 @@
+"""Lets a function edit a graph in onnx-graphsurgeon. A weight is read only if it asks for `.values`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
+from onnx_graphsurgeon.ir.tensor import LazyValues
+
+from graphkit.formats.onnx.bridge import lend, take_back
+from graphkit.ir import Array, Graph, Tensor
+
+_CARRIED = {
+    AttributeProto.FLOAT,
+    AttributeProto.INT,
+    AttributeProto.STRING,
+    AttributeProto.TENSOR,
+    AttributeProto.GRAPH,
+}
+
+
+class _OnDisk(LazyValues):  # type: ignore[misc]
+    def load(self) -> Array:
+        return Tensor(self.tensor).array().copy()
+
+
+def operate(graph: Graph, function: Callable[[Any], Any]) -> bool:
+    """`function` edits its argument, or returns another graph. Returns whether anything changed."""
+    lent = lend(graph)
+    awkward = _set_aside(lent.graph.node)
+    theirs = gs.import_onnx(lent)
+    for constant in _constants(theirs):
+        if type(constant._values) is LazyValues:
+            constant.values = _OnDisk(constant._values.tensor)
+    untouched = _exported(theirs, graph)
+    result = function(theirs)
+    edited = _exported(result if isinstance(result, gs.Graph) else theirs, graph)
+    if edited == untouched:
+        return False
+    _keep_functions(edited, untouched.functions, lent.functions)
+    for node in _nodes(edited.graph.node):
+        present = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(each for each in awkward.get(_key(node), ()) if each.name not in present)
+    take_back(graph, edited)
+    return True
+
+
+def _nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g.node)
+
+
+def _key(node: NodeProto) -> tuple[str, str]:
+    return node.op_type, node.name or node.output[0]
+
+
+def _set_aside(nodes: Iterable[NodeProto]) -> dict[tuple[str, str], list[AttributeProto]]:
+    """Take out the attributes that graphsurgeon drops or fails on: empty lists, binary text, rare types."""
+
+    def is_awkward(attribute: AttributeProto) -> bool:
+        if any(text.decode(errors="ignore").encode() != text for text in (attribute.s, *attribute.strings)):
+            return True
+        return attribute.type not in _CARRIED and not (attribute.ints or attribute.floats or attribute.strings)
+
+    aside: dict[tuple[str, str], list[AttributeProto]] = {}
+    for node in _nodes(nodes):
+        for index in reversed(range(len(node.attribute))):
+            if is_awkward(node.attribute[index]):
+                aside.setdefault(_key(node), []).append(node.attribute.pop(index))
+    return aside
+
+
+def _graphs(theirs: Any) -> Iterator[Any]:
+    for top in (theirs, *theirs.functions):
+        yield from (top, *top.subgraphs(recursive=True))
+
+
+def _tensors(theirs: Any) -> Iterator[Any]:
+    for each in _graphs(theirs):
+        yield from (*each.inputs, *each.outputs)
+        for node in each.nodes:
+            yield from (*node.inputs, *node.outputs, *node.attrs.values())
+
+
+def _constants(theirs: Any) -> Iterator[Any]:
+    return (each for each in _tensors(theirs) if isinstance(each, gs.Constant))
+
+
+def _exported(theirs: Any, graph: Graph) -> ModelProto:
+    for each in _graphs(theirs):
+        each.nodes = [node for node in each.nodes if node.outputs]  # cut loose, as is the custom before `cleanup`
+    for constant in _constants(theirs):
+        if isinstance(constant._values, np.ndarray) and constant.export_dtype == constant.dtype:
+            constant.values = _OnDisk(Tensor.from_array(constant.values, graph.model.scratch).proto)
+    for each in _tensors(theirs):
+        if isinstance(each, gs.Variable) and each.type not in ("tensor_type", "sequence_type"):
+            each.dtype = None  # it cannot write such a type; the original's declaration comes back
+    proto: ModelProto = gs.export_onnx(theirs, do_type_check=False)
+    opsets = {entry.domain: entry.version for entry in proto.opset_import}
+    if theirs.opset and "" in opsets:
+        opsets[""] = theirs.opset
+    del proto.opset_import[:]
+    proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
+    return proto
+
+
+def _keep_functions(edited: ModelProto, exported: Iterable[FunctionProto], originals: Iterable[FunctionProto]) -> None:
+    """A function that was not edited comes back as it was, overload and metadata included."""
+    pairs = list(zip(exported, originals, strict=True))
+    for function in edited.functions:
+        index = next((index for index, pair in enumerate(pairs) if pair[0] == function), None)
+        if index is not None:
+            function.CopyFrom(pairs.pop(index)[1])

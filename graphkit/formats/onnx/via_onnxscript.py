@@ -1,0 +1,81 @@
+"""Applies onnxscript's rewrite rules to a graph. A weight is read only if a rule asks for it."""
+
+from typing import Any
+
+import onnx_ir as ir
+from onnx import ModelProto, numpy_helper
+from onnxscript.rewriter import pattern
+
+from graphkit.errors import UsageError
+from graphkit.formats.onnx.bridge import lend, take_back
+from graphkit.ir import Array, Graph, Tensor
+from graphkit.ir.storage import Span
+
+
+class _OnDisk(ir.serde.TensorProtoTensor):
+    """Its proto holds a placeholder, which is written back as it is."""
+
+    def numpy(self) -> Array:
+        return Tensor(self.raw).array()
+
+    def tobytes(self) -> bytes:
+        return numpy_helper.from_array(self.numpy()).raw_data
+
+
+def rule_set(given: object, reference: str) -> pattern.RewriteRuleSet:
+    if isinstance(given, pattern.RewriteRuleSet):
+        return given
+    rules: list[pattern.RewriteRule] = []
+    for each in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(each, type) and issubclass(each, pattern.RewriteRuleClassBase):
+            rules.append(each.rule())
+        elif isinstance(each, pattern.RewriteRuleSet):
+            rules += each.rules
+        elif isinstance(each, pattern.RewriteRule):
+            rules.append(each)
+        else:
+            raise UsageError(f"{reference} holds a {type(each).__name__}, not a RewriteRule or a RewriteRuleSet")
+    if not rules:
+        raise UsageError(f"{reference} holds no rule")
+    return pattern.RewriteRuleSet(rules)
+
+
+def apply_rules(graph: Graph, rules: pattern.RewriteRuleSet) -> int:
+    """Returns how often one applied."""
+    lent = lend(graph)
+    _stand_in_for_sparse(lent)
+    model = ir.serde.deserialize_model(lent)
+    _read_on_demand(model)
+    count = rules.apply_to_model(model)
+    if count:
+        ir.passes.common.RemoveUnusedNodesPass()(model)
+        edited = ir.serde.serialize_model(model)
+        sparse = {each.values.name for each in lent.graph.sparse_initializer}
+        for index in reversed(range(len(edited.graph.input))):
+            if edited.graph.input[index].name in sparse:
+                del edited.graph.input[index]
+        take_back(graph, edited)
+    return count
+
+
+def _stand_in_for_sparse(proto: ModelProto) -> None:
+    """onnxscript has no sparse initializers, so it sees inputs."""
+    listed = {info.name for info in proto.graph.input}
+    for sparse in proto.graph.sparse_initializer:
+        if sparse.values.name not in listed:
+            proto.graph.input.add(name=sparse.values.name)
+
+
+def _read_on_demand(model: ir.Model) -> None:
+    def readable(tensor: Any) -> Any:
+        is_placeholder = isinstance(tensor, ir.serde.TensorProtoTensor) and Span.of(tensor.raw.raw_data)
+        return _OnDisk(tensor.raw) if is_placeholder else tensor
+
+    for each in model.graphs():
+        for value in each.initializers.values():
+            value.const_value = readable(value.const_value)
+    for holder in (model.graph, *model.functions.values()):
+        for node in ir.traversal.RecursiveGraphIterator(holder):
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, readable(attribute.value), attribute.doc_string)

@@ -1,0 +1,110 @@
+"""Cuts out the part of a model between named tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx import ValueInfoProto, helper
+
+from graphkit.analysis.declarations import declare_shapes
+from graphkit.analysis.inference import infer
+from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.ir import Graph, Node, Value
+from graphkit.passes import options
+from graphkit.passes.base import Outcome, Pass, Run, counted, option
+
+
+@dataclass
+class Extract(Pass):
+    """Keep only the part between named tensors, which become the inputs and outputs."""
+
+    inputs: tuple[str, ...] = option((), options.names, "tensor names; by default the model's inputs that are needed")
+    outputs: tuple[str, ...] = option((), options.names, "tensor names; by default the model's outputs")
+
+    def run(self, graph: Graph, run: Run) -> Outcome:
+        if not self.inputs and not self.outputs:
+            raise UsageError("give `inputs`, `outputs` or both, as tensor names")
+        inputs, outputs = _named(graph, self.inputs), _named(graph, self.outputs) or list(graph.outputs)
+        kept = _nodes_between(graph, set(inputs), outputs)
+        read = {*outputs, *(value for node in kept for value in node.reads())}
+        missing = [value for value in graph.required_inputs if value in read and value not in inputs]
+        if inputs and missing:
+            raise _still_needed(missing, kept)
+        inputs = inputs or missing
+        _declare(graph, [*inputs, *outputs])
+        _cut(graph, inputs, outputs, read)
+        notes = tuple(f"no output depends on the input {value.name!r}" for value in inputs if value not in read)
+        sizes = (counted(len(kept), "node"), counted(len(inputs), "input"), counted(len(outputs), "output"))
+        return Outcome("kept {}, with {} and {}".format(*sizes), notes)
+
+
+def _named(graph: Graph, names: Sequence[str]) -> list[Value]:
+    values = {value.name: value for value in graph.values()}
+    for name in names:
+        if name in values:
+            continue
+        if body := next((each for each in graph.graphs() if any(v.name == name for v in each.values())), None):
+            raise UsageError(f"{name!r} is inside {body.parent}; only tensors of the main graph can be cut at")
+        if node := next((node for node in graph if node.name == name), None):
+            raise UsageError(f"{name!r} is a node, not a tensor. Its output is {node.output.name!r}")
+        raise no_such("tensor", name, values)
+    return [values[name] for name in dict.fromkeys(names)]
+
+
+def _nodes_between(graph: Graph, inputs: set[Value], outputs: list[Value]) -> set[Node]:
+    import networkx
+
+    topology = graph.nx
+    severed = [(a, b) for a, b, passed in topology.edges(data="values") if inputs.issuperset(passed)]
+    upstream = networkx.reverse_view(networkx.restricted_view(topology, [], severed))
+    last = [value.producer for value in outputs if value.producer is not None and value not in inputs]
+    return {node for layer in networkx.bfs_layers(upstream, list(dict.fromkeys(last))) for node in layer}
+
+
+def _still_needed(missing: list[Value], kept: set[Node]) -> GraphkitError:
+    names = ", ".join(repr(value.name) for value in missing[:8])
+    reader = next((f" ({node} reads {missing[0].name!r})" for node in missing[0].users if node in kept), "")
+    return GraphkitError(
+        f"the outputs also depend on {names}{reader}. Add that to `inputs`, or a tensor computed from it"
+    )
+
+
+def _declare(graph: Graph, ends: list[Value]) -> None:
+    """Inputs and outputs must state their types. No other declaration is added."""
+    infer(graph)
+    for value in ends:
+        if not value.dtype and not (value.proto and value.proto.HasField("type")):
+            raise GraphkitError(f"the type of {value.name!r} is unknown: {value.why_unknown}")
+    new = {value for value in ends if value not in graph.inputs and value not in graph.outputs}
+    others = [(value, value.proto) for node in graph.walk() for value in node.outputs if value not in new]
+    declare_shapes(graph)
+    for value, proto in others:
+        value.proto = proto
+    for value in new:
+        if value.tensor is not None and value.producer is None:
+            value.proto = helper.make_tensor_value_info(value.name, value.dtype, value.tensor.shape)
+        elif value.proto is None or not value.proto.HasField("type"):
+            kind = helper.make_tensor_type_proto(value.dtype, None)
+            kind = kind if value.items is None else helper.make_sequence_type_proto(kind)
+            kind = helper.make_optional_type_proto(kind) if value.is_optional else kind
+            value.proto = ValueInfoProto(name=value.name, type=kind)
+
+
+def _cut(graph: Graph, inputs: list[Value], outputs: list[Value], read: set[Value]) -> None:
+    defaults = [value for value in graph.inputs if value.tensor is not None and value in read and value not in inputs]
+    for value in inputs:
+        if (producer := value.producer) is not None:  # it may stay for its other outputs
+            producer.outputs = [
+                Value(graph.fresh_name(f"{v.name}_unused"), graph, producer) if v is value else v
+                for v in producer.outputs
+            ]
+        graph.initializers.pop(value, None)
+        value.producer = value.tensor = None
+    graph.inputs = [*inputs, *defaults]
+    graph.set_outputs(outputs)
+    graph.remove_dead_code()
+    if graph.model.feeds is not None:
+        graph.model.feeds = (
+            None
+            if any(v.name not in graph.model.feeds for v in inputs)
+            else {v.name: graph.model.feeds[v.name] for v in inputs}
+        )
