@@ -7,22 +7,23 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, broadcast, equate, replaced
-from graphkit.ops.scripted import traced
 from graphkit.symbolic import Dim
 
 from . import microsoft
-from .tracing import Builder, Traced, constant, plus, scaled, type_of
+from .tracing import Builder, Traced, constant, decomposed, plus, scaled, type_of
 
-_GELU_OPSET = 20
-
-
-def gelu_opset(node: Node) -> int:
-    """A Gelu is spelled out where the standard's own would raise the model's opset."""
-    return _GELU_OPSET if node.graph.opsets.get("", 1) >= _GELU_OPSET else 13
+# The attributes that a fused activation's numbers stand for, in order.
+_FUSED = {
+    "Relu": (), "Sigmoid": (), "Tanh": (), "Softplus": (), "Softsign": (), "HardSwish": (), "Clip": (),
+    "LeakyRelu": ("alpha",), "Elu": ("alpha",), "ThresholdedRelu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"), "Selu": ("alpha", "gamma"),
+}  # fmt: skip
+FUSED_OPSET = 14
 
 
 def gelu(op: Builder, node: Node, x: Traced, *, is_tanh: bool = False) -> Traced:
-    if gelu_opset(node) == _GELU_OPSET:
+    """Spelled out where the standard's own Gelu would raise the model's opset."""
+    if op.version >= 20:
         return op.Gelu(x, approximate="tanh" if is_tanh else "none")
     dtype = type_of(node.output)
     if is_tanh:
@@ -52,7 +53,7 @@ class Gelu(Biased):
         def body(op: Builder, x: Traced, bias: Traced = None) -> Traced:
             return gelu(op, node, plus(op, x, bias), is_tanh=node.op == "FastGelu")
 
-        return traced(node, body, opset=gelu_opset(node))
+        return decomposed(node, body)
 
 
 @microsoft("QuickGelu")
@@ -68,7 +69,7 @@ class QuickGelu(Operator):
         def body(op: Builder, x: Traced) -> Traced:
             return op.Mul(x, op.Sigmoid(scaled(op, x, node.attrs.get("alpha", 1.702), type_of(node.output))))
 
-        return traced(node, body, opset=13)
+        return decomposed(node, body)
 
 
 @microsoft("BiasSplitGelu")
@@ -84,11 +85,11 @@ class BiasSplitGelu(Biased):
 
     def decompose(self, node: Node) -> FunctionProto:
         def body(op: Builder, x: Traced, bias: Traced) -> Traced:
-            halves = {"num_outputs": 2} if gelu_opset(node) >= 18 else {}
+            halves = {"num_outputs": 2} if op.version >= 18 else {}
             left, right = op.Split(op.Add(x, bias), axis=-1, _outputs=2, **halves)
             return op.Mul(left, gelu(op, node, right))
 
-        return traced(node, body, opset=gelu_opset(node))
+        return decomposed(node, body)
 
 
 @microsoft("BiasAdd")
@@ -101,16 +102,7 @@ class BiasAdd(Biased):
         return Cost(other={"|Y|": node.output.size, "additions": 2})
 
     def decompose(self, node: Node) -> FunctionProto:
-        return traced(node, plus, opset=13)
-
-
-# The attributes that a fused activation's numbers stand for, in order.
-_FUSED = {
-    "Relu": (), "Sigmoid": (), "Tanh": (), "Softplus": (), "Softsign": (), "HardSwish": (), "Clip": (),
-    "LeakyRelu": ("alpha",), "Elu": ("alpha",), "ThresholdedRelu": ("alpha",),
-    "HardSigmoid": ("alpha", "beta"), "Selu": ("alpha", "gamma"),
-}  # fmt: skip
-FUSED_OPSET = 14
+        return decomposed(node, plus)
 
 
 def fused_activation(node: Node) -> dict[str, Dim]:

@@ -7,13 +7,12 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate, scalar
-from graphkit.ops.scripted import traced
 from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops, score_flops, split_heads
 from graphkit.symbolic import Dim
 
 from . import microsoft
 from .heads import from_heads, lowest, padding_mask, scores_of, spans_mask, swapped, to_heads
-from .tracing import Builder, Traced, constant, count_to, number, padded, plus, refuse, size_of, type_of
+from .tracing import Builder, Traced, constant, count_to, decomposed, number, padded, plus, refuse, size_of, type_of
 
 
 class Attending(Operator):
@@ -75,7 +74,7 @@ class Attending(Operator):
         return from_heads(op, op.MatMul(op.Softmax(scores, axis=-1), seen[1])), kept[0], kept[1], scores
 
     def masked(self, op: Builder, node: Node, scores: Traced, mask: Traced, start: Traced) -> Traced:
-        """The kernel adds a finite penalty, so a row that is masked throughout still has a result."""
+        """Padding only adds a penalty, so a row that is masked throughout still has a result."""
         dtype, is_causal = type_of(node.output), node.attrs.get("unidirectional")
         if mask is None and not is_causal:
             return scores
@@ -91,7 +90,8 @@ class Attending(Operator):
                 is_key = padding_mask(op, node, self.mask, mask, rows, columns)
             offsets = op.Where(is_key, offsets, penalty)
         if is_causal:
-            offsets = op.Where(op.LessOrEqual(columns, op.Unsqueeze(rows, [1])), offsets, penalty)
+            is_earlier = op.LessOrEqual(columns, op.Unsqueeze(rows, [1]))
+            offsets = op.Where(is_earlier, offsets, constant(op, lowest(dtype), dtype))
         return op.Add(scores, offsets)
 
 
@@ -142,7 +142,7 @@ class Attention(Attending):
             y, k, v, _ = self.attend(op, node, inputs, new, pasts)
             return y, op.Concat(op.Unsqueeze(k, [0]), op.Unsqueeze(v, [0]), axis=0) if any(node.outputs[1:]) else None
 
-        return traced(node, body, opset=13)
+        return decomposed(node, body)
 
 
 @microsoft("QAttention")
@@ -214,7 +214,7 @@ class MultiHeadAttention(Attending):
                     new[index] = op.Add(new[index], op.Reshape(biases[index], [heads, 1, -1]))
             return self.attend(op, node, inputs, new, [] if past_key is None else [past_key, past_value])
 
-        return traced(node, body, opset=13)
+        return decomposed(node, body)
 
 
 @microsoft("DecoderMaskedMultiHeadAttention")

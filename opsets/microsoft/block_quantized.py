@@ -8,12 +8,11 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, axis_of, equate, replaced
-from graphkit.ops.scripted import traced
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
 from .packing import blocks_opset, midpoints, narrow_type, unpacked
-from .tracing import Builder, Traced, number, padded, plus, refuse
+from .tracing import Builder, Traced, decomposed, number, padded, plus, refuse
 
 
 class PackedMatMul(Operator):
@@ -81,7 +80,7 @@ class MatMulNBits(PackedMatMul):
                 weight = op.Sub(weight, per_element(op, offsets, groups))
             return plus(op, op.MatMul(a, op.Transpose(weight, perm=[1, 0])), bias)
 
-        return traced(node, body, opset=blocks_opset(bits))
+        return decomposed(node, body, opset=blocks_opset(bits))
 
 
 @microsoft("GatherBlockQuantized")
@@ -134,7 +133,7 @@ class GatherBlockQuantized(Operator):
             table = op.DequantizeLinear(table, scales, zeros, axis=axis, block_size=attrs.get("block_size", 128))
             return op.Gather(table, indices, axis=attrs.get("gather_axis", 0))
 
-        return traced(node, body, opset=blocks_opset(bits))
+        return decomposed(node, body, opset=blocks_opset(bits))
 
 
 def _numbers(shape: Shape) -> tuple[int, ...]:

@@ -6,13 +6,12 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, equate
-from graphkit.ops.scripted import traced
 from graphkit.ops.standard.conv import conv_macs
 from graphkit.ops.standard.windows import positions
 
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation
-from .tracing import Builder, Traced, plus
+from .tracing import Builder, Traced, decomposed, plus
 
 _GEOMETRY = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 
@@ -59,7 +58,7 @@ class FusedConv(Convolution):
             y = op.Transpose(y, perm=list(channels_last(axes))) if is_last else y
             return activated(op, node, plus(op, y, residual))
 
-        return traced(node, body, opset=FUSED_OPSET)
+        return decomposed(node, body, opset=FUSED_OPSET)
 
 
 @microsoft("QLinearConv")

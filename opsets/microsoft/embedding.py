@@ -4,12 +4,11 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, check_rank, equate
-from graphkit.ops.scripted import traced
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
 from .normalization import LAYER_NORM_FLOPS, norm_cost
-from .tracing import Builder, Traced, constant, count_to, padded, plus, size_of
+from .tracing import Builder, Traced, constant, count_to, decomposed, padded, plus, size_of
 
 _TABLES = (2, 3, 4)  # of words, positions and segments
 
@@ -50,7 +49,7 @@ class EmbedLayerNormalization(Operator):
             is_word = op.Cast(op.Equal(mask, constant(op, 1, dtypes.INT32)), to=dtypes.INT32)
             return y, op.ReduceSum(is_word, [1], keepdims=0), summed
 
-        return traced(node, body, opset=17)
+        return decomposed(node, body, opset=17)
 
 
 @microsoft("QEmbedLayerNormalization")

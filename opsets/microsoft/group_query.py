@@ -5,7 +5,6 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate, scalar
-from graphkit.ops.scripted import traced
 from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops, score_flops, split_heads
 from graphkit.symbolic import Dim, maximum
 
@@ -13,7 +12,20 @@ from . import microsoft
 from .heads import from_heads, lowest, scores_of, to_heads
 from .normalization import RMS_NORM_FLOPS, rms_normalized
 from .rotary import ROTARY_OPSET
-from .tracing import Builder, Traced, constant, converted, count_to, number, padded, refuse, scaled, size_of, type_of
+from .tracing import (
+    Builder,
+    Traced,
+    constant,
+    converted,
+    count_to,
+    decomposed,
+    number,
+    padded,
+    refuse,
+    scaled,
+    size_of,
+    type_of,
+)
 
 _PAST_KEY, _PAST_VALUE, _LAST_POSITIONS, _TOTAL, _COS, _SIN, _POSITIONS, _BIAS, _SINK = range(3, 12)
 _Q_NORM, _K_NORM, _QUERY_LENGTHS = range(14, 17)
@@ -68,7 +80,7 @@ class GroupQueryAttention(Operator):
         if node.input(1) and node.inputs[1].shape[1] == 0:
             raise Unsupported("there is no exact decomposition for a layer that borrows the cache of another")
         opset = ROTARY_OPSET if node.attrs.get("do_rotary") else 13
-        return traced(node, lambda op, *inputs: _Body(op, node, padded(inputs, 16)).outputs(), opset=opset)
+        return decomposed(node, lambda op, *inputs: _Body(op, node, padded(inputs, 16)).outputs(), opset=opset)
 
 
 def _queries(node: Node) -> Heads:
@@ -86,14 +98,14 @@ class _Body:
         self.op, self.node, self.attrs, self.inputs = op, node, node.attrs, inputs
         self.dtype, self.size = type_of(node.output), _queries(node).size
         self.heads, self.kv_heads = self.attrs["num_heads"], self.attrs["kv_num_heads"]
+        self.window = self.attrs.get("local_window_size", -1)
         total = op.Cast(inputs[_TOTAL], to=dtypes.INT64)
         self.total = op.Squeeze(total) if node.inputs[_TOTAL].rank else total
         self.columns = count_to(op, self.total)
         length = size_of(op, inputs[0], 1)
         self.steps, self.is_prompt = count_to(op, length), op.Equal(length, self.total)
-        last = op.Reshape(op.Cast(inputs[_LAST_POSITIONS], to=dtypes.INT64), [-1, 1, 1, 1])
-        self.ends = op.Add(last, constant(op, 1))
-        self.starts = op.Where(self.is_prompt, constant(op, 0), op.Sub(self.ends, length))
+        self.last = op.Reshape(op.Cast(inputs[_LAST_POSITIONS], to=dtypes.INT64), [-1, 1, 1, 1])
+        self.starts = op.Where(self.is_prompt, constant(op, 0), op.Sub(op.Add(self.last, constant(op, 1)), length))
         self.rows = op.Add(self.starts, op.Unsqueeze(self.steps, [1]))  # [batch, 1, length, 1]
 
     def outputs(self) -> tuple[Traced, ...]:
@@ -103,10 +115,13 @@ class _Body:
         # The queries of one group go in one matrix, so that its keys and values need not be repeated.
         scores = scores_of(op, self.node, self.regrouped(q), op.Gather(keys, self.columns, axis=2), self.size)
         scores = self.adjusted(op.Reshape(scores, [0, self.heads, -1, 0]))
-        weights = self.softmax(op.Where(self.is_visible(), scores, constant(op, lowest(self.dtype), self.dtype)))
+        is_visible, zero = self.is_visible(), constant(op, 0, self.dtype)
+        weights = self.softmax(op.Where(is_visible, scores, constant(op, lowest(self.dtype), self.dtype)))
+        if self.window >= 0:  # the window of a padding token may lie past the sample's end, and hold nothing
+            weights = op.Where(is_visible, weights, zero)
         y = op.MatMul(self.regrouped(weights), op.Gather(values, self.columns, axis=2))
         y = from_heads(op, op.Reshape(y, [0, self.heads, -1, 0]))
-        return y, keys, values, {1: scores, 2: weights}.get(self.attrs.get("qk_output", 0))
+        return y, keys, values, op.Where(is_visible, scores, zero) if self.attrs.get("qk_output") == 1 else weights
 
     def regrouped(self, x: Traced) -> Traced:
         return self.op.Reshape(x, [0, self.kv_heads, -1, 0])
@@ -160,14 +175,12 @@ class _Body:
         return scores if bias is None else op.Add(scores, op.Gather(bias, self.columns, axis=3))
 
     def is_visible(self) -> Traced:
-        op, window = self.op, self.attrs.get("local_window_size", -1)
-        if not self.attrs.get("causal", 1):
-            return op.Less(self.columns, self.ends)
-        limits = op.Min(op.Add(self.rows, constant(op, 1)), self.ends)
-        is_visible = op.Less(self.columns, limits)
-        if window < 0:
+        op = self.op
+        last = op.Min(self.rows, self.last) if self.attrs.get("causal", 1) else self.last
+        is_visible = op.LessOrEqual(self.columns, last)
+        if self.window < 0:
             return is_visible
-        return op.And(is_visible, op.GreaterOrEqual(self.columns, op.Sub(limits, constant(op, window))))
+        return op.And(is_visible, op.Greater(self.columns, op.Sub(self.rows, constant(op, self.window))))
 
     def softmax(self, scores: Traced) -> Traced:
         """A sink is one more score, which takes its share but weighs no value."""

@@ -7,7 +7,7 @@ from graphkit.symbolic import Dim
 
 from .tracing import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
 
-_SWAP = [0, 2, 1, 3]
+_LOWEST_BFLOAT16 = -255 * 2.0**120
 
 
 def to_heads(op: Builder, x: Traced, heads: int, size: Dim) -> Traced:
@@ -17,7 +17,7 @@ def to_heads(op: Builder, x: Traced, heads: int, size: Dim) -> Traced:
 
 def swapped(op: Builder, x: Traced) -> Traced:
     """Exchange the axes of the heads and of the length."""
-    return op.Transpose(x, perm=_SWAP)
+    return op.Transpose(x, perm=[0, 2, 1, 3])
 
 
 def from_heads(op: Builder, x: Traced) -> Traced:
@@ -31,7 +31,7 @@ def scores_of(op: Builder, node: Node, q: Traced, k: Traced, size: Dim) -> Trace
 
 
 def lowest(dtype: int) -> float:
-    return float(np.finfo(np.float16).min) if dtype == dtypes.FLOAT16 else -3.38e38  # bfloat16 holds this too
+    return _LOWEST_BFLOAT16 if dtype == dtypes.BFLOAT16 else float(np.finfo(dtypes.to_numpy(dtype)).min)
 
 
 def padding_mask(op: Builder, node: Node, index: int, mask: Traced, rows: Traced, columns: Traced) -> Traced:

@@ -6,12 +6,11 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, equate
-from graphkit.ops.scripted import traced
 from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
 
 from . import microsoft
-from .activation import FUSED_OPSET, activated, fused_activation, gelu, gelu_opset
-from .tracing import Builder, Traced, converted, padded, plus, scaled, type_of
+from .activation import FUSED_OPSET, activated, fused_activation, gelu
+from .tracing import Builder, Traced, converted, decomposed, padded, plus, scaled, type_of
 
 
 @microsoft("FusedMatMul", "TransposeMatMul", "FusedMatMulActivation")
@@ -46,7 +45,7 @@ class FusedMatMul(Operator):
             )
             return activated(op, node, scaled(op, op.MatMul(a, b), node.attrs.get("alpha", 1), type_of(node.output)))
 
-        return traced(node, body, opset=FUSED_OPSET if "activation" in node.attrs else 13)
+        return decomposed(node, body, opset=FUSED_OPSET if "activation" in node.attrs else 13)
 
 
 @microsoft("FusedGemm")
@@ -57,7 +56,7 @@ class FusedGemm(Gemm):
 
     def decompose(self, node: Node) -> FunctionProto:
         attrs = {name: node.attrs[name] for name in ("alpha", "beta", "transA", "transB") if name in node.attrs}
-        return traced(node, lambda op, *inputs: activated(op, node, op.Gemm(*inputs, **attrs)), opset=FUSED_OPSET)
+        return decomposed(node, lambda op, *inputs: activated(op, node, op.Gemm(*inputs, **attrs)), opset=FUSED_OPSET)
 
 
 @microsoft("QGemm")
@@ -90,7 +89,7 @@ class GemmFastGelu(BiasedMatMul):
         def body(op: Builder, x: Traced, weight: Traced, bias: Traced = None) -> Traced:
             return gelu(op, node, plus(op, op.MatMul(x, weight), bias), is_tanh=True)
 
-        return traced(node, body, opset=gelu_opset(node))
+        return decomposed(node, body)
 
 
 @microsoft("MatMulIntegerToFloat")
@@ -103,7 +102,7 @@ class MatMulIntegerToFloat(BiasedMatMul):
         return node.inputs[2].dtype
 
     def decompose(self, node: Node) -> FunctionProto:
-        return traced(node, lambda op, *inputs: _integer_product(op, node, padded(inputs, 7), node.inputs[3]), opset=13)
+        return decomposed(node, lambda op, *inputs: _integer_product(op, node, padded(inputs, 7), node.inputs[3]))
 
 
 @microsoft("DynamicQuantizeMatMul")
@@ -118,7 +117,7 @@ class DynamicQuantizeMatMul(BiasedMatMul):
             a, a_scale, a_zero = op.DynamicQuantizeLinear(a, _outputs=3)
             return _integer_product(op, node, (a, b, a_scale, b_scale, a_zero, b_zero, bias), node.inputs[2])
 
-        return traced(node, body, opset=13)
+        return decomposed(node, body)
 
 
 def _integer_product(op: Builder, node: Node, inputs: tuple[Traced, ...], weight_scale: Value) -> Traced:

@@ -4,11 +4,10 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, broadcast, check_rank, equate, op, replaced
-from graphkit.ops.scripted import traced
 from graphkit.symbolic import Dim
 
 from . import microsoft
-from .tracing import Builder, Traced, constant, converted, mean_of, plus, type_of
+from .tracing import Builder, Traced, constant, converted, decomposed, mean_of, plus, type_of
 
 LAYER_NORM_FLOPS, RMS_NORM_FLOPS = 7, 4
 
@@ -56,7 +55,7 @@ class SimplifiedLayerNormalization(Operator):
             y = op.Mul(converted(op, y, _widened(dtype), result_type), scale)
             return y, converted(op, factor, _widened(dtype), factor_type)
 
-        return traced(node, body, opset=13)
+        return decomposed(node, body)
 
 
 @microsoft("SkipLayerNormalization")
@@ -85,7 +84,7 @@ class SkipLayerNormalization(Operator):
                 return *op.LayerNormalization(total, scale, shift, epsilon=epsilon, _outputs=3), total
             return op.LayerNormalization(total, scale, shift, epsilon=epsilon), None, None, total
 
-        return traced(node, body, opset=17)
+        return decomposed(node, body, opset=17)
 
 
 @microsoft("SkipSimplifiedLayerNormalization")
@@ -103,7 +102,7 @@ class SkipSimplifiedLayerNormalization(SkipLayerNormalization):
             mean = op.ConstantOfShape(op.Shape(factor)) if any(node.outputs[1:2]) else None  # none is subtracted
             return y, mean, factor, total
 
-        return traced(node, body, opset=13)
+        return decomposed(node, body)
 
 
 @microsoft("GroupNorm", "SkipGroupNorm")
@@ -137,4 +136,4 @@ class GroupNorm(Operator):
             y = op.Transpose(y, perm=[0, 2, 3, 1]) if is_last else y
             return op.Mul(y, op.Sigmoid(y)) if attrs.get("activation") else y, total
 
-        return traced(node, body, opset=21)
+        return decomposed(node, body, opset=21)

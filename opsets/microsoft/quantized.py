@@ -6,12 +6,12 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Free, Operator, axis_of, broadcast, check_rank, equate, equate_shapes, replaced
-from graphkit.ops.scripted import traced
 from graphkit.ops.standard import quantization
 from graphkit.ops.standard.recurrent import Recurrent
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
+from .tracing import decomposed
 
 
 @microsoft("QLinearAdd", "QLinearMul")
@@ -82,7 +82,9 @@ class Backported(Operator):
         floats, integers = node.inputs[1].dtype, {node.inputs[0].dtype, node.output.dtype} & dtypes.INTEGERS
         is_old = floats == dtypes.FLOAT and integers <= {dtypes.INT8, dtypes.UINT8, dtypes.INT32}
         axis = node.attrs.get("axis", 1)
-        return traced(node, lambda op, *inputs: getattr(op, node.op)(*inputs, axis=axis), opset=13 if is_old else 21)
+        return decomposed(
+            node, lambda op, *inputs: getattr(op, node.op)(*inputs, axis=axis), opset=13 if is_old else 21
+        )
 
 
 @microsoft("QuantizeLinear")

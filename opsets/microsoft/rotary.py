@@ -7,12 +7,11 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator
-from graphkit.ops.scripted import traced
 from graphkit.ops.standard.attention import Heads, rotary_flops, split_heads
 from graphkit.symbolic import Dim
 
 from . import microsoft
-from .tracing import Builder, Traced, count_to, number, size_of
+from .tracing import Builder, Traced, count_to, decomposed, number, size_of
 
 ROTARY_OPSET = 23
 
@@ -55,4 +54,4 @@ class RotaryEmbedding(Operator):
                 rotary_embedding_dim=attrs.get("rotary_embedding_dim", 0),
             )
 
-        return traced(node, body, opset=ROTARY_OPSET)
+        return decomposed(node, body, opset=ROTARY_OPSET)

@@ -1,16 +1,23 @@
 """Small steps that many decompositions share. They hold from opset 13 on."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import FunctionProto
 
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Tensor, Value, dtypes
-from graphkit.ops.scripted import stored
+from graphkit.ops.scripted import stored, traced
 from graphkit.symbolic import Dim
 
 Builder: TypeAlias = Any  # onnxscript's OpBuilder, which is not imported until a body is traced
 Traced: TypeAlias = Any  # a value within a body; None if omitted
+
+
+def decomposed(node: Node, body: Callable[..., Traced], opset: int = 13) -> FunctionProto:
+    """`body` holds from `opset` on. It is traced in the model's if that is newer, which saves converting it."""
+    return traced(node, body, opset=max(opset, node.graph.opsets.get("", 1)))
 
 
 def constant(op: Builder, data: object, dtype: int = dtypes.INT64) -> Traced:

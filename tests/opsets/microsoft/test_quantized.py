@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from onnx import helper
+
+from tests.helpers import random
+from tests.opsets.microsoft.cases import Case, Stored, integers
+
+B, S, K, N = 2, 5, 12, 7
+SIZES = {B: "batch", S: "seq"}
+SCALE, ZERO = Stored(np.float32([0.05])), Stored(np.uint8([100]))  # of rank 1, so that counting them would show
+PAIR = SCALE, ZERO
+SCALARS = Stored(np.float32(0.05)), Stored(np.uint8(100))  # some kernels take no other
+
+
+def bytes_(*shape):
+    return integers(np.uint8, *shape)
+
+
+@pytest.mark.parametrize("columns", [(), (N,)])
+def test_dynamically_quantized_products(columns):
+    weight, bias = Stored(bytes_(K, N)), Stored(random(N))
+    scales, zeros = Stored(np.abs(random(*columns)) / 100), Stored(bytes_(*columns))
+    counts = B * S * K * N, K * N + N
+    Case("DynamicQuantizeMatMul", [random(B, S, K), weight, scales, zeros, bias], sizes=SIZES).check(*counts)
+    inputs = [bytes_(B, S, K), weight, np.float32(0.02), scales, np.uint8(9), zeros, bias]
+    Case("MatMulIntegerToFloat", inputs, sizes=SIZES).check(*counts)
+
+
+@pytest.mark.parametrize("result", [(), PAIR], ids=["float", "quantized"])
+def test_gemm(result):
+    inputs = [bytes_(K, S), *PAIR, Stored(bytes_(N, K)), *PAIR, Stored(np.arange(N, dtype=np.int32)), *result]
+    Case("QGemm", inputs, sizes=SIZES, transA=1, transB=1).check_counts(S * K * N, K * N + N)
+
+
+@pytest.mark.parametrize("op", ["QLinearAdd", "QLinearMul"])
+def test_arithmetic(op):
+    case = Case(op, [bytes_(B, S, 1), *SCALARS, Stored(bytes_(K)), *SCALARS, *SCALARS], sizes=SIZES)
+    case.check_counts(0, K)
+    assert case.report()["totals"]["flops"] == B * S * K
+    case.check_refusal("no decomposition")
+
+
+def test_where():
+    inputs = [random(S, 1) > 0, bytes_(B, 1, K), *PAIR, bytes_(K), *PAIR, *PAIR]
+    Case("QLinearWhere", inputs, sizes=SIZES).check_counts()
+
+
+def test_concat():
+    inputs = [*PAIR, bytes_(3, S, K), *PAIR, Stored(bytes_(3, 1, K)), *PAIR]
+    Case("QLinearConcat", inputs, sizes=SIZES, axis=-2).check_counts(0, 3 * K)
+
+
+@pytest.mark.parametrize(("op", "flops"), [("QLinearSigmoid", 1), ("QLinearLeakyRelu", 1), ("QLinearSoftmax", 5)])
+def test_activations(op, flops):
+    case = Case(op, [bytes_(B, S, K), *PAIR, *PAIR])
+    if op == "QLinearSoftmax":
+        case.model.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
+    case.check_counts()
+    assert case.report()["totals"]["flops"] == flops * B * S * K
+
+
+WINDOW = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 0, 1], "ceil_mode": 1}
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs"),
+    [
+        ("QLinearAveragePool", WINDOW),
+        ("QLinearAveragePool", WINDOW | {"channels_last": 1}),
+        ("QLinearGlobalAveragePool", {}),
+        ("QLinearGlobalAveragePool", {"channels_last": 1}),
+        ("NhwcMaxPool", WINDOW),
+    ],
+)
+def test_pooling(op, attrs):
+    inputs = [bytes_(B, 9, 11, 7), *(SCALARS * 2 if op != "NhwcMaxPool" else ())]
+    Case(op, inputs, sizes={B: "batch", 11: "side"}, **attrs).check_counts()
+
+
+def test_convolution_with_channels_last():
+    inputs = [bytes_(B, 9, 11, 4), *PAIR, Stored(bytes_(6, 4, 3, 2)), *PAIR, *PAIR, Stored(np.zeros(6, np.int32))]
+    Case("QLinearConv", inputs, channels_last=1).check_counts(B * 7 * 10 * 6 * 24, 6 * 24 + 6)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_quantize_and_dequantize(dtype):
+    pair = Stored(np.abs(random(K)) / 50), Stored(integers(dtype, K) // 2)
+    Case("QuantizeLinear", [random(B, S, K), *pair], sizes=SIZES, axis=2).check()
+    Case("DequantizeLinear", [Stored(integers(dtype, K, N)), *pair], axis=0).check(0, K * N)
+
+
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_lstm_with_transposed_weights(direction, count):
+    weights = [Stored(bytes_(count, size, 4 * N)) for size in (K, N)]
+    pair = Stored(np.full(count, 0.01, np.float32)), Stored(np.full(count, 128, np.uint8))
+    inputs = [random(S, B, K), *weights, Stored(random(count, 8 * N)), *[None] * 4, *pair, *pair]
+    case = Case("DynamicQuantizeLSTM", inputs, 3, sizes=SIZES, hidden_size=N, direction=direction)
+    case.check_counts(S * B * count * 4 * N * (K + N), count * 4 * N * (K + N + 2))
