@@ -1,9 +1,50 @@
 """`convert`."""
 
-from graphkit.cli.common import ModelArgument, Reading
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphkit.cli.common import ModelArgument, Reading, tell
+from graphkit.errors import UsageError
+from graphkit.views.escape import printable
 
 
-def convert(model: ModelArgument, reading: Reading) -> None:
-    from graphkit.views.json import to_json
+def convert(
+    model: ModelArgument,
+    reading: Reading,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .onnx or .onnxtxt file.")],
+    opset: Annotated[int | None, typer.Option(metavar="N", help="The opset to convert to.")] = None,
+) -> None:
+    """Write a model as ONNX or ONNX text, in another opset if you like, and check the result."""
+    from graphkit.cli.progress import progress
+    from graphkit.outputs import MODEL_FORMATS, check_outputs, write_outputs
+    from graphkit.passes import Pass
+    from graphkit.passes.convert_opset import ConvertOpset
+    from graphkit.passes.verify import Verify
+    from graphkit.pipeline import Pipeline
+    from graphkit.runtime.observe import costs_of
 
-    print(to_json(reading.costs(model)))
+    if output.suffix.lower() not in MODEL_FORMATS:
+        raise UsageError(f"convert writes {' or '.join(MODEL_FORMATS)} files, not {output}")
+    check_outputs([output])
+    with progress(f"reading {model.name}") as say:
+        graph = reading.load(model, export=True)
+        passes: list[Pass] = []
+        if opset is not None and opset != graph.opsets.get(""):
+            passes = [ConvertOpset(opset), Verify()] if find_spec("onnxruntime") else [ConvertOpset(opset)]
+        steps = Pipeline(passes).run(graph, on_start=say).steps if passes or graph.model.has_given_inputs else []
+        say("writing")
+        write_outputs(graph, [output], lambda: costs_of(graph))
+    for step in steps:
+        for line in (f"{step.name}: {step.summary}", *(f"  note: {note}" for note in step.notes)):
+            print(printable(line))
+    if len(passes) == 1:
+        tell(
+            "warning: the nodes fit the new opset, but results were not compared, which needs ONNX Runtime. "
+            'In graphkit\'s folder, run: pip install ".[runtime]"'
+        )
+    tell(f"wrote {output}")
+    if reading.strict:
+        reading.enforce_strict(costs_of(graph))

@@ -9,8 +9,11 @@ from graphkit.analysis.declarations import declare_shapes
 from graphkit.analysis.inference import infer
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.ir import Graph, Node, Value
+from graphkit.ir.to_proto import model_proto
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
+from graphkit.runtime.probe import Probe
+from graphkit.runtime.session import CannotRun
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Extract(Pass):
             raise _still_needed(missing, kept)
         inputs = inputs or missing
         _declare(graph, [*inputs, *outputs])
+        _feed_new_inputs(graph, inputs)
         _cut(graph, inputs, outputs, read)
         notes = tuple(f"no output depends on the input {value.name!r}" for value in inputs if value not in read)
         sizes = (counted(len(kept), "node"), counted(len(inputs), "input"), counted(len(outputs), "output"))
@@ -102,9 +106,13 @@ def _cut(graph: Graph, inputs: list[Value], outputs: list[Value], read: set[Valu
     graph.inputs = [*inputs, *defaults]
     graph.set_outputs(outputs)
     graph.remove_dead_code()
-    if graph.model.feeds is not None:
-        graph.model.feeds = (
-            None
-            if any(v.name not in graph.model.feeds for v in inputs)
-            else {v.name: graph.model.feeds[v.name] for v in inputs}
-        )
+
+
+def _feed_new_inputs(graph: Graph, inputs: list[Value]) -> None:
+    """Real inputs reach the cut by a run of the model. The old ones stay, for `verify`."""
+    model = graph.model
+    if model.feeds is not None and (names := [value.name for value in inputs if value not in graph.required_inputs]):
+        try:
+            model.feeds = model.feeds | Probe(model_proto(graph), model.operators).run(model.feeds, names)
+        except CannotRun:
+            model.feeds = None

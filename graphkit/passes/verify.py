@@ -1,5 +1,6 @@
 """Runs the model as read and as rewritten, and names the first pass that changed a result."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from graphkit.runtime.probe import Probe
 from graphkit.runtime.samples import Feeds, first_guess, valid_samples
 from graphkit.runtime.session import CannotRun, require_runtime
 from graphkit.runtime.trial import Trial, Verdict
+
+_NO_KERNEL = re.compile("NOT_IMPLEMENTED|official support for domain")  # a gap in the runtime, not in the model
 
 
 class Mismatch(GraphkitError):
@@ -48,13 +51,20 @@ class Verify(Pass):
 
 class _Version(NamedTuple):
     title: str  # of the pass that made it
-    is_cut: bool  # that pass was `extract`, so inputs and outputs are others
+    maker: str  # that pass's name
     probe: Probe
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its inputs and outputs are others on purpose."""
+        return self.maker == "extract"
 
 
 class _Check:
     def __init__(self, limits: Verify, graph: Graph, history: Sequence[Snapshot]) -> None:
-        self.limits, self.real = limits, graph.model.feeds
+        inputs = {info.name for info in history[0].proto.graph.input}
+        self.limits = limits
+        self.real: Feeds = {name: data for name, data in (graph.model.feeds or {}).items() if name in inputs}
         self.compared: list[Difference] = []
         self.notes: list[str] = []
         self.sources: list[str] = []
@@ -70,8 +80,7 @@ class _Check:
             elif names[title] > 1:
                 title = f"{title} (number {seen[title]} of {names[title]} that changed the model)"
             like = self.versions[-1].probe if self.versions else None
-            is_cut = each is not None and each.name == "extract"
-            self.versions.append(_Version(title, is_cut, Probe(proto, graph.model.operators, like)))
+            self.versions.append(_Version(title, each.name if each else "", Probe(proto, graph.model.operators, like)))
 
     def stretch(self, versions: list[_Version]) -> None:
         """Check versions that have the same outputs, against the first that runs."""
@@ -104,7 +113,7 @@ class _Check:
         try:
             return [feeds | whole.run(feeds, names) for feeds in self.samples or valid_samples(whole.graph)]
         except CannotRun:
-            self.real = None
+            self.real = {}
             return []
 
     def _judge(self, trials: list[Trial], versions: list[_Version]) -> None:
@@ -121,6 +130,11 @@ class _Check:
             if verdict.fault:
                 earlier = ((version, _verdict(trial, version, may_skip=True).fault) for version in versions[1:last])
                 culprit, fault = next((pair for pair in earlier if pair[1]), (versions[last], verdict.fault))
+                if culprit.maker == "convert_opset" and _NO_KERNEL.search(str(fault)):
+                    valid = versions[: versions.index(culprit)]
+                    self.notes.append(f"not checked: {_titles(versions[len(valid) :])}, since in that opset {fault}")
+                    self._judge(trials, valid)
+                    return
                 raise Mismatch(
                     f"the pass {culprit.title} changed the results: {fault}, on {self._source(trial.feeds)}. "
                     "Leave that pass out or, if the difference is acceptable, raise rtol or atol"

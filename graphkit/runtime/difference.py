@@ -50,7 +50,7 @@ class Tolerance:
         if expected.shape != found.shape:
             return Difference(name, inf, inf, f"has the shape {list(found.shape)}, not {list(expected.shape)}")
         expected, found = expected.ravel(), found.ravel()
-        differs = (expected != found) & ((expected == expected) | (found == found))  # noqa: PLR0124
+        differs = (expected != found) & ((expected == expected) | (found == found))
         if not differs.any():
             return Difference(name)
         old, new = expected[differs], found[differs]
@@ -81,7 +81,7 @@ def default_rtol(graph: Graph) -> float:
 
 def is_informative(result: Any) -> bool:
     """An empty result, or one that is mostly NaN, agrees with almost any other."""
-    return any(data.size and (data == data).mean() > 0.9 for data in _arrays(result))  # noqa: PLR0124
+    return any(data.size and (data == data).mean() > 0.9 for data in _arrays(result))
 
 
 def _typical(data: Array) -> float:

@@ -133,6 +133,6 @@ def _jittered(data: Any, units: int, random: np.random.Generator) -> Any:
     steps = random.integers(-1, 2, data.shape, np.int8)
     with np.errstate(all="ignore"):
         eighths = data * 8
-        moves = (eighths != np.rint(eighths)) & (data == data)  # noqa: PLR0124
+        moves = (eighths != np.rint(eighths)) & (data == data)
     bits = data.view(f"i{data.itemsize}")
     return np.asarray(bits + steps * moves * np.int8(units)).view(data.dtype)

@@ -188,7 +188,7 @@ def _table_rows(ids: Value) -> int | None:
             if node.op in _LOOKUPS and node.input(1) is value and node.inputs[0].dims:
                 rows.append(node.inputs[0].shape[node.attrs.get("axis", node.attrs.get("gather_axis", 0))])
             elif node.op == "EmbedLayerNormalization" and value in node.inputs[:2]:
-                rows += (node.input(node.inputs.index(value) + 2).dims or ())[:1]
+                rows += (node.input(2 if node.inputs[0] is value else 4).dims or ())[:1]
             elif node.op in _KEEP_IDS and node.inputs[0] is value and node.output not in seen:
                 seen.add(node.output)
                 pending.append(node.output)

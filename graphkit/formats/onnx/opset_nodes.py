@@ -15,6 +15,7 @@ _SETTINGS_SINCE = {  # choices that came later than their attribute
     ("Pad", "wrap"): 19,
     ("Resize", "half_pixel_symmetric"): 19,
     **{(op, choice): 18 for op in ("ScatterElements", "ScatterND") for choice in ("max", "min")},
+    **{(op, "mean"): 29 for op in ("ScatterElements", "ScatterND")},
 }
 _NEGATIVE_AXES_SINCE = 11
 

@@ -287,6 +287,38 @@ def _resize_inputs(draft: Draft, up: bool) -> None:
             draft.set_input(index, draft.constant([], dtypes.FLOAT))
 
 
+@_step(18, "Resize")
+def _resize_axes(draft: Draft, up: bool) -> None:
+    if up or (axes := draft.pop("axes")) is None:
+        return
+    shape = draft.node.input(0).shape
+    if [draft.axis(axis) for axis in axes] == list(range(len(shape))):
+        return
+    if draft.get("coordinate_transformation_mode") == "tf_crop_and_resize" or draft.input(3) or draft.target < 11:
+        raise Unsupported("the older operator wants sizes for all axes")
+    scales = np.ones(len(shape))
+    scales[axes] = draft.pop_input(2, "scales")
+    draft.set_input(2, draft.constant(scales, dtypes.FLOAT))
+
+
+@_step(11, "Gemm")
+def _gemm_bias(draft: Draft, up: bool) -> None:
+    if not up and not draft.input(2):
+        draft.set_input(2, draft.constant([0], draft.node.input(0).dtype))
+
+
+@_step(29, "Gemm")
+def _gemm_rank(draft: Draft, up: bool) -> None:
+    if not up and draft.node.input(0).rank != 2:
+        raise Unsupported("the older operator takes only matrices")
+
+
+@_step(28, "Mod")
+def _mod(draft: Draft, up: bool) -> None:
+    if not up and not draft.get("fmod") and draft.node.input(0).dtype in dtypes.FLOATS:
+        raise Unsupported("the older operator takes floats only with fmod")
+
+
 @_step(9, "Upsample")
 def _upsample_scales(draft: Draft, up: bool) -> None:
     _move(draft, up, "scales", 1, dtypes.FLOAT)

@@ -1,0 +1,149 @@
+"""ONNX's text format. What is written is read back, so that nothing is lost in silence.
+
+The syntax has no place for doc strings and for the metadata of nodes and tensors; those go, with a
+warning. Everything that decides a result comes back bit for bit, or the model is refused.
+"""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import Message
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, numpy_helper
+
+from graphkit.errors import GraphkitError, GraphkitWarning, ModelError
+from graphkit.formats.onnx.external import all_tensors
+from graphkit.ir import dtypes
+
+_REMARKS = {
+    "doc_string": "doc strings",
+    "metadata_props": "metadata",
+    "denotation": "denotations",
+    "quantization_annotation": "quantization annotations",
+    "training_info": "training graphs",
+    "configuration": "device configurations",
+    "device_configurations": "device configurations",
+}
+
+
+def parse_text(text: str, where: object) -> ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, RuntimeError, ValueError, IndexError) as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise ModelError(f"{where} is not valid ONNX text: {' '.join(reason.split())[:300]}") from None
+
+
+def to_text(model: ModelProto, where: object) -> str:
+    """`model` holds all its weights, and is used up."""
+    lost = dict.fromkeys(_strip_remarks(model))
+    _make_printable(model)
+    try:
+        text = _printed(model)
+        problem = _first_difference(model, parse_text(text, "what onnx prints"))
+    except UnicodeDecodeError:
+        problem = "a string that is not UTF-8"
+    except ModelError as error:
+        problem = f"this model ({error})"
+    if problem:
+        raise GraphkitError(f"cannot write {where}: ONNX text cannot hold {problem}. Write a .onnx file instead")
+    if lost:
+        message = f"{where} lacks what ONNX text cannot hold: {', '.join(lost)}. A .onnx file keeps that"
+        warnings.warn(message, GraphkitWarning, stacklevel=2)
+    return text
+
+
+def _strip_remarks(message: Message) -> Iterator[str]:
+    if isinstance(message, TensorProto):  # listing its fields would copy its bytes
+        fields: list[Any] = [
+            (message.DESCRIPTOR.fields_by_name[n], getattr(message, n)) for n in ("doc_string", "metadata_props")
+        ]
+    else:
+        fields = message.ListFields()
+    for field, content in fields:
+        is_printed = isinstance(message, ModelProto) and field.name in ("doc_string", "metadata_props")
+        if field.name in _REMARKS and not is_printed:
+            if content:
+                yield f"{_REMARKS[field.name]} of {message.DESCRIPTOR.name.removesuffix('Proto').lower()}s"
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for child in [content] if isinstance(content, Message) else content:
+                yield from _strip_remarks(child)
+
+
+def _make_printable(model: ModelProto) -> None:
+    for tensor in all_tensors(model):
+        if tensor.raw_data and tensor.data_type in (dtypes.COMPLEX64, dtypes.COMPLEX128):
+            is_single = tensor.data_type == dtypes.COMPLEX64
+            parts = np.frombuffer(tensor.raw_data, "<f4" if is_single else "<f8").tolist()
+            (tensor.float_data if is_single else tensor.double_data).extend(parts)
+            tensor.ClearField("raw_data")
+        elif tensor.raw_data and dtypes.BITS.get(tensor.data_type) in (2, 4):  # a byte of them to each number
+            tensor.int32_data.extend(tensor.raw_data)
+            tensor.ClearField("raw_data")
+    pending = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while pending:
+        for attribute in pending.pop().attribute:
+            pending += attribute.g.node
+            if attribute.t.name:  # it means nothing, and the parser trips over a quoted one
+                attribute.t.ClearField("name")
+
+
+def _printed(model: ModelProto) -> str:
+    functions = list(model.functions)
+    texts = [_printed_function(function) for function in functions]
+    del model.functions[:]
+    main = onnx.printer.to_text(model)
+    model.functions.extend(functions)
+    return "\n".join([main, *texts]) + "\n"
+
+
+def _printed_function(function: FunctionProto) -> str:
+    """The printer leaves out the defaults of attributes, though the parser reads them."""
+    marked = FunctionProto()
+    marked.CopyFrom(function)
+    marks = {f"graphkit_default_{index}_": each for index, each in enumerate(function.attribute_proto)}
+    marked.attribute.extend(marks)
+    del marked.attribute_proto[:]
+    text = onnx.printer.to_text(marked)
+    for mark, attribute in marks.items():
+        text = text.replace(mark, _printed_attribute(attribute), 1)
+    return text
+
+
+def _printed_attribute(attribute: AttributeProto) -> str:
+    text = onnx.printer.to_text(NodeProto(op_type="Op", output=["y"], attribute=[attribute]))
+    return text[text.index("<") + 1 : text.rindex(">")]
+
+
+def _first_difference(written: Any, read: Any, path: str = "model") -> str:
+    """Where two messages mean something else, or nothing."""
+    if written == read and not isinstance(written, float):
+        return ""
+    if isinstance(written, TensorProto):
+        old, new = numpy_helper.to_array(written), numpy_helper.to_array(read)
+        is_same = (written.name, old.dtype, old.shape) == (read.name, new.dtype, new.shape)
+        return "" if is_same and (old.tobytes() == new.tobytes() or _are_equal(old, new)) else f"the elements of {path}"
+    if isinstance(written, Message):
+        for field in dict.fromkeys(field for message in (written, read) for field, _ in message.ListFields()):
+            if field.containing_oneof and written.HasField(field.name) != read.HasField(field.name):
+                return f"{path}.{field.name}"
+            if found := _first_difference(
+                getattr(written, field.name), getattr(read, field.name), f"{path}.{field.name}"
+            ):
+                return found
+        return ""
+    if isinstance(written, str | bytes | int | float):
+        return "" if repr(written) == repr(read) else path
+    if len(written) != len(read):
+        return path
+    pairs = enumerate(zip(written, read, strict=True))
+    differences = (_first_difference(a, b, f"{path}[{getattr(a, 'name', '') or index}]") for index, (a, b) in pairs)
+    return next(filter(None, differences), "")
+
+
+def _are_equal(old: Any, new: Any) -> bool:
+    """Text has one NaN for all of them."""
+    return bool(((old == new) | ((old != old) & (new != new))).all())
