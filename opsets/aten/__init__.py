@@ -1,1 +1,12 @@
-"""aten"""
+"""PyTorch's operators, at the costs of their ONNX counterparts. Nothing here imports torch."""
+
+from collections.abc import Callable
+
+from graphkit.ops import op
+from graphkit.ops.aten import DOMAIN
+from graphkit.ops.registry import OperatorClass
+
+
+def aten(*names: str) -> Callable[[OperatorClass], OperatorClass]:
+    """Register an operator under these names, each of which may be several with spaces between."""
+    return op(*" ".join(names).split(), domain=DOMAIN)

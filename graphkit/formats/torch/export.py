@@ -1,0 +1,203 @@
+"""ONNX from PyTorch, through torch's own exporters."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import sys
+import tempfile
+import warnings
+import weakref
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from graphkit.analysis.given import fix_inputs
+from graphkit.errors import GraphkitError, ModelError
+from graphkit.formats.onnx.reader import read_onnx
+from graphkit.formats.torch.archive import Archive, is_plain_data, pickled_globals
+from graphkit.formats.torch.examples import Example
+from graphkit.formats.torch.failure import in_brief
+from graphkit.formats.torch.live import all_modules
+from graphkit.formats.torch.program import MALFORMED, Program, damaged, saved_graph, serialized
+from graphkit.formats.torch.program_weights import saved_weights
+from graphkit.formats.torch.request import Request
+from graphkit.formats.torch.script import register_torchvision
+from graphkit.formats.torch.size_text import is_plain_size
+from graphkit.formats.torch.snapshot import Snapshot, tensors_in
+from graphkit.ir import Graph
+
+_SCRIPT_OPSET = 20  # the newest that the TorchScript exporter writes
+
+
+def export_module(module: Any, example: Example, path: Path | None) -> Graph:
+    if any(tensor.is_meta for tensor in (*module.parameters(), *module.buffers())):
+        raise ModelError("a model on the meta device has no weights to write. It can be costed, but not exported")
+    modules = all_modules(module).values()
+    export = _with_tracer if any(isinstance(each, torch.jit.ScriptModule) for each in modules) else _with_dynamo
+    with _unchanged(module, example):
+        return _exported(lambda target: export(module, example, target), path)
+
+
+def export_program(program: Any, request: Request, path: Path | None = None) -> Graph:
+    reading = Program(serialized(program))
+    dims = reading.settle(request).dims
+    if any(tensor.is_meta for tensor in program.state_dict.values()):
+        raise ModelError("a program on the meta device has no weights to write. It can be costed, but not exported")
+    names = {old: symbol.name for old, symbol in reading.sizes.symbols.items()}
+
+    def write(target: Path) -> None:
+        result = torch.onnx.export(program, (), dynamo=True, verbose=False)
+        if names:
+            _rename_sizes(result, names)
+        result.save(target)
+
+    graph = _exported(write, path)
+    fix_inputs(graph, dims=dims, feeds=request.feeds)
+    return graph
+
+
+def _rename_sizes(result: Any, names: Mapping[str, str]) -> None:
+    """Give the dynamic sizes the names that they have when the program is costed."""
+    from torch.onnx._internal.exporter._ir_passes import rename_axis
+
+    rename_axis(result.model, names)
+
+
+def export_saved_program(archive: Archive, request: Request) -> Graph:
+    try:
+        saved = saved_graph(archive)
+        _check_holds_no_code(archive, saved)
+    except MALFORMED as error:
+        raise damaged(archive, error) from error
+    if b"torch.ops.torchvision." in archive.read(archive.programs[0]):
+        register_torchvision()
+    try:
+        with _quiet(), archive.path.open("rb") as stream:  # by its path, torch would insist on the extension
+            program = torch.export.load(stream)
+    except Exception as error:
+        raise ModelError(
+            f"torch cannot load {archive.path}: {in_brief(error)}. If it uses a library's operators or classes, "
+            "import that in Python and call graphkit.load(..., export=True)"
+        ) from error
+    program._guards_code = []  # Python text that torch would run
+    return export_program(program, request, archive.path)
+
+
+def _check_holds_no_code(archive: Archive, saved: Mapping[str, Any]) -> None:
+    """torch's loader unpickles objects and evaluates sizes as Python, so it gets only files with plain ones."""
+    pending: list[Any] = [saved, saved_weights(archive)]
+    found = ""
+    while pending and not found:
+        item = pending.pop()
+        if isinstance(item, dict):
+            is_pickled = item.get("use_pickle") or "custom_obj" in item
+            found = "a pickled object" if is_pickled else "" if is_plain_size(item.get("expr_str", "0")) else "code"
+        pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+    for name in archive.names:
+        if name.endswith(".pt") and not found:
+            found = next((f"a pickled {each}" for each in _globals_in(archive, name) if not is_plain_data(each)), "")
+    if found:
+        raise ModelError(
+            f"{archive.path} holds {found[:100]}, which torch would run to convert it. If you trust the file, "
+            "load it with torch.export.load and call graphkit.load(program, export=True)"
+        )
+
+
+def _globals_in(archive: Archive, name: str) -> list[str]:
+    with archive.open(name) as stream:
+        if not stream.read(1):
+            return []
+        if not zipfile.is_zipfile(stream):
+            return ["object"]
+        with Archive(archive.path, zipfile.ZipFile(stream)) as inner, inner.open("data.pkl") as pickled:
+            return ["script"] if "constants.pkl" in inner.names else list(pickled_globals(pickled))
+
+
+def _with_dynamo(module: Any, example: Example, target: Path) -> None:
+    dynamic = {name: example.open_sizes.get(name) for name in example.by_name} if example.open_sizes else None
+    result = torch.onnx.export(
+        module, example.args, kwargs=example.kwargs, dynamo=True, dynamic_shapes=dynamic, verbose=False
+    )
+    result.save(target)
+
+
+def _with_tracer(module: Any, example: Example, target: Path) -> None:
+    """The older exporter is the only one that takes TorchScript."""
+    torch.onnx.export(
+        module,
+        example.args,
+        str(target),
+        kwargs=example.kwargs or None,
+        dynamo=False,
+        opset_version=_SCRIPT_OPSET,
+        input_names=list(tensors_in(example.by_name, each_once=False)),
+        dynamic_axes=example.open_sizes or None,
+    )
+
+
+def _exported(write: Callable[[Path], None], path: Path | None) -> Graph:
+    folder = tempfile.TemporaryDirectory(prefix="graphkit-", ignore_cleanup_errors=True)
+    target = Path(folder.name) / "model.onnx"
+    try:
+        with _quiet():
+            write(target)
+    except GraphkitError:
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"torch cannot export {path or 'the model'} to ONNX: {in_brief(_root_cause(error))}. It can still be costed"
+        ) from error
+    graph = read_onnx(target)
+    graph.model.path = path
+    weakref.finalize(graph.model.scratch, folder.cleanup)  # the weights stay in the folder while the graph needs them
+    return graph
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _root_cause(error.__cause__)
+
+
+@contextmanager
+def _unchanged(module: Any, example: Example) -> Iterator[None]:
+    """The exporters run the model, and set its mode."""
+    snapshot, modules = Snapshot(), all_modules(module).values()
+    modes = [(each, each.training) for each in modules if hasattr(each, "training")]
+    snapshot.keep_arguments(example.by_name)
+    for each in modules:
+        snapshot.keep_module(each)
+    for tensor in (*module.buffers(), *tensors_in(example.by_name).values()):
+        snapshot.keep_tensor(tensor)
+        snapshot.before_writing(tensor)
+    try:
+        with torch.random.fork_rng([]):
+            yield
+    finally:
+        snapshot.restore()
+        for each, was_training in modes:
+            each.training = was_training
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters print progress and, when they fail, whole graphs: from Python, through logging and from C++."""
+    with ExitStack() as stack:
+        sink = stack.enter_context(Path(os.devnull).open("w"))
+        for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):
+            stream.flush()
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(sink.fileno(), descriptor)
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        stack.enter_context(redirect_stderr(io.StringIO()))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        yield

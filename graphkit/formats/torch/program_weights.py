@@ -1,0 +1,62 @@
+"""Which of a saved program's weights are one tensor under several names."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from graphkit.errors import GraphkitWarning
+from graphkit.formats.torch.archive import Archive
+from graphkit.formats.torch.modules import Stored
+
+
+def saved_weights(archive: Archive) -> dict[str, Any]:
+    """What the archive says of each weight and constant, by dotted name."""
+    stem = archive.programs[0].removeprefix("models/").removesuffix(".json")
+    entries = (f"data/{kind}/{stem}_{kind}_config.json" for kind in ("weights", "constants"))
+    return {
+        name: each
+        for entry in entries
+        if entry in archive.names
+        for name, each in archive.json(entry)["config"].items()
+    }
+
+
+def saved_identities(archive: Archive) -> dict[str, Hashable]:
+    """Weights are the same if they are the same view of one entry. All meta tensors share one, so it says nothing."""
+    return {
+        name: (each["path_name"], repr([meta[key] for key in ("storage_offset", "sizes", "strides")]))
+        for name, each in saved_weights(archive).items()
+        if (meta := each["tensor_meta"]) and meta["device"]["type"] != "meta"
+    }
+
+
+def ties_by_use(stored: Iterable[Stored], uses: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """For weights that have no identity: each name that seems to be tied, to the name that the graph reads it by.
+
+    `uses` are the pairs of a running module and a weight that it reads. torch reads a tied weight under one name
+    only, so a module that reads another's weight and never its own of that shape has the two tied.
+    """
+    by_name = {each.name: each for each in stored}
+    pairs = [(module, name) for module, name in uses if name in by_name]
+    idle: dict[str, list[str]] = {}
+    used = {name for _, name in pairs}
+    for name in by_name:
+        if name not in used:
+            idle.setdefault(name.rpartition(".")[0], []).append(name)
+    ties: dict[str, str] = {}
+    for module, name in pairs:
+        owner, _, attribute = name.rpartition(".")
+        alike = [own for own in idle.get(module, ()) if by_name[own].ref[1:] == by_name[name].ref[1:]]
+        if owner != module and alike:
+            ties[max(alike, key=lambda own: own.endswith(attribute))] = name
+    _warn_of_doubt(by_name, used, ties)
+    return ties
+
+
+def _warn_of_doubt(stored: Mapping[str, Stored], used: set[str], ties: Mapping[str, str]) -> None:
+    kinds = {stored[name].ref[1:] for name in used}
+    for name, each in stored.items():
+        if each.is_parameter and name not in used and name not in ties and each.ref[1:] in kinds:
+            problem = f"the file does not say whether the unused parameter {name!r} is tied to another; it counts apart"
+            warnings.warn(problem, GraphkitWarning, stacklevel=2)
+            return

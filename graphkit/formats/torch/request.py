@@ -1,0 +1,43 @@
+"""What the user says about a PyTorch model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from graphkit.analysis.given import ShapeSpec
+from graphkit.errors import UsageError, no_such
+from graphkit.ir import Array
+
+Given = TypeVar("Given")
+
+
+class Request(NamedTuple):
+    """The arguments of `graphkit.load`. In `shapes` and `dtypes`, the key "" means the only input."""
+
+    args: Any = None
+    kwargs: Mapping[str, Any] | None = None
+    shapes: Mapping[str, ShapeSpec] | None = None
+    dims: Mapping[str, int | str] | None = None
+    values: Mapping[str, object] | None = None
+    feeds: Mapping[str, Array] | None = None
+    dtypes: Mapping[str, str] | None = None
+    rules: Mapping[Any, Any] | None = None
+    export: bool = False
+
+
+def by_input(given: Mapping[str, Given] | None, names: Sequence[str], required: Sequence[str]) -> dict[str, Given]:
+    """`given`, keyed by the inputs' names. An array that `np.savez` named `arr_1` is the second input."""
+    named = {}
+    for name, item in (given or {}).items():
+        if not name:
+            candidates = required or names[:1]
+            if len(candidates) != 1:
+                listed = ", ".join(map(repr, candidates)) or "none"
+                raise UsageError(f"say which input is meant, as NAME=...; the model's inputs are {listed}")
+            name = candidates[0]
+        elif name not in names:
+            unnamed = {f"arr_{position}": each for position, each in enumerate(names)}
+            if name not in unnamed:
+                raise no_such("input", name, names)
+            name = unnamed[name]
+        named[name] = item
+    return named

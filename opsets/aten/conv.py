@@ -1,0 +1,50 @@
+"""Convolutions. Padding does not reduce a count."""
+
+from math import prod
+
+from graphkit.ir import Node
+from graphkit.ops import Cost, Factors
+from graphkit.ops.aten import Aten, tensor
+from graphkit.ops.standard.conv import conv_macs, deform_conv_cost
+
+from . import aten
+
+
+def _macs(node: Node, outputs: str = "") -> Factors:
+    """`outputs` names the argument that has the shape of the convolution's result, if the node's output has not."""
+    x, weight = tensor(node, "input") or node.inputs[0], tensor(node, "weight").shape
+    if node.attrs.get("transposed") or "transpose" in node.op:
+        return {"|X|": x.size, "Cout/group": weight[1], "kernel": prod(weight[2:])}
+    return conv_macs((tensor(node, outputs) if outputs else node.output).shape, weight)
+
+
+@aten("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution")
+@aten("cudnn_convolution cudnn_convolution_transpose mkldnn_convolution miopen_convolution")
+class Conv(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Every output element (if transposed: input element) meets one filter over the channels of its group."""
+        return Cost(_macs(node), {"|Y|": node.output.size} if tensor(node, "bias") else 0)
+
+
+@aten("convolution_backward")
+class ConvGradient(Aten):
+    def cost(self, node: Node) -> Cost:
+        """The gradients of the input and of the weight each take the MACs of the convolution."""
+        of_input, of_weight, of_bias = node.attrs["output_mask"]
+        macs = {**_macs(node, "grad_output"), "gradients": of_input + of_weight}
+        return Cost(macs, {"|dY|": node.inputs[0].size} if of_bias else 0)
+
+
+@aten("conv_tbc")
+class TimeFirstConv(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Every output element meets one filter over the input channels, and its bias."""
+        return Cost(conv_macs(node.output.shape, tensor(node, "weight").shape[::-1]), {"|Y|": node.output.size})
+
+
+@aten("deform_conv2d")
+class DeformConv(Aten):
+    def cost(self, node: Node) -> Cost:
+        """The MACs of a convolution. Each tap of each input channel is also interpolated, and masked."""
+        x, weight, has_mask = node.inputs[0], tensor(node, "weight"), bool(node.attrs["use_mask"])
+        return deform_conv_cost(node.output.shape, x.shape[1], weight.shape, has_mask=has_mask, has_bias=True)

@@ -1,0 +1,103 @@
+"""Matrix products and other contractions: one MAC for each output element and step along the shared axes."""
+
+from itertools import accumulate
+from math import prod
+
+from graphkit.ir import Node
+from graphkit.ops import Cost, Factors, broadcast
+from graphkit.ops.aten import Aten, Pointwise, numbers, plain_name, tensor
+from graphkit.ops.standard.matmul import Contraction, matmul_shape
+
+from . import aten
+
+
+def _bias(node: Node) -> Factors | int:
+    return {"|Y|": node.output.size} if tensor(node, "bias") else 0
+
+
+@aten("linear matmul linalg_matmul mm bmm mv dot vdot mkldnn_linear _int_mm _scaled_mm _scaled_mm_v2")
+@aten("_weight_int8pack_mm _weight_int4pack_mm _weight_int4pack_mm_for_cpu")
+class MatMul(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Every output element is a dot product of length K, plus its bias."""
+        return Cost({"|Y|": node.output.size, "K": node.inputs[0].shape[-1]}, _bias(node))
+
+
+@aten("inner linalg_vecdot")
+class Inner(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Every output element is a dot product of length K."""
+        a, b = (value.shape for value in node.inputs[:2])
+        if not a or not b:
+            return Pointwise().cost(node)
+        length = a[-1] if node.op == "inner" else broadcast(a, b)[node.attrs.get("dim", -1)]
+        return Cost({"|Y|": node.output.size, "K": length})
+
+
+@aten("addmm addmv baddbmm addbmm _addmm_activation")
+class AddMatMul(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Every output element is a dot product of length K, added to an element of the first operand."""
+        a, outputs = node.inputs[1].shape, node.output.size
+        length = a[-1] * (a[0] if plain_name(node.op) == "addbmm" else 1)
+        applied = {"Gelu" if node.attrs.get("use_gelu") else "Relu": outputs} if "activation" in node.op else None
+        return Cost({"|Y|": outputs, "K": length}, {"|Y|": outputs} if node.attrs.get("beta", 1) else 0, applied)
+
+
+aten("outer ger kron")(Pointwise)  # they sum over nothing, and torch runs and exports them as a broadcast product
+
+
+@aten("addr")
+class AddOuter(Aten):
+    def cost(self, node: Node) -> Cost:
+        """A product and a sum per output element."""
+        return Cost(other={"|Y|": node.output.size, "steps": 2})
+
+
+@aten("_grouped_mm _scaled_grouped_mm transformers::grouped_mm_fallback")
+class GroupedMatMul(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Each row meets the matrix of its own group only."""
+        a, b = node.inputs[:2]
+        # A matrix beside a stack, or beside another matrix, is what the offsets cut into groups.
+        rows = prod(a.shape[-2 if b.rank == 2 else 0 : -1])
+        return Cost({"rows": rows, "K": a.shape[-1], "N": b.shape[-1]}, _bias(node))
+
+
+@aten("einsum")
+class Einsum(Aten):
+    def cost(self, node: Node) -> Cost:
+        """The product of the sizes of all indices, for each pair of operands from left to right."""
+        return Contraction(node.attrs["equation"], [value.shape for value in node.inputs]).cost()
+
+
+@aten("tensordot")
+class TensorDot(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Every output element is a dot product over the contracted axes."""
+        shape = node.inputs[0].shape
+        return Cost({"|Y|": node.output.size, "K": prod(shape[axis] for axis in numbers(node, "dims_self"))})
+
+
+@aten("linalg_multi_dot chain_matmul")
+class MatMulChain(Aten):
+    def cost(self, node: Node) -> Cost:
+        """The products from left to right."""
+        shapes = [value.shape for value in node.inputs]
+        products = list(accumulate(shapes, matmul_shape))[1:]
+        return Cost([{"|Y|": prod(y), "K": b[0]} for y, b in zip(products, shapes[1:], strict=True)])
+
+
+@aten("bilinear")
+class Bilinear(Aten):
+    def cost(self, node: Node) -> Cost:
+        """The first input is contracted with the weight, and the result with the second input."""
+        outputs, (_, first, second) = node.output.size, tensor(node, "weight").shape
+        return Cost([{"|Y|": outputs, "in1": first, "in2": second}, {"|Y|": outputs, "in2": second}], _bias(node))
+
+
+@aten("affine_grid_generator")
+class AffineGrid(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Each point's homogeneous coordinates are multiplied by theta."""
+        return Cost({"|Y|": node.output.size, "K": node.inputs[0].shape[-1]})
