@@ -1,1 +1,3 @@
-"""mmdeploy"""
+"""The operators of mmdeploy and mmcv. Each of the two exporters also writes the other's domain."""
+
+DOMAINS = ("mmdeploy", "mmcv")

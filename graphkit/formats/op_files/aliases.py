@@ -1,0 +1,187 @@
+"""`same_as`: an operator that is another one under a new name."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from onnx import FunctionProto, NodeProto, defs, helper
+
+from graphkit.errors import GraphkitWarning, ModelError, ShapeError, UsageError, no_such
+from graphkit.ir import Node, Value
+from graphkit.ir.node import encode_attribute
+from graphkit.ops import Composite, Context, Cost, Operator, lookup, schema
+from graphkit.ops.operator import Rare
+from graphkit.ops.registry import Table, known_operators
+from graphkit.ops.values import compute
+from graphkit.symbolic import Dim
+
+Key = tuple[str | None, str]  # a domain, or None for any, and a name
+
+MAX_CHAIN = 16
+_PLUGIN_ATTRIBUTES = {"plugin_version", "plugin_namespace"}
+_FLAGS = ("settings", "quantized", "observes", "forwards_weight", "takes_formulas", "reads_elements")
+
+
+class SameAs(NamedTuple):
+    """An entry whose target may lie in a file that is still to be read."""
+
+    where: str
+    target: str
+    attrs: Mapping[str, Any]
+
+
+class Alias(Operator):
+    """Hands each node to the target's rules, under the target's name."""
+
+    def __init__(self, entry: SameAs, key: Key, target: Operator) -> None:
+        self.entry, self.target = entry, target
+        self.domain, self.name = key
+        self.is_standard = self.domain is not None and schema.is_standard(self.domain, self.name)
+        for flag in _FLAGS:
+            setattr(self, flag, getattr(target, flag))
+
+    def infer(self, node: Node, context: Context) -> None:
+        try:
+            self.target.infer(self.renamed(node), context)
+        except ShapeError as error:
+            raise ShapeError(f"{self.entry.where}: {error}") from None
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Any:
+        if self.is_standard or self.is_target(node):
+            return self.target.value(self.renamed(node), inputs)
+        return compute(self.renamed(node), inputs)  # which may have to go through the target's decomposition
+
+    def traffic(self, node: Node) -> Dim:
+        return self.target.traffic(self.renamed(node))
+
+    def parameters(self, node: Node, index: int, stored: Value) -> Dim:
+        return self.target.parameters(self.renamed(node), index, stored)
+
+    def is_random(self, node: Node) -> bool:
+        return self.target.is_random(self.renamed(node))
+
+    def decompose(self, node: Node) -> FunctionProto:
+        """One node of the target."""
+        renamed = self.renamed(node)
+        if self.is_target(node):
+            return self.target.decompose(renamed)
+        inputs = [f"input_{index}" for index in range(len(node.inputs))]
+        outputs = [f"output_{index}" for index in range(len(node.outputs))]
+        inner = NodeProto(op_type=self.name, domain=renamed.domain, input=inputs, attribute=renamed.proto.attribute)
+        inner.output.extend(name if value else "" for name, value in zip(outputs, node.outputs, strict=True))
+        opsets = [helper.make_opsetid(renamed.domain, renamed.opset)]
+        return helper.make_function(node.domain, node.op, inputs, outputs, [inner], opsets)
+
+    def is_target(self, node: Node) -> bool:
+        """An entry may name its own target, to add attributes or to claim other domains."""
+        return node.op == self.name and self.domain in (None, node.domain)
+
+    def renamed(self, node: Node) -> Node:
+        """A node of the target with the same tensors. No graph holds it."""
+        domain = node.domain if self.domain is None else self.domain
+        added = [encode_attribute(name, value) for name, value in self.entry.attrs.items() if name not in node.attrs]
+        proto = NodeProto(op_type=self.name, domain=domain, name=node.name, attribute=[*node.proto.attribute, *added])
+        renamed = Node(proto, copy.copy(node.graph))
+        renamed.inputs, renamed.outputs = node.inputs, node.outputs
+        return self._fitted(renamed, node) if self.is_standard else renamed
+
+    def _fitted(self, renamed: Node, node: Node) -> Node:
+        """At the model's opset or, if the target lacks its inputs or attributes there, at the nearest that has them."""
+        given, own = list(renamed.proto.attribute), renamed.opset
+        fits: list[tuple[list[str], Node]] = []
+        refusals: list[ModelError] = []
+        for opset in (own, *range(own - 1, 6, -1), *range(own + 1, defs.onnx_opset_version() + 1)):
+            found = schema.schema_of(renamed.domain, self.name, opset)
+            if found is None or found.deprecated:
+                continue
+            known = found.attributes
+            candidate = Node(copy.copy(renamed.proto), copy.copy(node.graph))
+            candidate.inputs, candidate.outputs = node.inputs, node.outputs
+            candidate.graph.opsets = node.graph.opsets | {renamed.domain: opset}
+            del candidate.proto.attribute[:]
+            candidate.proto.attribute.extend(each for each in given if each.name in known)
+            try:
+                schema.check_signature(candidate)
+            except ModelError as refusal:
+                refusals.append(refusal)
+                continue
+            dropped = [each.name for each in given if each.name not in known and each.name not in _PLUGIN_ATTRIBUTES]
+            if not dropped:
+                return candidate
+            fits.append((dropped, candidate))
+        if not fits:
+            problem = str(refusals[0]).partition(". Export")[0] if refusals else "it is deprecated"
+            raise UsageError(f"{self.entry.where}: {node.op} is not like {self.name}: as {problem}")
+        dropped, candidate = min(fits, key=lambda fit: len(fit[0]))
+        ignored = f"{self.name} has no attribute {' or '.join(map(repr, dropped))}, so it is ignored"
+        warnings.warn(f"{self.entry.where}: {ignored}", GraphkitWarning, stacklevel=1)
+        return candidate
+
+
+class _CostedAlias(Alias):
+    def cost(self, node: Node) -> Cost:
+        """The cost of the operator that it is the same as."""
+        return self.target.cost(self.renamed(node))
+
+
+class _CompositeAlias(Alias, Composite):
+    def infer(self, node: Node, context: Context) -> None:
+        Composite.infer(self, node, context)
+
+
+def resolve_aliases(defined: Mapping[Key, Operator | SameAs]) -> Table:
+    """A target is one of the user's own operators, a standard one or a pack's, in that order."""
+    by_name: dict[str, list[Key]] = {}
+    for key in defined:
+        by_name.setdefault(key[1], []).append(key)
+
+    def resolved(key: Key, depth: int) -> Operator:
+        entry = defined[key]
+        if not isinstance(entry, SameAs):
+            return entry
+        if depth > MAX_CHAIN:
+            raise UsageError(f"{entry.where}: the aliases go round in a circle, or on for over {MAX_CHAIN} steps")
+        domain, name = _split(entry.target)
+        others = [each for each in by_name.get(name, []) if defined[each] is not entry]
+        if schema.is_standard(domain or "", name):  # it is the user's only if theirs takes the standard one's place
+            others = [each for each in others if not isinstance(defined[each], SameAs) and not each[0]]
+        own = _matching(others, domain, entry)
+        found, target = (own, resolved(own, depth + 1)) if own else _built_in(entry, list(by_name))
+        return (_CompositeAlias if isinstance(target, Composite) else _CostedAlias)(entry, found, target)
+
+    return {key: resolved(key, 0) for key in defined}
+
+
+def _split(target: str) -> Key:
+    domain, has_domain, name = target.rpartition("::")
+    return ("" if domain == "ai.onnx" else domain) if has_domain else None, name
+
+
+def _matching(keys: Sequence[Key], domain: str | None, entry: SameAs) -> Key | None:
+    """The one of these operators, which share a name, that is meant."""
+    exact = [key for key in keys if key[0] == domain] or [key for key in keys if None in (key[0], domain)]
+    if len(exact) > 1:
+        spellings = " or ".join(f"{each}::{name}" for each, name in exact)
+        raise UsageError(f"{entry.where}: several domains have {entry.target!r}; write {spellings}")
+    return exact[0] if exact else None
+
+
+def _built_in(entry: SameAs, own_names: Sequence[str]) -> tuple[Key, Operator]:
+    domain, name = _split(entry.target)
+    if schema.is_standard(domain or "", name):
+        latest = defs.get_schema(name, domain or "")
+        if any(each.type == defs.OpSchema.AttrType.GRAPH for each in latest.attributes.values()):
+            raise UsageError(f"{entry.where}: {name} has a body, so it cannot be a target")
+        is_composite = latest.has_function or latest.has_context_dependent_function  # type: ignore[attr-defined]
+        return (domain or "", name), lookup(name, domain or "") or (Composite() if is_composite else Rare())
+    packs = {key: operator for key, operator in known_operators().items() if key[0] != "aten"}
+    named = [key for key in packs if key[1] == name]
+    is_one_operator = domain is None and len({id(packs[key]) for key in named}) == 1
+    key = _matching(named[:1] if is_one_operator else named, domain, entry)
+    if key is None:
+        spellings = [f"{each}::{known}" if each else known for each, known in packs]
+        raise no_such("operator", entry.target, [*spellings, *(n for n in own_names if n != name)], entry.where)
+    return key, packs[key]

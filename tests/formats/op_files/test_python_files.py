@@ -1,0 +1,105 @@
+"""Python operator files and installed packs, mostly through the manual's own examples."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import graphkit
+from graphkit.errors import UsageError
+from graphkit.formats.op_files import load_operators
+from graphkit.ops.registry import known_operators
+from graphkit.passes.decompose import Decompose
+from graphkit.passes.fold_constants import FoldConstants
+from tests.helpers import at, cli, parsed, random, rewritten, run_onnx, single_node
+
+PAGE = (Path(__file__).parents[3] / "docs" / "operators.md").read_text(encoding="utf-8")
+(DECLARATIONS, OVERRIDE), (FUNCTION, CLASS), (ENTRY_POINT,) = (
+    re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL) for language in ("yaml", "python", "toml")
+)
+CORRELATE = single_node("Correlate", {"a": ("n", 8, 5, 6), "b": ("n", 8, 5, 6)}, domain="acme", radius=1)
+X, W = random(2, 4), random(4, 3)
+GATED = np.maximum(X @ W, X @ W / 4)
+
+
+def gated_mix(op="GatedMix", stored="w"):
+    return single_node(op, {"x": X, "w": W}, stored, domain="acme", slope=0.25)
+
+
+def test_the_manuals_yaml(ops_file):
+    text = "g (float[2,4] x) => (float[] y) { t = acme.BlockMix<repeat=2>(x, w)\n y = FastRelu(t) }"
+    report = graphkit.analyze(parsed(text, domains={"acme": 1}, w=W), ops=ops_file(DECLARATIONS))
+    assert (report.status, report.total(), report.total(metric="flops")) == ("exact", 24, 48 + 12)
+
+
+def test_the_manuals_override(ops_file):
+    inputs = {
+        "value": (1, 6, 1, 2),
+        "maps": np.array([[2, 3]]),
+        "at": (1, 1, 1, 2),
+        "by": (1, 1, 1, 8),
+        "w": (1, 1, 1, 4),
+    }
+    model = single_node("MultiScaleDeformableAttnTRT2", inputs)
+    assert [graphkit.analyze(model, ops=ops).total(metric="flops") for ops in ((), ops_file(OVERRIDE))] == [100, 80]
+
+
+def test_the_manual_lists_every_plugin():
+    packs = ("bevformer", "mmdeploy", "tensorrt")
+    names = {name for (_, name), each in known_operators().items() if type(each).__module__.split(".")[2] in packs}
+    assert len(names) > 20
+    assert [name for name in names if f"`{name.replace('TRT2', 'TRT')}`" not in PAGE] == []
+
+
+def test_one_function_gives_shapes_costs_folding_and_decomposition(ops_file):
+    path = ops_file(FUNCTION, "my_ops.py")
+    report = graphkit.analyze(gated_mix(), ops=path).to_dict()
+    assert (report["tensors"]["y"]["shape"], report["totals"]["macs"], report["totals"]["params"]) == ([2, 3], 24, 12)
+    written, _ = rewritten(gated_mix(), Decompose(), ops=path)
+    np.testing.assert_allclose(run_onnx(written, {"x": X})[0], GATED, atol=1e-6)
+    folded, _ = rewritten(gated_mix(stored="xw"), FoldConstants(), ops=path)
+    np.testing.assert_allclose(run_onnx(folded, {})[0], GATED, atol=1e-6)
+    assert graphkit.analyze(gated_mix()).status == "incomplete"
+
+
+def test_an_alias_of_such_a_function(ops_file):
+    files = [ops_file("ops: [{op: Other, same_as: GatedMix}]"), ops_file(FUNCTION, "my_ops.py")]
+    assert graphkit.analyze(gated_mix("Other"), ops=files).total() == 24
+    written, _ = rewritten(gated_mix("Other"), Decompose(), ops=files)
+    np.testing.assert_allclose(run_onnx(written, {"x": X})[0], GATED, atol=1e-6)
+
+
+def test_a_class(ops_file):
+    assert at(graphkit.analyze(CORRELATE, ops=ops_file(CLASS, "my_ops.py")).total(), n=2) == 2 * 9 * 5 * 6 * 8
+
+
+def test_a_neighbours_operators_are_there_on_every_load(ops_file):
+    ops_file(CLASS, "acme_neighbour.py")
+    path = ops_file("import acme_neighbour", "my_ops.py")
+    assert [list(load_operators([path])) for _ in range(2)] == [[("acme", "Correlate")]] * 2
+
+
+@pytest.mark.parametrize(("text", "words"), [("x = 1", "defines no operator"), ("\nimport no_such", "line 2: Module")])
+def test_a_file_that_will_not_do(ops_file, text, words):
+    with pytest.raises(UsageError, match=f"my_ops.py.*{words}"):
+        load_operators([ops_file(text, "my_ops.py")])
+
+
+def test_an_installed_pack(tmp_path):
+    ((group, entries),) = tomllib.loads(ENTRY_POINT)["project"]["entry-points"].items()
+    files = {
+        "acme/__init__.py": "",
+        f"{entries['acme'].replace('.', '/')}.py": CLASS,
+        "acme-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n",
+        "acme-1.0.dist-info/entry_points.txt": f"[{group}]\nacme = {entries['acme']}\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    onnx.save(CORRELATE, tmp_path / "model.onnx")
+    done = cli("cost", tmp_path / "model.onnx", "--dim", "n=2", "--format", "json", env={"PYTHONPATH": str(tmp_path)})
+    assert json.loads(done.stdout)["totals"]["macs"] == 2 * 9 * 5 * 6 * 8
