@@ -22,7 +22,6 @@ from graphkit.passes import Pass, Run, options
 from graphkit.passes.annotate_costs import AnnotateCosts, is_annotated
 from graphkit.passes.base import Snapshot
 from graphkit.passes.infer_shapes import InferShapes
-from graphkit.pause import collector_paused
 from graphkit.report import Report
 
 _KEYS = ("passes", "outputs", "shapes", "dims", "values", "ops")
@@ -94,21 +93,20 @@ class Pipeline:
         own_weights = (each.activation_costs for each in self.passes if isinstance(each, AnnotateCosts))
         run = Run(self.folder, activation_costs or next(own_weights, None))
         keeps_history = any(each.needs_history for each in self.passes)
-        with collector_paused():
-            before, first_revision = Report(run.costs(graph)), graph.model.revision
-            if keeps_history:
-                run.history.append(Snapshot(None, model_proto(graph)))
-            steps = []
-            for each in self.passes:
-                if on_start:
-                    on_start(each.name)
-                steps.append(_run_pass(each, graph, run))
-                if keeps_history and steps[-1].changed:
-                    run.history.append(Snapshot(each, model_proto(graph)))
-                if on_step:
-                    on_step(steps[-1])
-            self._finish(graph, run, changed=graph.model.revision != first_revision)
-            return Result(steps, before, Report(run.costs(graph)))
+        before, first_revision = Report(run.costs(graph)), graph.model.revision
+        if keeps_history:
+            run.history.append(Snapshot(None, model_proto(graph)))
+        steps = []
+        for each in self.passes:
+            if on_start:
+                on_start(each.name)
+            steps.append(_run_pass(each, graph, run))
+            if keeps_history and steps[-1].changed:
+                run.history.append(Snapshot(each, model_proto(graph)))
+            if on_step:
+                on_step(steps[-1])
+        self._finish(graph, run, changed=graph.model.revision != first_revision)
+        return Result(steps, before, Report(run.costs(graph)))
 
     def _prepare(self, graph: Graph) -> None:
         given = graph.model.given

@@ -46,7 +46,7 @@ class DataSymbols:
         key = maximum(formula, 0)
         if key not in self._size_of:
             low, high = bounds(key)
-            self._size_of[key] = data_size("length", high if isinstance(high, int) else None, int(low))
+            self._size_of[key] = data_size("length", high if isinstance(high, int) else None, int(max(low, 0)))
         return self._size_of[key]
 
 

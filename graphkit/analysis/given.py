@@ -6,6 +6,7 @@ It is written into the inputs' declarations, so a model that is saved afterwards
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cache
 from operator import index as as_integer
 
 import numpy as np
@@ -130,9 +131,14 @@ class _Binder:
         self.bindings = bindings
         self.known: dict[str, Dim] = {}
         self.open: list[str] = []
+        self.rebound = cache(self._rebound)
 
     def size(self, formula: str) -> Dim:
         return parse(formula, self.lookup)
+
+    def _rebound(self, formula: str) -> Dim | None:
+        """None if it has no bound name."""
+        return self.size(formula) if self.bindings.keys() & read_syntax(formula).names() else None
 
     def lookup(self, name: str) -> Dim:
         if name in self.open:
@@ -208,10 +214,7 @@ def _learn_names(
 
 
 def _rebind(value: Value, formulas: Sequence[str], binder: _Binder) -> dict[int, Dim]:
-    affected = (
-        i for i, f in enumerate(formulas) if not f.isdigit() and binder.bindings.keys() & read_syntax(f).names()
-    )
-    changes = {axis: binder.size(formulas[axis]) for axis in affected}
+    changes = {axis: size for axis, formula in enumerate(formulas) if (size := binder.rebound(formula)) is not None}
     if changes:
         _rewrite(value, changes)
     return changes

@@ -84,9 +84,21 @@ def highest(amounts: Iterable[Dim]) -> Dim:
     kept: list[Dim] = []
     for option in sorted(options, key=lambda each: sum(samples[each]), reverse=True):
         rivals = [other for other in kept if all(map(int.__le__, samples[option], samples[other]))]
-        if not any(at_most(option, other) for other in rivals[:8]):
+        if not any(_is_below_by_terms(option, other) for other in rivals) and not any(
+            at_most(option, other) for other in rivals[:4]
+        ):
             kept.append(option)
     return maximum(*kept, prune=False)
+
+
+def _is_below_by_terms(a: Dim, b: Dim) -> bool:
+    """The quick proof that settles most cases: no term of `a` is larger than that of `b`."""
+    if not isinstance(a, Expr) or not isinstance(b, Expr):
+        return False
+    return all(
+        a.terms.get(monomial, 0) <= b.terms.get(monomial, 0) and all(atom.low >= 0 for atom in monomial)
+        for monomial in a.terms.keys() | b.terms.keys()
+    )
 
 
 def _trials(symbols: list[Symbol]) -> list[Bind]:

@@ -1,6 +1,7 @@
 """The names of input sizes, and the sizes that a file declares in terms of them."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from onnx import TensorShapeProto, TypeProto
 
@@ -28,6 +29,7 @@ def is_number(dim: TensorShapeProto.Dimension) -> bool:
     return dim.HasField("dim_value") and dim.dim_value >= 0
 
 
+@lru_cache(maxsize=4096)
 def formula_in(text: str) -> str:
     """What a model's name for a size means: a formula as it stands, anything else as one symbol."""
     text = text.replace("Max(", "max(").replace("Min(", "min(")

@@ -77,11 +77,13 @@ def traced(node: Node, body: Callable[..., Any], *, opset: int) -> FunctionProto
     An omitted input is None. `body` returns a value, or a tuple with a value or None for each output.
     """
     import onnx_ir
-    from onnxscript import GraphBuilder
+    from onnx_ir import serde
+
+    from graphkit.ops.builder import QuickBuilder
 
     inputs = [_formal(f"input_{index}", value) for index, value in enumerate(node.inputs)]
     graph = onnx_ir.Graph(inputs, [], nodes=[], opset_imports={"": opset})
-    op = GraphBuilder(graph).op
+    op = QuickBuilder(graph).op
     results = body(op, *(formal if value else None for formal, value in zip(inputs, node.inputs, strict=True)))
     results = list(results) if isinstance(results, list | tuple) else [results]
     results += [None] * (len(node.outputs) - len(results))
@@ -90,7 +92,9 @@ def traced(node: Node, body: Callable[..., Any], *, opset: int) -> FunctionProto
     ]:
         raise Unsupported(f"its decomposition does not give the output {lacking[0]!r}")
     constants = {
-        name: onnx_ir.to_proto(v.const_value) for name, v in graph.initializers.items() if v.const_value is not None
+        name: serde.serialize_tensor(v.const_value)
+        for name, v in graph.initializers.items()
+        if v.const_value is not None
     }
     constants |= graph.meta.get(_STORED, {})
     return helper.make_function(
@@ -99,7 +103,7 @@ def traced(node: Node, body: Callable[..., Any], *, opset: int) -> FunctionProto
         [formal.name for formal in inputs],
         ["" if result is None else result.name for result in results[: len(node.outputs)]],
         [helper.make_node("Constant", [], [name], value=tensor) for name, tensor in constants.items()]
-        + [_bare(onnx_ir.to_proto(inner)) for inner in graph],
+        + [_bare(serde.serialize_node(inner)) for inner in graph],
         [helper.make_opsetid(domain, version) for domain, version in graph.opset_imports.items()],
     )
 

@@ -13,6 +13,7 @@ from onnx import FunctionProto, NodeProto
 from graphkit.analysis.inference import infer
 from graphkit.analysis.modules import module_from_name
 from graphkit.errors import GraphkitError, Unknown, Unsupported, no_such
+from graphkit.formats.onnx.opset import convert_function, convert_opset
 from graphkit.ir import Graph, Node, Tensor, Value
 from graphkit.ir.from_proto import bound, instantiate
 from graphkit.ir.inline import splice
@@ -74,9 +75,9 @@ class _Decomposer:
         self.wishes, self.graph = wishes, graph
         self.done: Counter[str] = Counter()
         self.first_opset = graph.opsets.get("")
-        self.refusals: dict[Hashable, tuple[Node, str]] = {}
+        self.refusals: dict[Node, str] = {}
         self.constants: dict[Hashable, Value] = {}
-        self.inner: set[Hashable] = set()  # non-standard nodes that a decomposition brought in
+        self.inner: set[Node] = set()  # non-standard nodes that a decomposition brought in
 
     def run(self) -> None:
         domains = {node.domain for node in self.graph.walk()}
@@ -95,28 +96,25 @@ class _Decomposer:
         if self.graph.opsets.get("") != self.first_opset and self.first_opset is not None:
             yield f"opset raised from {self.first_opset} to {self.graph.opsets['']}, which the primitives need"
         by_op: dict[str, list[tuple[Node, str]]] = {}
-        for node, reason in self.refusals.values():
+        for node, reason in self.refusals.items():
             by_op.setdefault(node.op, []).append((node, reason))
         for (node, reason), *others in by_op.values():
             yield f"{node}{f' and {len(others):,} more' * bool(others)} kept: {reason}"
 
-    def _targets(self) -> list[Node]:
-        wanted = (n for n in self.graph.walk() if self.wishes.wants(n) or (self.inner and _key(n) in self.inner))
-        return [node for node in wanted if _key(node) not in self.refusals]
-
     def _round(self) -> bool:
         """Decompose every wanted node once. Shapes are inferred anew before the nodes that this brings in."""
-        targets = self._targets()
+        wanted = (node for node in self.graph.walk() if node in self.inner or self.wishes.wants(node))
+        targets = [node for node in wanted if node not in self.refusals]
         if not targets:
             return False
         infer(self.graph)
-        functions = {_key(node): function for node in targets if (function := self._function(node)) is not None}
-        needs = {key: _opset_needed(function) for key, function in functions.items()}
+        functions = {node: function for node in targets if (function := self._function(node)) is not None}
+        needs = {node: _opset_needed(function) for node, function in functions.items()}
         if max(needs.values(), default=0) > self.graph.opsets.setdefault("", max([1, *needs.values()])):
-            self._raise_opset(targets, needs)
-        for node in self._targets():
-            if _key(node) in functions:
-                self._inline(node, functions.pop(_key(node)))
+            self._raise_opset(needs)
+        for node in needs:
+            if node not in self.refusals and node in node.graph:
+                self._inline(node, functions.pop(node))
         return True
 
     def _function(self, node: Node) -> FunctionProto | None:
@@ -126,32 +124,26 @@ class _Decomposer:
                 raise Unsupported(unknown_operator(node))
             return bound(operator.decompose(node), node)
         except (Unknown, Unsupported) as refusal:
-            self.refusals[_key(node)] = node, str(refusal)
+            self.refusals[node] = str(refusal)
             return None
 
-    def _raise_opset(self, targets: list[Node], needs: dict[Hashable, int]) -> None:
-        from graphkit.formats.onnx.opset import convert_opset
-
+    def _raise_opset(self, needs: dict[Node, int]) -> None:
         try:
             convert_opset(self.graph, max(needs.values()))
         except GraphkitError as error:
-            for node in targets:
-                if needs.get(_key(node), 0) > self.graph.opsets[""]:
-                    self.refusals[_key(node)] = node, f"its primitives need opset {needs[_key(node)]}, but {error}"
-        else:
-            self.constants.clear()
-            infer(self.graph)
+            for node, opset in needs.items():
+                if opset > self.graph.opsets[""]:
+                    self.refusals[node] = f"its primitives need opset {opset}, but {error}"
+        infer(self.graph)
 
     def _inline(self, call: Node, function: FunctionProto) -> None:
         graph, opsets = self.graph, opsets_of(function)
         is_local = graph.model.function_of(call) is not None
         if opsets.get("", graph.opsets[""]) < graph.opsets[""]:
-            from graphkit.formats.onnx.opset import convert_function
-
             try:
                 function = convert_function(function, call, graph.opsets[""])
             except GraphkitError as error:
-                self.refusals[_key(call)] = call, str(error)
+                self.refusals[call] = str(error)
                 return
         body = instantiate(function, call)
         origin = call.metadata.get(ORIGIN, call.op)
@@ -171,7 +163,7 @@ class _Decomposer:
             if node.op == "Constant" and not node.domain:
                 self._share(node)
             elif not is_standard(node.domain, node.op) and not is_local and not _is_named(node, self.wishes.keep):
-                self.inner.add(_key(node))
+                self.inner.add(node)
         self.done[call.op] += 1
 
     def _share(self, constant: Node) -> None:
@@ -199,15 +191,6 @@ class _Decomposer:
             del model.functions[key]
         for domain in domains_before - {key[0] for key in used} - {""}:
             model.opsets.pop(domain, None)
-
-
-def _key(node: Node) -> Hashable:
-    """The same for a node before and after the opset is raised, which builds the graph anew."""
-    parent = node.graph.parent
-    place = (
-        None if parent is None else (_key(parent), next(n for n, body in parent.bodies.items() if body is node.graph))
-    )
-    return place, node.op, tuple(value.name for value in node.outputs)
 
 
 def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

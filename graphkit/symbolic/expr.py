@@ -175,6 +175,8 @@ def bounds(dim: Dim) -> tuple[Bound, Bound]:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` can be proved for every value of the symbols. False says nothing."""
+    if not isinstance(a, Expr) and not isinstance(b, Expr):
+        return a <= b
     try:
         return _never_negative(b - a, [_PROOF_STEPS])
     except Unknown:

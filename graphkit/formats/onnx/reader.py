@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
@@ -33,11 +32,9 @@ def read_onnx(path: Path) -> Graph:
 
 
 def read_onnx_text(path: Path, text: str) -> Graph:
-    try:
-        proto = onnx.parser.parse_model(text)
-    except onnx.parser.ParseError as error:
-        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise ModelError(f"{path} is not valid ONNX text: {' '.join(reason.split())[:300]}") from None
+    from graphkit.formats.onnx.text import parse_text
+
+    proto = parse_text(text, path)
     return _graph_of(proto, path, attach_external_data(proto, path))
 
 

@@ -38,8 +38,9 @@ def write_onnx(graph: Graph, path: Path, stage: Stage, *, external_data: bool = 
 
 
 def write_onnx_text(graph: Graph, path: Path, stage: Stage) -> None:
-    with stage.open(path) as stream:
-        stream.write(onnx.printer.to_text(whole_proto(graph)).encode())
+    from graphkit.formats.onnx.text import to_text
+
+    stage.write(path, to_text(whole_proto(graph), path))
 
 
 def whole_proto(graph: Graph) -> ModelProto:
