@@ -90,7 +90,7 @@ class _Costing:
             source = next((call for call, each in self.findings.expansions.items() if each is body), None)
         low, high = (bound if isinstance(bound, int) else None for bound in (symbol.low, symbol.high))
         limit = high if symbol.limit is None or high is not None else self._quantity(symbol.limit)
-        return SymbolInfo("data", source and self.paths[source], low, limit)
+        return SymbolInfo("data", None if source is None else self.paths[source], low, limit)
 
     def _quantity(self, dim: Dim | None) -> Quantity:
         if type(dim) is int or dim is None:

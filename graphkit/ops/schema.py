@@ -50,7 +50,7 @@ def _signature(domain: str, op: str, opset: int) -> _Signature | None:
         range(schema.min_output, schema.max_output + 1),
         # Exporters leave Resize's roi and scales unnamed even at opset 11, and runtimes accept that.
         tuple(i for i, formal in enumerate(schema.inputs) if formal.option == single and (op != "Resize" or not i)),
-        {name: attribute.type.value for name, attribute in attributes.items()},
+        {name: int(attribute.type) for name, attribute in attributes.items()},  # type: ignore[call-overload]
         frozenset(name for name, attribute in attributes.items() if attribute.required),
     )
 

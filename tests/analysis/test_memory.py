@@ -49,9 +49,11 @@ def test_an_if_adds_the_larger_possible_branch(values, inner):
 
 def test_a_peak_formula_holds_where_different_nodes_win():
     text = "g (float[n,16] x) => (float[n,16] y) { t = Transpose(x) s = MatMul(x, t) y = ReduceSum(s) }"
+    widening = """g (float[n,2] x) => (float y) {
+        a = MatMul(x, w) r = ReduceSum(a, k) t = Transpose(r) y = Mul(r, t) }"""
     peak = totals(text)["peak_activation_bytes"]
     wide = totals(
-        "g (float[n,2] x) => (float y) { a = MatMul(x, w) r = ReduceSum(a, k) t = Transpose(r) y = Mul(r, t) }",
+        widening,
         w=random(2, 64),
         k=np.array([1]),
     )
