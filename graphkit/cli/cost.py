@@ -31,7 +31,7 @@ def cost(
         typer.Option(metavar="macs=5G", help="Exit with 3 unless this total is shown to be within it."),
     ] = None,
 ) -> None:
-    """Print what a model costs as it is: MACs, FLOPs, parameters and memory."""
+    """Print a model's MACs, FLOPs, parameters and memory."""
     from graphkit.views.blocks import Paragraph
     from graphkit.views.budget import Budget
     from graphkit.views.csv import to_csv

@@ -25,7 +25,7 @@ def diff(
     top: TopOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Show the change in cost from A to B: in total, by operator and by module."""
+    """Compare two models in total, by operator and by module."""
     from graphkit.formats.detect import detect
     from graphkit.views.changes import compare
     from graphkit.views.diff import diff_blocks, diff_to_csv, diff_to_dict

@@ -14,7 +14,7 @@ def explain(
     node: Annotated[str, typer.Argument(help="A node's path or name, or the name of one of its outputs.")],
     reading: Reading,
 ) -> None:
-    """Show one node's shapes, formula and arithmetic, or where its unknown came from."""
+    """Show how one node is counted, or why it is not."""
     from graphkit.views import explain as view
 
     with progress(f"costing {model.name}"):

@@ -29,7 +29,7 @@ class Budget(NamedTuple):
         name = name.lower()
         if name not in TOTALS:
             raise no_such("total", name, TOTALS, "--budget")
-        units, example = ({"b": 1}, "100MB or 1GiB") if is_bytes(name) else ({}, "5G or 5e9")
+        units, example = (("b",), "100MB or 1GiB") if is_bytes(name) else ((), "5G or 5e9")
         return Budget(name, int(parse_amount(amount, units, f"--budget {name}", example)), f"{name}={amount}")
 
     def judge(self, costs: Costs) -> Verdict:

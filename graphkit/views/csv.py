@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from graphkit.analysis.costs import Costs, Quantity
 from graphkit.views.escape import for_spreadsheet
+from graphkit.views.notes import traffic_of
 from graphkit.views.roofline import Machine, Roofline, has_numbers
 from graphkit.views.rows import By, Row, Selection
 from graphkit.views.summary import Breakdown
@@ -33,10 +34,11 @@ def to_csv(costs: Costs, selection: Selection | None = None, machine: Machine | 
 def _fields(by: By, row: Row) -> list[Field]:
     if by == "node":
         node = row.nodes[0]
-        return [node.path, node.op, node.module, *(getattr(node, metric) for metric in _METRICS), node.uncounted]
+        quantities = (node.macs, node.flops, node.params, node.output_bytes, traffic_of(node))
+        return [node.path, node.op, node.module, *quantities, node.uncounted]
     counts = {metric: getattr(row.group, metric) for metric in _METRICS}
     if row.nodes and all(node.macs is None for node in row.nodes):
-        counts["macs"] = counts["flops"] = None
+        counts = {metric: count if count != 0 or metric == "params" else None for metric, count in counts.items()}
     return [row.name.text, row.group.count, *counts.values(), row.group.uncounted]
 
 

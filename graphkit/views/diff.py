@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from graphkit.analysis.costs import FORMAT, Costs, Quantity
+from graphkit.symbolic import Dim
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Table, facts
 from graphkit.views.changes import METRICS, Change, Changes, Comparison
 from graphkit.views.csv import Field, csv_text
 from graphkit.views.rows import level_of
-from graphkit.views.summary import rounded, shown_totals, status_line
-from graphkit.views.units import TITLES, Estimator, estimator, exact, percent
+from graphkit.views.summary import LONG_FORMULA, rounded, shown_totals, status_line
+from graphkit.views.units import TITLES, Estimator, estimator, exact
 
 _USUAL_ROWS = 15
 
@@ -22,14 +23,14 @@ def diff_blocks(comparison: Comparison, depth: int | None = None, top: int | Non
     estimate = estimator(replace(a, totals={}))  # it learns the shared symbols as it meets them
     blocks: list[Block] = [facts([["A", status_line(a)], ["B", status_line(b)]])]
     blocks += _totals(comparison, estimate)
-    top = (_USUAL_ROWS if depth is None else 0) if top is None else top
-    modules = _changed(comparison.by_module, depth)
-    if len(comparison.by_module) > 1 and not set(a.by_module()) & set(b.by_module()) - {""}:
-        modules, apart = {}, [Paragraph("The models have no module name in common.", "note")]
-    else:
-        apart = []
-    blocks += _groups("Operator", _changed(comparison.by_op, None), estimate, top)
-    blocks += [*_groups("Module", modules, estimate, top), *apart, *notes.estimate_blocks(estimate)]
+    modules = _changed(comparison.by_module)
+    if depth is None and top is None:
+        levels = sorted(map(level_of, modules))
+        depth = max(levels[_USUAL_ROWS] - 1, levels[0]) if len(levels) > _USUAL_ROWS else None
+        top = _USUAL_ROWS
+    modules = {name: changes for name, changes in modules.items() if depth is None or level_of(name) <= depth}
+    blocks += _groups("Operator", _changed(comparison.by_op), estimate, top or 0)
+    blocks += _groups("Module", modules, estimate, top or 0) + notes.estimate_blocks(estimate)
     if any(not isinstance(side, int) for change in comparison.totals.values() for side in change[:2]):
         blocks.append(
             Paragraph("Symbols are matched by name. For numbers, add --dim NAME=N or --inputs FILE.npz.", "note")
@@ -51,9 +52,7 @@ def _totals(comparison: Comparison, estimate: Estimator) -> list[Block]:
     ]
     table = Table([Column("Total", "name"), *map(Column, ("A", "B", "Change", ""))], rows)
     differences: list[list[Cell]] = [
-        [TITLES[name], Formula(f"{difference:+,}" if isinstance(difference, int) else exact(difference))]
-        for name, change in changes.items()
-        if (difference := change.difference)
+        [TITLES[name], _exactly(difference)] for name, change in changes.items() if (difference := change.difference)
     ]
     if differences:
         return [table, Table([Column("Total", "name"), Column("Exact change", "wrapped")], differences)]
@@ -68,25 +67,22 @@ def _signed(change: Change, metric: str, estimate: Estimator) -> str:
     part = change.known_part
     number = estimate(part)
     text = "0" if part == 0 else f"{'+' * (number > 0)}{rounded(number, metric, estimate)}"
-    return "≤ " * change.a_is_short + "≥ " * change.b_is_short + "~" * (not isinstance(part, int)) + text
+    return "≤ " * change.a_is_short + "≥ " * change.b_is_short + "≈ " * (not isinstance(part, int)) + text
 
 
 def _relative(change: Change, estimate: Estimator) -> str:
     number, base = estimate(change.difference), estimate(change.a)
-    if not number or base <= 0:
-        return ""
-    share = percent(abs(number), base).replace(">99.9%", "99.9%" if abs(number) < base else "100%")
-    return share if share.startswith("<") else f"{'+' if number > 0 else '-'}{share}"
+    return f"{number / base:+,.1%}" if number and base > 0 else ""
 
 
-def _changed(groups: dict[str, Changes], depth: int | None) -> dict[str, Changes]:
-    return {
-        name: changes
-        for name, changes in groups.items()
-        if name
-        and (depth is None or level_of(name) <= depth)
-        and any(each.difference != 0 for each in changes.values())
-    }
+def _changed(groups: dict[str, Changes]) -> dict[str, Changes]:
+    """Or that may have: with uncounted nodes there is no telling."""
+    return {name: row for name, row in groups.items() if name and any(each.difference != 0 for each in row.values())}
+
+
+def _exactly(difference: Dim) -> Cell:
+    text = f"{difference:+,}" if isinstance(difference, int) else str(difference)
+    return Formula(text) if len(text) <= LONG_FORMULA else "a long formula, which --format json gives"
 
 
 def _groups(heading: str, groups: dict[str, Changes], estimate: Estimator, top: int) -> list[Block]:

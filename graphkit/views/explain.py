@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from graphkit.analysis.activations import activation_key
@@ -15,6 +16,7 @@ from graphkit.views.units import estimator, exact, human, percent
 
 _CLOSE_NAMES = 200  # a model's thousands of names are sifted before the slow comparison
 _CHAIN_ENDS = 5
+_SINGLE_FACTOR = re.compile(r"\w+(\([^()]*\))?")
 
 
 def find_node(costs: Costs, wanted: str) -> NodeCost:
@@ -54,7 +56,8 @@ def explain(costs: Costs, node: NodeCost) -> list[Block]:
     if node.macs is not None:
         rule = " ".join(node.rule.split()) if node.cost else "Its cost is the sum over its body's nodes, or its trips."
         blocks += [Paragraph(rule)] if rule else []
-    blocks.append(facts([*_arithmetic(costs, node), *_memory(node)]))
+    columns = [Column("", "name"), Column("", "word"), Column("", "wrapped")]
+    blocks.append(Table(columns, [*_arithmetic(costs, node), *_memory(node)]))
     blocks += _bodies(costs, node) + _origin_of_unknown(costs, node)
     estimate = estimator(costs)
     if node.macs and (whole := estimate(costs.totals["macs"])):
@@ -83,7 +86,7 @@ def _tensors(costs: Costs, label: str, names: Sequence[str]) -> list[list[Cell]]
 
 def _arithmetic(costs: Costs, node: NodeCost) -> list[list[Cell]]:
     if node.macs is None or node.flops is None:
-        return [["MACs", "unknown"], ["FLOPs", "unknown"]]
+        return [["MACs", "=", "unknown"], ["FLOPs", "=", "unknown"]]
     if node.cost is None or node.runs is None:
         return [*_steps("MACs", [], 1, node.macs, node), *_steps("FLOPs", [], 1, node.flops, node)]
     macs = amount(node.cost.macs)
@@ -114,13 +117,14 @@ def _steps(label: str, products: list[Factors], runs: Dim, result: Dim, node: No
     if products and runs != 1:
         names, numbers = f"runs * ({names})", f"{_factor(runs)} * ({numbers})"
     *steps, value = dict.fromkeys(filter(None, (names, numbers if numbers != f"({result})" else "", exact(result))))
-    lines = [*(f"= {step}" for step in steps), f"{'≥' if node.uncounted else '='} {value}{_aside(result)}"]
-    return [["" if index else label, Formula(line)] for index, line in enumerate(lines)]
+    sign = "≥" if node.uncounted and node.cost is None else "="
+    lines = [*steps, value + _aside(result)]
+    return [["" if index else label, sign, Formula(line)] for index, line in enumerate(lines)]
 
 
 def _factor(quantity: Quantity) -> str:
     text = exact(quantity)
-    return text if isinstance(quantity, int) or text.isidentifier() else f"({text})"
+    return text if isinstance(quantity, int) or _SINGLE_FACTOR.fullmatch(text) else f"({text})"
 
 
 def _aside(quantity: Quantity, metric: str = "macs") -> str:
@@ -131,11 +135,10 @@ def _memory(node: NodeCost) -> list[list[Cell]]:
     def in_bytes(size: Quantity) -> Formula:
         return Formula("unknown" if size is None else f"{exact(size)} bytes{_aside(size, 'bytes')}")
 
-    is_short = node.uncounted and node.traffic_bytes == 0
     return [
-        ["Parameters", exact(node.params) + _aside(node.params)],
-        ["Output size", in_bytes(node.output_bytes)],
-        ["Traffic", in_bytes(None if is_short else node.traffic_bytes)],
+        ["Parameters", "=", exact(node.params) + _aside(node.params)],
+        ["Output size", "=", in_bytes(node.output_bytes)],
+        ["Traffic", "=", in_bytes(notes.traffic_of(node))],
     ]
 
 

@@ -25,7 +25,9 @@ def _table(table: Table) -> str:
     titles = "".join(f"<th {_style(column)}>{for_html(column.title)}</th>" for column in table.columns)
     head = f"<thead><tr>{titles}</tr></thead>" if any(column.title for column in table.columns) else ""
     rows = (
-        "".join(f"<td {_style(column)}>{_cell(cell)}</td>" for column, cell in zip(table.columns, row, strict=True))
+        "".join(
+            f"<td {_style(column)}>{_cell(cell, column)}</td>" for column, cell in zip(table.columns, row, strict=True)
+        )
         for row in table.rows
     )
     body = "".join(f"<tr>{row}</tr>\n" for row in rows)
@@ -37,13 +39,13 @@ def _style(column: Column) -> str:
     return f'style="padding:.2em .6em;text-align:{alignment}"'
 
 
-def _cell(cell: Cell) -> str:
+def _cell(cell: Cell, column: Column) -> str:
     if isinstance(cell, Share):
         length = _BAR * min(max(cell.part, 0), cell.whole) / cell.whole if cell.whole > 0 else 0
-        return (
-            f'<span style="display:inline-block;width:4em;text-align:right">{for_html(percent(*cell))}</span> '
-            f'<span style="display:inline-block;width:{length:.2f}em;height:.8em;background:#3b8bc2"></span>'
-        )
+        bar = f'<span style="display:inline-block;width:{length:.2f}em;height:.8em;background:#3b8bc2"></span>'
+        return f"{_cell(percent(*cell), column)} {bar}"
+    if isinstance(cell, str) and column.kind == "share":
+        return f'<span style="display:inline-block;width:4em;text-align:right">{for_html(cell)}</span>'
     if isinstance(cell, Name):
         return f'<span style="margin-left:{cell.depth}em">{for_html(cell.text)}</span>'
     return f"<code>{for_html(cell.text)}</code>" if isinstance(cell, Formula) else for_html(cell)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from graphkit.analysis.costs import Costs, NodeCost, TensorInfo
+from graphkit.analysis.costs import Costs, NodeCost, Quantity, TensorInfo
 from graphkit.symbolic import symbols_of
 from graphkit.views.blocks import Block, Cell, Column, Name, Paragraph, Table
 from graphkit.views.units import Estimator
@@ -24,8 +24,14 @@ def listed(names: Sequence[str], most: int) -> str:
 
 def type_of(tensor: TensorInfo) -> str:
     """Such as `float32[batch, 3]`."""
-    sizes = ", ".join("?" if size is None else str(size) for size in tensor.shape or ())
-    return f"{tensor.dtype or '?'}{' of unknown shape' if tensor.shape is None else f'[{sizes}]'}"
+    if tensor.shape is None:
+        return f"{tensor.dtype} of unknown shape" if tensor.dtype else "unknown type and shape"
+    return f"{tensor.dtype or '?'}[{', '.join('?' if size is None else str(size) for size in tensor.shape)}]"
+
+
+def traffic_of(node: NodeCost) -> Quantity:
+    """A node adds nothing to the total if its traffic is unknown, but it must not read as 0."""
+    return None if node.traffic_bytes == 0 and (node.uncounted or node.output_bytes is None) else node.traffic_bytes
 
 
 def causes(costs: Costs) -> list[str]:
@@ -64,14 +70,33 @@ def symbol_blocks(costs: Costs, names: Iterable[str], estimate: Estimator) -> li
     rows: list[list[Cell]] = [[Name(name), _meaning(costs, name)] for name in names[:_MOST_SYMBOLS]]
     if len(names) > _MOST_SYMBOLS:
         rows.append([Name(f"({len(names) - _MOST_SYMBOLS:,} more)", is_minor=True), "--format json lists them all"])
-    sizes = [name for name in names if costs.symbols[name].origin == "input"] or names
-    options = " ".join(f"--dim {name}={estimate.size_of(name)}" for name in sizes[:4]) + " ..." * (len(sizes) > 4)
-    from_data = any(costs.symbols[name].origin == "data" for name in names)
-    observing = "; --inputs FILE.npz also observes what depends on data" if from_data else ", or --inputs FILE.npz"
     return [
         Table([Column("Symbol", "name"), Column("Stands for", "wrapped")], rows),
-        Paragraph(f"For numbers, add {options}{observing}.", "note"),
+        Paragraph(_way_to_numbers(costs, names, estimate), "note"),
     ]
+
+
+def _way_to_numbers(costs: Costs, names: list[str], estimate: Estimator) -> str:
+    given = [name for name in names if costs.symbols[name].origin == "input" or _is_input_value(costs, name)]
+    shown = given[:4] or names[:1]
+    options = " ".join(_option(costs, name, estimate.size_of(name)) for name in shown)
+    options += " ..." * (len(shown) < len(given or names))
+    if not given:
+        return f"For numbers, observe a run with --inputs FILE.npz, or assume them with {options}"
+    if len(given) < len(names):
+        return f"For numbers, add {options}; --inputs FILE.npz also observes what depends on data."
+    return f"For numbers, add {options}, or --inputs FILE.npz."
+
+
+def _option(costs: Costs, name: str, size: int) -> str:
+    if not _is_input_value(costs, name):
+        return f"--dim {name}={size}"
+    return f"--value {name}={'true' if costs.tensors[name].dtype == 'bool' else size}"
+
+
+def _is_input_value(costs: Costs, name: str) -> bool:
+    """As a condition or a trip count is."""
+    return name in costs.inputs and costs.symbols[name].origin == "data" and costs.tensors[name].shape in ((), (1,))
 
 
 def symbols_in_totals(costs: Costs) -> list[str]:
@@ -80,6 +105,8 @@ def symbols_in_totals(costs: Costs) -> list[str]:
 
 def _meaning(costs: Costs, name: str) -> str:
     info = costs.symbols[name]
+    if _is_input_value(costs, name):
+        return f"the value of the input {name!r}"
     if info.origin == "data":
         source = f"depends on data, at node {info.node!r}" if info.node else "depends on data"
         if info.max is None:
@@ -89,7 +116,7 @@ def _meaning(costs: Costs, name: str) -> str:
         for axis, size in enumerate(costs.tensors[input_name].shape or ()):
             if str(size) == name:
                 return f"axis {axis} of the input {input_name!r}"
-    return f"the value of the input {name!r}" if name in costs.inputs else "a size of the inputs"
+    return "a size of the inputs"
 
 
 def solved_blocks(costs: Costs) -> list[Block]:
@@ -100,4 +127,4 @@ def solved_blocks(costs: Costs) -> list[Block]:
 def estimate_blocks(estimate: Estimator) -> list[Block]:
     """Call it after the estimates have been made."""
     taken = estimate.assumptions
-    return [Paragraph(f"Figures with ~, shares and order are estimates, for {taken}.", "note")] if taken else []
+    return [Paragraph(f"Figures with ≈, shares and order are estimates, for {taken}.", "note")] if taken else []

@@ -36,7 +36,7 @@ def _rate(text: str | None, units: tuple[str, ...], option: str, example: str) -
         return None
     if text.rstrip().endswith("b/s") and not text.islower():
         raise UsageError(f"{option} is in bytes, not bits: write an amount such as {example}, not {text!r}")
-    rate = int(parse_amount(text, dict.fromkeys(units, 1), option, example))
+    rate = int(parse_amount(text, units, option, example))
     if rate < 1:
         raise UsageError(f"{option} must be at least 1 a second, such as {example}, not {text!r}")
     return rate

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Literal
 
 from graphkit.analysis.costs import Costs, Group, NodeCost
 from graphkit.views.blocks import Name
@@ -20,14 +21,22 @@ class Selection:
     top: int | None = None  # how many rows; 0: all; None: as many as read well
 
 
-class Row(NamedTuple):
+@dataclass
+class Row:
+    """Most rows of a large model are never shown, so the sums wait until they are needed."""
+
     name: Name
     nodes: Sequence[NodeCost]
-    group: Group
+    params: int | None = None  # if not those of its nodes: a PyTorch module knows its own
+
+    @cached_property
+    def group(self) -> Group:
+        group = Group.of(list(self.nodes))
+        return group if self.params is None else group._replace(params=self.params)
 
     @staticmethod
     def whole(costs: Costs) -> Row:
-        return Row(Name(""), costs.nodes, Group.of(costs.nodes)._replace(params=int(costs.totals["params"])))
+        return Row(Name(""), costs.nodes, int(costs.totals["params"]))
 
 
 Weight = Callable[[Row], tuple[int, ...]]  # the first element is what a share is taken of
@@ -35,11 +44,15 @@ Weight = Callable[[Row], tuple[int, ...]]  # the first element is what a share i
 
 def op_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
     members = _members(costs.nodes, lambda node: (node.op,))
-    return _heaviest([_row(Name(op), nodes) for op, nodes in members.items()], weight, top)
+    return _heaviest([Row(Name(op), nodes) for op, nodes in members.items()], weight, top)
 
 
 def node_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
-    return _heaviest([_row(Name(node.path), [node]) for node in costs.nodes], weight, top)
+    rows = [Row(Name(node.path), [node]) for node in costs.nodes]
+    for row, node in zip(rows, costs.nodes, strict=True):  # much faster than summing one node
+        counts = (node.macs or 0, node.flops or 0, node.params, node.output_bytes or 0, node.traffic_bytes)
+        row.group = Group(1, *counts, uncounted=int(bool(node.uncounted)))
+    return _heaviest(rows, weight, top)
 
 
 def _heaviest(rows: list[Row], weight: Weight, top: int) -> list[Row]:
@@ -49,12 +62,8 @@ def _heaviest(rows: list[Row], weight: Weight, top: int) -> list[Row]:
 
 def _rest(rows: Sequence[Row], depth: int) -> Row:
     nodes = {node.path: node for row in rows for node in row.nodes}
-    rest = _row(Name(f"({len(rows):,} more)", depth, is_minor=True), list(nodes.values()))
-    return rest._replace(group=rest.group._replace(params=sum(row.group.params for row in rows)))
-
-
-def _row(name: Name, nodes: list[NodeCost]) -> Row:
-    return Row(name, nodes, Group.of(nodes))
+    params = sum(sum(node.params for node in row.nodes) if row.params is None else row.params for row in rows)
+    return Row(Name(f"({len(rows):,} more)", depth, is_minor=True), list(nodes.values()), params)
 
 
 def _members(nodes: Iterable[NodeCost], keys: Callable[[NodeCost], Iterable[str]]) -> dict[str, list[NodeCost]]:
@@ -74,15 +83,15 @@ class ModuleTree:
 
     def __init__(self, costs: Costs, weight: Weight) -> None:
         members = _members(costs.nodes, lambda node: node.scopes)
-        groups = costs.by_module()
-        owners = [name for name, group in groups.items() if name and group.params]  # perhaps never called
-        self.rows = {name: Row(Name(name), members.get(name, ()), groups[name]) for name in [*members, *owners]}
+        own = costs.modules.module_params if costs.modules else {}
+        owners = [name for name, params in own.items() if name and params]  # perhaps never called
+        self.rows = {name: Row(Name(name), members.get(name, ()), own.get(name)) for name in [*members, *owners]}
         self.parents = {name: self._parent(name) for name in self.rows}
         self.children: dict[str, list[str]] = {name: [] for name in ("", *self.rows)}
         for name, parent in self.parents.items():
             self.children[parent].append(name)
         self._complete_containers()
-        self.weights = {name: weight(row) for name, row in self.rows.items()}
+        self.weight_of = cache(lambda name: weight(self.rows[name]))
         self.whole = weight(Row.whole(costs))[0]
         self.position = {node.path: index for index, node in enumerate(costs.nodes)}
 
@@ -93,19 +102,19 @@ class ModuleTree:
 
     def _complete_containers(self) -> None:
         """A ModuleList is never called itself, yet its row should sum its children's."""
-        for name in sorted(self.rows, key=level_of, reverse=True):
-            row = self.rows[name]
-            if not row.nodes and self.children[name]:
-                inside = _rest([self.rows[child] for child in self.children[name]], 0)
-                self.rows[name] = Row(row.name, inside.nodes, inside.group._replace(params=row.group.params))
+        for name in sorted((name for name, row in self.rows.items() if not row.nodes), key=level_of, reverse=True):
+            self.rows[name].nodes = _rest([self.rows[child] for child in self.children[name]], 0).nodes
 
     def readable_depth(self, top: int) -> int:
         """The deepest at which all rows fit, or deeper while one closed module holds over half of the cost."""
-        depth = 1
-        for deeper in sorted({level_of(name) for name in self.rows} - {1}):
-            shown = [name for name in self.rows if level_of(name) <= deeper]
-            opened = (self.parents[name] for name in shown if level_of(name) == deeper)
-            if len(shown) > top and not any(not name or 2 * self.weights[name][0] > self.whole for name in opened):
+        levels: dict[int, list[str]] = {}
+        for name in self.rows:
+            levels.setdefault(level_of(name), []).append(name)
+        depth = shown = 0
+        for deeper in sorted(levels):
+            shown += len(levels[deeper])
+            opened = {self.parents[name] for name in levels[deeper]}
+            if shown > top and not any(not name or 2 * self.weight_of(name)[0] > self.whole for name in opened):
                 break
             depth = deeper
         return depth
@@ -137,14 +146,14 @@ class ModuleTree:
 
     def _rank(self, name: str) -> tuple[tuple[int, ...], int]:
         """Of modules with equal shares, the outer and the earlier are shown."""
-        weight = self.weights[name]
+        weight = self.weight_of(name)
         return weight[:1] if weight[0] else weight, -level_of(name)
 
     def _beneath(self, parent: str, kept: set[str], depth: int) -> list[Row]:
         """Last first."""
         children = sorted(self.children[parent], key=self._start)
         rows = [
-            self.rows[name]._replace(name=Name(name, depth, short=name[len(parent) :] if parent else ""))
+            replace(self.rows[name], name=Name(name, depth, short=name[len(parent) :] if parent else ""))
             for name in children
             if name in kept
         ]

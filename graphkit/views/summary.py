@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkit.analysis.costs import Costs, Group, Quantity
+from graphkit.pause import collector_paused
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Share, Table, facts
 from graphkit.views.roofline import Machine, Roofline, has_numbers
@@ -12,9 +13,10 @@ from graphkit.views.units import TITLES, Estimator, estimator, exact, human
 _OVERVIEW_ROWS: dict[By, int] = {"op": 6, "module": 16}
 _ROWS: dict[By, int] = {"op": 0, "module": 40, "node": 20}
 _MOST_INPUTS = 3
-_LONG_NUMBER, _LONG_FORMULA = 36, 200  # characters
+_LONG_NUMBER, LONG_FORMULA = 36, 200  # characters
 
 
+@collector_paused()
 def summarize(costs: Costs, selection: Selection | None = None, machine: Machine | None = None) -> list[Block]:
     selection, breakdown = selection or Selection(), Breakdown(costs, machine)
     blocks: list[Block] = [Paragraph(status_line(costs), "title")]
@@ -52,7 +54,7 @@ def shown_totals(*all_costs: Costs) -> list[str]:
 
 def rounded(quantity: Quantity, metric: str, estimate: Estimator) -> str:
     """A formula's estimate is marked as one."""
-    return human(quantity, metric) if isinstance(quantity, int | None) else f"~{human(estimate(quantity), metric)}"
+    return human(quantity, metric) if isinstance(quantity, int | None) else f"≈{human(estimate(quantity), metric)}"
 
 
 def total_cells(costs: Costs, name: str, estimate: Estimator) -> tuple[str, Formula]:
@@ -66,11 +68,11 @@ def _totals(costs: Costs, estimate: Estimator) -> list[Block]:
     long_ones: list[list[Cell]] = []
     for name in shown_totals(costs):
         figure, formula = total_cells(costs, name, estimate)
-        if len(formula.text) > _LONG_FORMULA:
+        if len(formula.text) > LONG_FORMULA:
             long_ones.append([TITLES[name], formula])
-        rows.append([TITLES[name], figure, "see below" if len(formula.text) > _LONG_FORMULA else formula])
+        rows.append([TITLES[name], figure, "see below" if len(formula.text) > LONG_FORMULA else formula])
     are_numbers = all(isinstance(total, int) and len(exact(total)) < _LONG_NUMBER for total in costs.totals.values())
-    columns = [Column("Total", "name"), Column("Rounded"), Column("Exact", "number" if are_numbers else "wrapped")]
+    columns = [Column("Total", "name"), Column("Rounded"), Column("In full", "number" if are_numbers else "wrapped")]
     return [Table(columns, rows), *([facts(long_ones)] if long_ones else [])]
 
 
@@ -108,10 +110,14 @@ class Breakdown:
         titles = ("FLOPs", "FLOP/B", "Time ≥") if self.roofline else ("MACs", "FLOPs", "Params")
         share = Column(f"Share of {'time' if self.roofline else TITLES[self.metric]}", "share")
         rows = [
-            [row.name, *self._detail(by, row), *self._figures(row), Share(self.weight(row)[0], whole)]
+            [row.name, *self._detail(by, row), *self._figures(row), self._share(row, whole)]
             for row in self.rows(by, selection, usual)
         ]
         return Table([Column(HEADINGS[by], "name"), *detail, *map(Column, titles), share], rows)
+
+    def _share(self, row: Row, whole: int) -> Cell:
+        part = self.weight(row)[0]
+        return "?" if row.group.uncounted and not part else Share(part, whole)
 
     def _detail(self, by: By, row: Row) -> list[Cell]:
         op = "" if by != "node" or row.name.is_minor else row.nodes[0].op
@@ -121,7 +127,7 @@ class Breakdown:
         group = row.group
         if self.roofline is None:
             return [self._count(group, "macs"), self._count(group, "flops"), human(group.params)]
-        mark = "" if has_numbers(row.nodes) else "~"
+        mark = "" if has_numbers(row.nodes) else "≈"
         time = self.roofline.duration(self.roofline.ticks(row.nodes))
         return [self._count(group, "flops"), self._intensity(group.flops, group.traffic_bytes, mark), mark + time]
 
@@ -141,13 +147,15 @@ class Breakdown:
         if roofline is None:
             return []
         flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
-        mark = "" if has_numbers(costs.nodes) else "~"
+        mark = "" if has_numbers(costs.nodes) else "≈"
         alone = zip(("arithmetic", "traffic"), roofline.ticks_alone(flops, traffic), roofline.machine, strict=True)
         rows: list[list[Cell]] = [
             ["Arithmetic intensity", f"{self._intensity(flops, traffic, mark)} FLOP/B"],
             ["Lower bound on time", f"{mark}{roofline.duration(roofline.ticks(costs.nodes))} at {roofline.machine}"],
-            *([Name(f"{what} alone", 1), mark + roofline.duration(ticks)] for what, ticks, rate in alone if rate),
         ]
+        for what, ticks, rate in alone:
+            if rate:
+                rows.append([Name(f"{what} alone", 1), mark + roofline.duration(ticks)])
         caveat = (
             "This roofline is a bound, not a prediction: each node takes the longer of its arithmetic and its traffic. "
             "Fusion and caches can lower the traffic."

@@ -47,4 +47,4 @@ def _beneath(columns: dict[str, Costs], estimate: Estimator) -> Table:
             )
             previous = cells
     rows += [["" if n else "Status", label, "", costs.status] for n, (label, costs) in enumerate(columns.items())]
-    return Table([Column("Total", "name"), Column("", "word"), Column("Rounded"), Column("Exact", "wrapped")], rows)
+    return Table([Column("Total", "name"), Column("", "word"), Column("Rounded"), Column("In full", "wrapped")], rows)

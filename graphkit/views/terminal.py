@@ -24,11 +24,13 @@ _PERCENT = len(">99.9%")
 _SHORTEST_BAR, _LONGEST_BAR = 6, 20
 _SHORTEST_NAME, _LONGEST_WORD = 12, 23
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
-_IN_ASCII = {"≥": ">=", "≤": "<=", "…": "..."}
+_IN_ASCII = {"≥": ">=", "≤": "<=", "≈": "~"}
 _STYLES = {"title": "1", "note": "2", "warning": "33", "bar": "36"}
 _BREAKS = (  # the best first
-    re.compile(r"(?<= )(?<!--dim )(?<!--inputs )(?=\S)"),
-    re.compile(r"(?<=[*/,( ])(?![*/])"),
+    re.compile(
+        r"(?<= )(?<!--dim )(?<!--value )(?<!--inputs )(?=\S)(?![^()\[\]]{0,16}[)\]])"
+    ),  # not just before a bracket closes
+    re.compile(r"(?<=[*/,(. ])(?![*/])"),
     re.compile(""),
 )
 

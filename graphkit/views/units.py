@@ -81,19 +81,19 @@ class Estimator:
         self._sizes: dict[Symbol, int] = {}
         self._conditions: dict[Symbol, None] = {}
         self._cases: list[Callable[[Dim], Dim]] = []
-        self._known: set[Symbol] = set()
+        self._estimates: dict[Expr, int] = {}
         self._learn(symbols_of(costs.totals.values()))
 
     def __call__(self, quantity: Quantity) -> int:
         if not isinstance(quantity, Expr):
             return quantity or 0
-        if not quantity.symbols <= self._known:
+        if quantity not in self._estimates:
             self._learn(symbols_of([quantity]))
-        try:
-            results = [case(quantity) for case in self._cases]
-        except ZeroDivisionError:
-            return 0
-        return sum(map(int, results)) // len(results)
+            try:
+                self._estimates[quantity] = sum(int(case(quantity)) for case in self._cases) // len(self._cases)
+            except ZeroDivisionError:
+                self._estimates[quantity] = 0
+        return self._estimates[quantity]
 
     @property
     def assumptions(self) -> str:
@@ -103,20 +103,20 @@ class Estimator:
         return ", ".join(dict.fromkeys(sizes + conditions))
 
     def size_of(self, name: str) -> int:
-        """The value taken for the symbol of this name."""
-        taken = (size for symbol, size in self._sizes.items() if symbol.name == name)
+        """A value that the symbol of this name can have."""
+        sizes = self._sizes | dict.fromkeys(self._conditions, 1)
+        taken = (size for symbol, size in sizes.items() if symbol.name == name)
         return next(taken, self._typical(name))
 
     def _learn(self, symbols: list[Symbol]) -> None:
         for symbol in symbols:
-            if symbol in self._known:
+            if symbol in self._sizes or symbol in self._conditions:
                 continue
             if (symbol.low, symbol.high) == (0, 1):
                 self._conditions[symbol] = None
             else:
                 limit = symbol.high if symbol.limit is None else min(symbol.high, self(symbol.limit))
                 self._sizes[symbol] = int(max(symbol.low, min(self._typical(symbol.name), limit)))
-            self._known.add(symbol)
             self._cases = [substituter(self._sizes | dict.fromkeys(self._conditions, truth)) for truth in (0, 1)]
 
     def _typical(self, name: str) -> int:
