@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import defs
@@ -13,8 +13,8 @@ from graphkit.errors import no_such
 from graphkit.ir import Graph, Node, Value
 from graphkit.ops.registry import known_operators
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, counted, option
-from graphkit.passes.fold_constants import INITIALIZER_INPUTS_HELP, FoldConstants, Folder, MiB, freeze_initializers
+from graphkit.passes.base import Outcome, Run, counted, option
+from graphkit.passes.fold_constants import FoldConstants, Folder, MiB, freeze_initializers
 from graphkit.passes.rules import RULES
 from graphkit.passes.rules.duplicates import Fingerprints
 from graphkit.passes.rules.editor import Editor
@@ -25,12 +25,11 @@ RULE_NAMES = ("fold_constants", "dead_code", "duplicate_initializers", *(rule.na
 
 
 @dataclass
-class Simplify(Pass):
+class Simplify(FoldConstants):
     """Fold constants, remove dead, repeated and idle nodes, and fuse neighbours, until nothing changes."""
 
     skip: tuple[str, ...] = option((), options.names, "rules not to apply, and operators to leave as they are")
     max_bytes: int = option(MiB, options.byte_count, "how much one fold or fusion may grow the model")
-    freeze_initializers: bool = option(False, options.flag, INITIALIZER_INPUTS_HELP)
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         skipped = _checked(self.skip, graph)
@@ -38,7 +37,7 @@ class Simplify(Pass):
             skipped.add("constant_sizes")  # which is folding, inside loops
         if self.freeze_initializers:
             freeze_initializers(graph)
-        work, revision = _Simplifier(graph, skipped, self.max_bytes), graph.model.revision
+        work, revision = _Simplifier(graph, skipped, self), graph.model.revision
         with np.errstate(all="ignore"), _unused_kept(graph) if "dead_code" in skipped else nullcontext():
             work.simplify()
         if graph.model.revision != revision and work.had_bodies:
@@ -52,9 +51,9 @@ class Simplify(Pass):
 class _Simplifier:
     """Inference is the slow part, so the rules run until they are done before it is asked again."""
 
-    def __init__(self, graph: Graph, skipped: set[str], max_bytes: int) -> None:
+    def __init__(self, graph: Graph, skipped: set[str], limits: FoldConstants) -> None:
         self.graph, self.skipped = graph, skipped
-        self.limits = FoldConstants(max_bytes, skip=(*sorted(skipped), "QuantizeLinear"))
+        self.limits = replace(limits, skip=(*sorted(skipped), "QuantizeLinear"))
         self.folder = Folder(self.limits)
         self.applied: Counter[str] = Counter()
         self.moved: set[Value | Node] = set()
@@ -89,7 +88,7 @@ def _checked(skip: tuple[str, ...], graph: Graph) -> set[str]:
         names = [*RULE_NAMES, *(node.op for node in graph.walk())]
         names += [schema.name for schema in defs.get_all_schemas()]
         if not {name.lower() for name in skip} <= {name.lower() for name in names}:
-            names += [name for _, name in (*known_operators(), *graph.model.operators)]
+            names += [name for domain, name in (*known_operators(), *graph.model.operators) if domain != "aten"]
         known = {name.lower() for name in names}
         for name in skip:
             if name.lower() not in known:

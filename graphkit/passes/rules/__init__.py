@@ -8,6 +8,7 @@ from graphkit.passes.rules import (
     duplicates,
     layers,
     no_ops,
+    reductions,
     reshapes,
     sizes,
     slices,
@@ -16,6 +17,7 @@ from graphkit.passes.rules import (
 from graphkit.passes.rules.rule import Rule
 
 # A node meets the rules in this order: removing it is better than fusing it.
-_FAMILIES = (no_ops, casts, branches, sizes, duplicates, transposes, reshapes, slices, concats, layers, affine)
+_REMOVALS = (no_ops, casts, branches, sizes, duplicates)
+_FAMILIES = (*_REMOVALS, transposes, reshapes, slices, concats, reductions, layers, affine)
 
 RULES = tuple(each for family in _FAMILIES for each in vars(family).values() if isinstance(each, Rule))

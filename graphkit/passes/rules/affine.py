@@ -1,7 +1,7 @@
-"""A scale and a shift for each channel, folded into the Conv, ConvTranspose or Gemm before them.
+"""A scale and a shift for each channel, folded into the weights and the bias of the layer before them.
 
-before: BatchNormalization(Conv(x, w, b))
-after:  Conv(x, w * scale, b * scale + shift)
+before: BatchNormalization(Conv(x, w, b))         Mul(Add(MatMul(x, w), b), scale)
+after:  Conv(x, w * scale, b * scale + shift)     Add(MatMul(x, w * scale), b * scale)
 """
 
 import numpy as np
@@ -29,60 +29,93 @@ def fuse_batch_norm(node: Node, edit: Editor) -> None:
 
 @rule("Mul", "Div")
 def fuse_scale(node: Node, edit: Editor) -> None:
-    for result, other in either_order(node)[: 1 if node.op == "Div" else 2]:
-        if is_stored(other) and (layer := edit.sole_producer(result, node, *_LAYERS)):
-            factor = _per_channel(other, layer)
-            _fuse(layer, node, edit, 1 / factor if node.op == "Div" else factor, None)
-            return
+    result, factor = _with_constant(node)
+    layer, bias = edit.sole_producer(result, node, *_LAYERS, "MatMul"), None
+    if add := edit.sole_producer(result, node, "Add"):
+        product, bias = _with_constant(add)
+        layer = edit.sole_producer(product, add, "MatMul")
+    if layer is None:
+        return
+    scale = 1 / _per_channel(factor, layer) if node.op == "Div" else _per_channel(factor, layer)
+    if add is None or bias is None:
+        _fuse(layer, node, edit, scale, None)
+        return
+    weight, new_bias = _new_weights(layer, edit, scale, _per_channel(bias, layer) * scale)
+    product = edit.insert_like(layer, [layer.inputs[0], weight], before=node, facts=layer.output)
+    edit.replace(node, "Add", [product, *filter(None, [new_bias])], like=add)
 
 
 @rule("Add", "Sub")
 def fuse_bias(node: Node, edit: Editor) -> None:
-    for result, other in either_order(node)[: 1 if node.op == "Sub" else 2]:
-        if is_stored(other) and (layer := edit.sole_producer(result, node, *_LAYERS)):
-            term = _per_channel(other, layer)
-            _fuse(layer, node, edit, None, -term if node.op == "Sub" else term)
-            return
+    result, term = _with_constant(node)
+    if layer := edit.sole_producer(result, node, *_LAYERS):
+        _fuse(layer, node, edit, None, _per_channel(term, layer) * (-1 if node.op == "Sub" else 1))
+
+
+def _with_constant(node: Node) -> tuple[Value, Value]:
+    """Its operands, the constant last."""
+    for result, other in either_order(node)[: 1 if node.op in ("Sub", "Div") else 2]:
+        if is_stored(other):
+            return result, other
+    raise Unknown(f"{node} has no constant operand")
 
 
 def _channels(layer: Node) -> int:
-    sizes = layer.inputs[1].shape
+    weight = layer.inputs[1]
     if layer.op == "ConvTranspose":
-        return int(sizes[1]) * layer.attrs.get("group", 1)
-    return int(sizes[1 if layer.op == "Gemm" and not layer.attrs.get("transB") else 0])
+        return int(weight.shape[1]) * layer.attrs.get("group", 1)
+    if layer.op == "MatMul" and weight.rank != 2:
+        raise Unknown(f"{weight.name!r} is no matrix")
+    return int(weight.shape[1 if _has_channels_last(layer) else 0])
+
+
+def _has_channels_last(layer: Node) -> bool:
+    """Of its weights."""
+    return layer.op == "MatMul" or (layer.op == "Gemm" and not layer.attrs.get("transB"))
 
 
 def _per_channel(value: Value, layer: Node) -> Array:
-    """The constant as one number for each channel. The layer's output has the rank of its weights."""
-    missing, channels = layer.inputs[1].rank - value.rank, _channels(layer)
-    sizes = (1,) * missing + value.shape
-    if missing < 0 or value.size not in (1, channels) or value.size != sizes[1]:
+    """The constant as one number for each channel."""
+    rank, axis = (layer.output.rank, -1) if layer.op == "MatMul" else (layer.inputs[1].rank, 1)
+    channels, sizes = _channels(layer), (1,) * (rank - value.rank) + value.shape
+    if value.rank > rank or value.size not in (1, channels) or value.size != sizes[axis]:
         raise Unknown(f"{value.name!r} varies along another axis than the channels")
     return np.broadcast_to(stored(value).astype(np.float64).ravel(), channels)
 
 
 def _fuse(layer: Node, node: Node, edit: Editor, scale: Array | None, shift: Array | None) -> None:
-    """Replace `layer` and `node` by one layer. Weights that others use too are copied, within `max_bytes`."""
-    source, weight, bias = layer.inputs_padded(3)
+    """Replace `layer` and `node` by one layer."""
+    if bias := layer.input(2):
+        old = _per_channel(bias, layer) if layer.op == "Gemm" else stored(bias).astype(np.float64)
+        shift = old * layer.attrs.get("beta", 1) * (1 if scale is None else scale) + (0 if shift is None else shift)
+    inputs = [layer.inputs[0], *filter(None, _new_weights(layer, edit, scale, shift))]
+    edit.replace(node, layer.op, inputs, layer.attrs | {"beta": None}, like=layer, outputs=node.outputs[:1])
+
+
+def _new_weights(layer: Node, edit: Editor, scale: Array | None, bias: Array | None) -> tuple[Value, Value | None]:
+    """Store the scaled weights and the bias. Weights that others use too are copied, within `max_bytes`."""
+    weight = layer.inputs[1]
     is_copied = scale is not None and not is_only_for(weight, layer)
     if weight.dtype not in FUSED_TYPES or (is_copied and weight.nbytes > edit.max_bytes):
-        return
-    new_bias = shift
-    if bias:
-        old_bias = stored(bias).astype(np.float64) * layer.attrs.get("beta", 1)
-        new_bias = old_bias * (1 if scale is None else scale) + (0 if shift is None else shift)
-    arrays = {"weight": None if scale is None else _scaled(stored(weight), scale, layer), "bias": new_bias}
-    dtype = dtypes.PLAIN[weight.dtype]
-    changed = {role: data.astype(dtype, copy=False) for role, data in arrays.items() if data is not None}
-    if all(np.isfinite(data).all() for data in changed.values()):
-        inputs = {"weight": weight} | {role: edit.constant(layer, role, data) for role, data in changed.items()}
-        attrs = layer.attrs | {"beta": None}
-        edit.replace(node, layer.op, [source, *inputs.values()], attrs, like=layer, outputs=node.outputs[:1])
+        raise Unknown(f"{weight.name!r} cannot be rewritten")
+    scaled = None if scale is None else _as_type(_scaled(stored(weight), scale, layer), weight.dtype)
+    bias = None if bias is None else _as_type(bias, weight.dtype)
+    return (
+        weight if scaled is None else edit.constant(layer, "weight", scaled),
+        None if bias is None else edit.constant(layer, "bias", bias),
+    )
+
+
+def _as_type(data: Array, dtype: int) -> Array:
+    limits, largest = np.finfo(dtypes.PLAIN[dtype]), max(data.max(initial=0), -data.min(initial=0))
+    if not (largest == 0 or limits.tiny <= largest <= limits.max):
+        raise Unknown("the fused numbers do not fit their type")
+    return data.astype(limits.dtype, copy=False)
 
 
 def _scaled(weight: Array, scale: Array, layer: Node) -> Array:
     scale = scale.astype(np.promote_types(weight.dtype, np.float32))
-    if layer.op == "Gemm" and not layer.attrs.get("transB"):
+    if _has_channels_last(layer):
         return weight * scale
     if layer.op == "ConvTranspose":  # its weights are [groups * inputs, outputs, ...]
         groups, outputs = layer.attrs.get("group", 1), weight.shape[1]

@@ -4,9 +4,10 @@ before: If(true, then: Relu(x), else: Neg(x))
 after:  Relu(x)
 """
 
-from graphkit.ir import Node
+from graphkit.ir import Node, Value
 from graphkit.ops import integers
 from graphkit.passes.rules.editor import Editor
+from graphkit.passes.rules.facts import is_plain
 from graphkit.passes.rules.rule import rule
 
 
@@ -35,8 +36,20 @@ def inline_if(node: Node, edit: Editor) -> None:
 
 @rule("If")
 def unused_branch_outputs(node: Node, edit: Editor) -> None:
-    kept = [index for index, value in enumerate(node.outputs) if value.is_used]
-    if 0 < len(kept) < len(node.outputs) and all(len(b.outputs) == len(node.outputs) for b in node.bodies.values()):
-        node.outputs = [node.outputs[index] for index in kept]
-        for branch in node.bodies.values():
-            branch.set_outputs([branch.outputs[index] for index in kept])
+    pending = [node]  # each If may free outputs of the one before it
+    while pending:
+        choice = pending.pop()
+        if choice in choice.graph and choice.op == "If" and is_plain(choice) and edit.may_change(choice):
+            pending += edit.release(_drop_unused_outputs(choice))
+
+
+def _drop_unused_outputs(node: Node) -> list[Value]:
+    """Returns what the branches gave until now, if that has changed."""
+    kept, branches = [index for index, value in enumerate(node.outputs) if value.is_used], node.bodies.values()
+    if len(kept) in (0, len(node.outputs)) or any(len(branch.outputs) != len(node.outputs) for branch in branches):
+        return []
+    given = [value for branch in branches for value in branch.outputs]
+    node.outputs = [node.outputs[index] for index in kept]
+    for branch in branches:
+        branch.set_outputs([branch.outputs[index] for index in kept])
+    return given

@@ -56,7 +56,7 @@ class Editor:
     def set_inputs(self, node: Node, inputs: Sequence[Value]) -> None:
         before = node.inputs
         node.graph.set_inputs(node, inputs)
-        self._release(before)
+        self.release(before)
 
     def replace(
         self,
@@ -72,13 +72,31 @@ class Editor:
         like = like or node
         outputs = outputs or node.outputs
         replaced = dict.fromkeys(value.producer for value in outputs)
+        self._add(op, inputs, attrs, outputs, node, like)
+        for old in filter(None, replaced):
+            self.remove(old)
+
+    def insert_like(self, like: Node, inputs: Sequence[Value], *, before: Node, facts: Value) -> Value:
+        """The successor of `like`, on other inputs. Its output is a new value, with the type and shape of `facts`."""
+        output = Value(like.graph.fresh_name(like.output.name))
+        output.dtype, output.dims = facts.dtype, facts.dims
+        self._add(like.op, inputs, like.attrs, [output], before, like)
+        return output
+
+    def _add(
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        attrs: Mapping[str, object] | None,
+        outputs: Sequence[Value],
+        before: Node,
+        like: Node,
+    ) -> None:
         name = like.name if like.op == op else ""
-        new = node.graph.add(op, inputs, attrs, outputs=outputs, name=name, before=node, like=like)
+        new = before.graph.add(op, inputs, attrs, outputs=outputs, name=name, before=before, like=like)
         if like.proto.doc_string:
             new.proto.doc_string = like.proto.doc_string
         self.added.append(new)
-        for old in filter(None, replaced):
-            self.remove(old)
 
     def replace_with_lists(
         self,
@@ -118,16 +136,22 @@ class Editor:
     def remove(self, node: Node) -> None:
         read = node.reads()
         node.graph.remove(node)
-        self._release(read)
+        self.release(read)
 
-    def _release(self, values: Sequence[Value]) -> None:
-        pending = list(values)
+    def release(self, values: Sequence[Value]) -> list[Node]:
+        """Remove the nodes that served only these values. Returns those that stay for their other outputs."""
+        pending, spared = list(values), []
         while pending:
             value = pending.pop()
             maker = value.producer
-            if maker is not None and not value.is_used and maker in maker.graph and not _is_needed(maker):
+            if maker is None or value.is_used or maker not in maker.graph:
+                continue
+            if _is_needed(maker):
+                spared.append(maker)
+            else:
                 pending += maker.reads()
                 maker.graph.remove(maker)
+        return spared
 
 
 def is_only_for(value: Value, user: Node) -> bool:

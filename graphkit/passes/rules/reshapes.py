@@ -61,9 +61,9 @@ def _keeps_order(node: Node) -> bool:
 def _applies_to(source: Value, reshape: Node) -> bool:
     """Whether the target means the same for `source`. Only a 0 in it, which copies a size, can differ."""
     own, target = reshape.inputs
+    alike = dict(enumerate(map(same_size, source.dims or (), own.dims or ())))
     return bool(reshape.attrs.get("allowzero")) or all(
-        size == -1 or at_most(1, size) or (axis < source.rank and same_size(source.shape[axis], own.shape[axis]))
-        for axis, size in enumerate(elements(target))
+        size == -1 or at_most(1, size) or alike.get(axis) for axis, size in enumerate(elements(target))
     )
 
 

@@ -1,4 +1,4 @@
-"""Transposes that follow one another, or that Gemm can do by itself.
+"""Transposes that follow one another, at most an activation apart, or that Gemm can do by itself.
 
 before: Transpose(Transpose(x, [1, 0, 2]), [0, 2, 1])
 after:  Transpose(x, [1, 2, 0])
@@ -8,6 +8,11 @@ from graphkit.ir import Node
 from graphkit.ops import axis_of
 from graphkit.passes.rules.editor import Editor
 from graphkit.passes.rules.rule import rule
+
+_PER_ELEMENT = (
+    "Abs", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish", "Neg", "Relu",
+    "Selu", "Sigmoid", "Softplus", "Sqrt", "Tanh",
+)  # fmt: skip
 
 
 def order_of(transpose: Node) -> list[int]:
@@ -26,9 +31,18 @@ def remove_transpose(node: Node, edit: Editor) -> None:
 @rule("Transpose")
 def merge_transposes(node: Node, edit: Editor) -> None:
     if first := edit.producer(node.inputs[0], node, "Transpose"):
-        earlier = order_of(first)
-        order = [earlier[axis_of(axis, len(earlier))] for axis in order_of(node)]
-        edit.replace(node, "Transpose", first.inputs, {"perm": order})
+        edit.replace(node, "Transpose", first.inputs, {"perm": _both(first, node)})
+    elif (between := edit.sole_producer(node.inputs[0], node, *_PER_ELEMENT)) and (
+        first := edit.sole_producer(between.inputs[0], between, "Transpose")
+    ):
+        order, source = _both(first, node), first.inputs[0]
+        moved = edit.insert_like(between, [source, *between.inputs[1:]], before=node, facts=source)
+        edit.replace(node, "Transpose", [moved], {"perm": order})
+
+
+def _both(first: Node, second: Node) -> list[int]:
+    earlier = order_of(first)
+    return [earlier[axis_of(axis, len(earlier))] for axis in order_of(second)]
 
 
 @rule("Gemm")
