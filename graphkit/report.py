@@ -6,7 +6,7 @@ from typing import Any
 
 from graphkit.analysis.costs import TOTALS, Costs, Group, NodeCost, Status, grouped
 from graphkit.errors import UsageError, no_such
-from graphkit.symbolic import Dim
+from graphkit.symbolic.formula import Formula, public
 
 _NODE_METRICS = ("macs", "flops", "params", "output_bytes", "traffic_bytes")
 
@@ -18,7 +18,7 @@ class UnknownModule(UsageError, KeyError):
 
 
 class Report:
-    """A count is an int or, where sizes are open, a formula whose `str` is a Python expression.
+    """A count is an int or, where sizes are open, a Formula: text that is a Python expression.
 
     If `status` is "incomplete", counts are lower bounds and `unsupported_ops` says what is missing.
     """
@@ -30,23 +30,21 @@ class Report:
     def status(self) -> Status:
         return self.costs.status
 
-    def total(self, module: str = "", metric: str = "macs") -> Dim:
+    def total(self, module: str = "", metric: str = "macs") -> int | Formula:
         """A module's count, with all that it calls. `""` is the whole model, which also has the memory totals."""
         name = self.canonical_module_name(module)
         if not name and metric in TOTALS:
-            return self.costs.totals[metric]
-        return getattr(self._modules[name], _checked(metric, TOTALS if not name else ()))
+            return public(self.costs.totals[metric])
+        return public(getattr(self._modules[name], _checked(metric, TOTALS if not name else ())))
 
     def by_operator(self, module: str = "", metric: str = "macs") -> Counter[str]:
         """The operators that add to the metric, so one that adds nothing is absent, and reads as 0."""
         groups = grouped(self._nodes_of(module), lambda node: (node.op,))
-        return Counter(
-            {name: count for name, group in groups.items() if (count := getattr(group, _checked(metric))) != 0}
-        )
+        return Counter({name: count for name, count in _counts(groups, metric).items() if count != 0})
 
     def by_module(self, metric: str = "macs") -> Counter[str]:
         """Every module under its canonical name."""
-        return Counter({name: getattr(group, _checked(metric)) for name, group in self._modules.items()})
+        return Counter(_counts(self._modules, metric))
 
     def by_module_and_operator(self, metric: str = "macs") -> dict[str, Counter[str]]:
         return {name: self.by_operator(name, metric) for name in self._modules}
@@ -99,6 +97,11 @@ class Report:
 
     def _nodes_of(self, module: str) -> list[NodeCost]:
         return self._members.get(self.canonical_module_name(module), [])
+
+
+def _counts(groups: dict[str, Group], metric: str) -> dict[str, Any]:
+    _checked(metric)
+    return {name: public(getattr(group, metric)) for name, group in groups.items()}
 
 
 def _checked(metric: str, others: tuple[str, ...] = ()) -> str:

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from graphkit.errors import Unknown
+from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Node, Value, dtypes
 from graphkit.ops import Operator
 from graphkit.ops.operator import RULE_FAILURES
@@ -37,7 +37,7 @@ def carry(operator: Operator, node: Node) -> None:
                 result = operator.value(node, inputs)
                 for value, data in zip(outputs, result if isinstance(result, list | tuple) else [result], strict=False):
                     value.data = conformed(data, value)
-    except (Unknown, *RULE_FAILURES):
+    except (Unknown, Unsupported, *RULE_FAILURES):
         pass
     for value in outputs:
         if value.data is not None:

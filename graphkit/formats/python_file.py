@@ -24,13 +24,22 @@ def run_file(path: Path) -> ModuleType:
     module.__file__ = str(path.absolute())
     sys.modules[module.__name__] = module  # onnxscript and dataclasses look their module up
     folder = str(path.absolute().parent)
+    imported = set(sys.modules)
     sys.path.append(folder)
     try:
         with blamed_on(path, UsageError):
             exec(compile(source, module.__file__, "exec"), module.__dict__)
     finally:
         sys.path.remove(folder)
+        for name in set(sys.modules) - imported:  # a neighbour must run again for the next file that imports it
+            if _is_neighbour(name, Path(folder)):
+                del sys.modules[name]
     return module
+
+
+def _is_neighbour(name: str, folder: Path) -> bool:
+    top, file = folder / name.partition(".")[0], Path(getattr(sys.modules[name], "__file__", None) or "")
+    return top.name != "graphkit" and (file == top.with_suffix(".py") or top in file.parents)
 
 
 def split_reference(reference: str, folder: Path) -> tuple[Path, str]:

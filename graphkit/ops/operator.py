@@ -112,7 +112,10 @@ class Operator:
         return node.input(0).dtype
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array | Sequence[Array]:
-        """The outputs' elements from the inputs' arrays (None if omitted). Optional."""
+        """The outputs' elements from the inputs' arrays (None if omitted).
+
+        Raise Unknown to leave it to ONNX's reference or the decomposition, and Unsupported to forbid that too.
+        """
         raise Unknown(f"{node.op} has no rule for its values")
 
     def cost(self, node: Node) -> Cost:

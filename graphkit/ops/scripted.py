@@ -78,12 +78,11 @@ def traced(node: Node, body: Callable[..., Any], *, opset: int) -> FunctionProto
     """
     import onnx_ir
     from onnx_ir import serde
-
-    from graphkit.ops.builder import QuickBuilder
+    from onnxscript import GraphBuilder
 
     inputs = [_formal(f"input_{index}", value) for index, value in enumerate(node.inputs)]
     graph = onnx_ir.Graph(inputs, [], nodes=[], opset_imports={"": opset})
-    op = QuickBuilder(graph).op
+    op = GraphBuilder(graph).op
     results = body(op, *(formal if value else None for formal, value in zip(inputs, node.inputs, strict=True)))
     results = list(results) if isinstance(results, list | tuple) else [results]
     results += [None] * (len(node.outputs) - len(results))

@@ -26,7 +26,7 @@ from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
 
 ORIGIN = "graphkit.origin"
-_MAX_ROUNDS = 64  # decompositions within decompositions
+_MAX_ROUNDS = 100  # decompositions within decompositions
 
 
 @dataclass
@@ -76,6 +76,7 @@ class _Decomposer:
         self.done: Counter[str] = Counter()
         self.first_opset = graph.opsets.get("")
         self.refusals: dict[Node, str] = {}
+        self.obstacles: dict[int, str] = {}  # why the model cannot move to an opset
         self.constants: dict[Hashable, Value] = {}
         self.inner: set[Node] = set()  # non-standard nodes that a decomposition brought in
 
@@ -108,13 +109,18 @@ class _Decomposer:
         if not targets:
             return False
         infer(self.graph)
-        functions = {node: function for node in targets if (function := self._function(node)) is not None}
-        needs = {node: _opset_needed(function) for node, function in functions.items()}
-        if max(needs.values(), default=0) > self.graph.opsets.setdefault("", max([1, *needs.values()])):
-            self._raise_opset(needs)
-        for node in needs:
-            if node not in self.refusals and node in node.graph:
-                self._inline(node, functions.pop(node))
+        functions: dict[Node, FunctionProto] = {}
+        for node in targets:
+            function = self._function(node)
+            if function is not None and (needed := _opset_needed(function)) > self.graph.opsets.get("", 0):
+                if self._raise_opset(node, needed):
+                    return True  # start again, so that bodies can be made for the new opset
+            elif function is not None:
+                functions[node] = function
+        for node in list(functions):
+            function = functions.pop(node)
+            if node in node.graph:
+                self._inline(node, function)
         return True
 
     def _function(self, node: Node) -> FunctionProto | None:
@@ -127,14 +133,16 @@ class _Decomposer:
             self.refusals[node] = str(refusal)
             return None
 
-    def _raise_opset(self, needs: dict[Node, int]) -> None:
-        try:
-            convert_opset(self.graph, max(needs.values()))
-        except GraphkitError as error:
-            for node, opset in needs.items():
-                if opset > self.graph.opsets[""]:
-                    self.refusals[node] = f"its primitives need opset {opset}, but {error}"
-        infer(self.graph)
+    def _raise_opset(self, node: Node, opset: int) -> bool:
+        if opset not in self.obstacles:
+            try:
+                if self.graph.opsets.setdefault("", opset) < opset:
+                    convert_opset(self.graph, opset)
+                return True
+            except GraphkitError as error:
+                self.obstacles[opset] = str(error)
+        self.refusals[node] = f"its primitives need opset {opset}, but {self.obstacles[opset]}"
+        return False
 
     def _inline(self, call: Node, function: FunctionProto) -> None:
         graph, opsets = self.graph, opsets_of(function)

@@ -20,7 +20,7 @@ from graphkit.passes.base import Outcome, Pass, Run, counted, option
 MiB = 1 << 20
 INITIALIZER_INPUTS_HELP = "treat initializers that are also inputs as constants, and drop those inputs"
 
-_DEQUANTIZERS = {"DequantizeLinear", "DequantizePacked", "GatherBlockQuantized", "Unpack"}
+_DEQUANTIZERS = {"DequantizeLinear", "DequantizePacked", "GatherBlockQuantized"}
 
 
 @dataclass
@@ -56,6 +56,7 @@ class Folder:
         self.limits = limits
         self.skipped = {name.lower() for name in limits.skip}
         self.folded = 0
+        self.dequantized: set[Value] = set()
         self.refused: dict[Node, str] = {}
 
     def fold(self, graph: Graph) -> None:
@@ -109,8 +110,11 @@ class Folder:
         if node.op == "Constant" and node.output.tensor is not None:
             return None if node.output.tensor.is_sparse else [node.output.tensor]
         inputs = [value for value in node.inputs if value.name]
-        if node.op in _DEQUANTIZERS:
+        if node.output.dtype in dtypes.FLOATS and (_dequantizes(node) or not self.dequantized.isdisjoint(inputs)):
+            self.dequantized.update(outputs)
             raise Unknown("quantized weights stay quantized")
+        if node.op == "Unpack":
+            raise Unknown("packed weights stay packed")
         if any(value.producer in self.refused for value in inputs) and any(v.data is None for v in outputs):
             return None
         if not all(value.is_static and value.dtype for value in outputs):
@@ -127,12 +131,16 @@ class Folder:
         source = node.input(0).tensor
         if source is not None and not source.is_sparse and isinstance(find(node), Relabel):
             return [source.reshaped(node.output.shape)]  # type: ignore[arg-type]
-        if node.op == "Cast" and node.inputs[0].dtype in dtypes.NARROW_INTEGERS and node.output.dtype in dtypes.FLOATS:
-            raise Unknown("quantized weights stay quantized")
         if max(int(value.nbytes) for value in (*inputs, *outputs)) > self.limits.max_tensor_bytes:
             raise Unknown(f"a tensor is larger than max_tensor_bytes ({self.limits.max_tensor_bytes:,})")
         arrays = [value.data if value.tensor is None else value.tensor.array() for value in node.inputs]
         return [result for result in compute(node, arrays) if result is not None]
+
+
+def _dequantizes(node: Node) -> bool:
+    if node.op in ("Cast", "CastLike"):
+        return node.inputs[0].dtype in dtypes.NARROW_INTEGERS and bool(node.inputs[0].dims)
+    return node.op in _DEQUANTIZERS
 
 
 def _must_stay_a_node(value: Value) -> bool:
