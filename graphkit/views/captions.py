@@ -9,7 +9,7 @@ from functools import cache
 from math import prod
 from textwrap import shorten
 
-from graphkit.analysis.costs import Quantity
+from graphkit.analysis.costs import NodeCost, Quantity
 from graphkit.symbolic import Dim, Expr
 from graphkit.views.flow import Flow
 from graphkit.views.heat import METRIC_TITLES, Meter
@@ -22,6 +22,7 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 _LONGEST_COUNT = 40  # characters of a formula on a box
 _LONGEST_TOTAL = 160
+_LONGEST_LINE = 28
 _LONGEST_SIZE = 16  # characters of a formula in a shape
 _LONGEST_TOOLTIP = 400
 _MOST_OPERATORS = 2  # named on a box
@@ -34,7 +35,7 @@ class Captions:
         self._size = cache(self._size_in_words)
         self._has_long_sizes = False
         # Estimates among formulas would be hard to compare, so a drawing has one kind or the other.
-        self._estimates = len(str(meter.total)) > (_LONGEST_COUNT if named else _LONGEST_COUNT // 2)
+        self._estimates = len(str(meter.total)) > (_LONGEST_TOTAL if named else _LONGEST_COUNT // 2)
 
     def title(self) -> str:
         flow, meter = self.flow, self.meter
@@ -51,7 +52,7 @@ class Captions:
             notes.append(f"Incomplete, with {_count(missing, 'uncounted node')}: shares are of what is known.")
         total = self.meter.total
         if isinstance(total, Expr):
-            if self._estimates and len(str(total)) <= _LONGEST_TOTAL:
+            if self._amount(total) != str(total) and len(str(total)) <= _LONGEST_TOTAL:
                 notes.append(f"{'At least' if missing else 'In all'}: {total}.")
             names = {symbol.name for symbol in total.symbols}
             taken = (each for each in self.meter.estimate.assumptions.split(", ") if re.split("[= ]", each)[0] in names)
@@ -69,9 +70,9 @@ class Captions:
             node = nodes[0]
             module = relative_name(node.module, within)
             if self.named:
-                lines = [node.op, node.name]
+                lines = [f"{module} ({node.op})" if module and "/" not in node.name else node.op, node.name]
             elif module:
-                lines = [module if module.lower() == node.op.lower() else f"{module} ({node.op})"]
+                lines = [module] if module.lower() == node.op.lower() else _with_operators(module, nodes)
             else:
                 is_notable = node.uncounted or (not node.module and self.meter.weigh(part.members))
                 lines = [node.op, node.name] if is_notable else [node.op]
@@ -79,8 +80,8 @@ class Captions:
             operators = self._operators(part)
             lines = [self._ends(part, within), operators] if self.meter.weigh(part.members) else [operators]
         else:
-            operators = f" ({', '.join(node.op for node in nodes)})" if len(nodes) <= _MOST_OPERATORS else ""
-            lines = [self._name(part, within) + operators]
+            name = self._name(part, within)
+            lines = _with_operators(name, nodes) if len(nodes) <= _MOST_OPERATORS else [name]
         missing = sum(bool(node.uncounted) for node in nodes)
         cost = self.cost(part.members)
         if missing:
@@ -124,7 +125,7 @@ class Captions:
 
     def _with_share(self, amount: Dim) -> str:
         text, share = self._amount(amount), percent(self.meter.estimate(amount), self.meter.whole)
-        is_marked = isinstance(self.meter.total, int) or text.startswith("≈")
+        is_marked = isinstance(self.meter.total, int) or text.startswith("≈") or not share[0].isdigit()
         return f"{text} · {share}" if is_marked else f"{text} · ≈ {share}"
 
     def _size_in_words(self, size: Quantity) -> str:
@@ -175,6 +176,11 @@ def relative_name(module: str, within: str) -> str:
     while start and words[start].isdigit():
         start -= 1
     return ".".join(words[start:])
+
+
+def _with_operators(module: str, nodes: list[NodeCost]) -> list[str]:
+    operators = f"({', '.join(node.op for node in nodes)})"
+    return [f"{module} {operators}"] if len(module + operators) <= _LONGEST_LINE else [module, operators]
 
 
 def _count(number: int, noun: str) -> str:

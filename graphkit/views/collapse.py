@@ -12,6 +12,7 @@ from graphkit.views.parts import Part, Tree, joined
 MOST_BOXES = 150
 
 _CROWD = 100  # a part with more children than this is grouped by its structure, if they do not fit
+_MAJOR = 5  # and so is one that holds the whole over this
 _MOST_STRETCHES = 48
 _FEWEST_JOINED = 3
 _CHEAP = 100  # where not everything fits, parts stay closed that together hold less than the whole over this
@@ -67,7 +68,7 @@ class _Opener:
                 part.children = self._with_trifles_joined(self.tree.children(part))
         sizes = {part: len(self.tree.children(part)) for part in parts}
         if sum(sizes.values()) - len(parts) > self.room:
-            crowded = [part for part in parts if sizes[part] > _CROWD or must]
+            crowded = [part for part in parts if sizes[part] > _CROWD or self.weigh(part) * _MAJOR >= self.whole]
             left = self.room - sum(sizes[part] - 1 for part in parts if part not in crowded)
             count = min(left // (2 * len(crowded)), _MOST_STRETCHES) if crowded else 0
             if count < 3 and not must:
@@ -79,7 +80,7 @@ class _Opener:
             children = self.tree.children(part)
             self.room -= len(children) - 1
             for child in map(self._past_wrappers, children):
-                if child.step.kind != "node":
+                if child.step.kind == "body" or len(child.shown) > 2:  # a box names up to two operators
                     self.closed[child] = self.weigh(child)
         return True
 

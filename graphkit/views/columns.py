@@ -1,4 +1,4 @@
-"""Wraps a tall diagram into columns. An arrow that leaves its column ends at a letter, and goes on from it."""
+"""Wraps a tall sketch into columns. An arrow that leaves its column ends at a letter, and goes on from it."""
 
 from __future__ import annotations
 
@@ -7,28 +7,28 @@ from itertools import accumulate, pairwise
 from math import sqrt
 
 from graphkit.views.cuts import crossings, narrow_cuts
-from graphkit.views.diagram import Arrow, Box, Diagram
+from graphkit.views.sketch import Arrow, Box, Sketch
 
-_TALLEST_SINGLE = 18  # rows of a diagram that is left as it is
+_TALLEST_SINGLE = 24  # rows of a sketch that is left as it is
 # A column's width, in the heights of a row: its own, and what each arrow that passes a row adds.
 _COLUMN_WIDTH, _ARROW_WIDTH = 1.2, 0.9
 
 
-def wrapped(diagram: Diagram) -> tuple[list[list[Box]], list[Arrow]]:
+def wrapped(sketch: Sketch) -> tuple[list[list[Box]], list[Arrow]]:
     """The boxes of each column, and arrows that stay within one."""
-    boxes = _with_terminals_in_place(diagram)
+    boxes = _with_terminals_in_place(sketch)
     places = {box: place for place, box in enumerate(boxes)}
-    links = [(places[arrow.source], places[arrow.target]) for arrow in diagram.arrows]
+    links = [(places[arrow.source], places[arrow.target]) for arrow in sketch.arrows]
     rows = _rows(len(boxes), links)
     if not rows or rows[-1] < _TALLEST_SINGLE:
-        return [boxes], diagram.arrows
+        return [boxes], sketch.arrows
     widths = crossings(len(boxes), links)
     ideal = sqrt(rows[-1] / (_COLUMN_WIDTH + _ARROW_WIDTH * sum(widths) / len(widths)))
     for place, (above, below) in enumerate(pairwise(boxes), 1):  # a frame is better left whole
         widths[place] += 2 * len(set(above.frames) & set(below.frames))
     starts = _best_cuts(rows, widths, ideal)
     columns = [boxes[start:end] for start, end in pairwise([*starts, len(boxes)])]
-    return columns, _connected(columns, diagram.arrows)
+    return columns, _connected(columns, sketch.arrows)
 
 
 def _best_cuts(rows: list[int], widths: list[int], ideal: float) -> list[int]:
@@ -43,20 +43,20 @@ def _best_cuts(rows: list[int], widths: list[int], ideal: float) -> list[int]:
     return min((narrow_cuts(rows, widths, count, slack) for count in counts for slack in (0.15, 0.3)), key=flaws)
 
 
-def _with_terminals_in_place(diagram: Diagram) -> list[Box]:
+def _with_terminals_in_place(sketch: Sketch) -> list[Box]:
     """An input comes just before its first user, and an output just after its last source."""
-    places = {box: float(place) for place, box in enumerate(diagram.boxes)}
+    places = {box: float(place) for place, box in enumerate(sketch.boxes)}
     moved: dict[Box, float] = {}
-    for arrow in diagram.arrows:
+    for arrow in sketch.arrows:
         if arrow.source.kind == "input":
             moved[arrow.source] = min(moved.get(arrow.source, len(places)), places[arrow.target] - 0.25)
         elif arrow.target.kind == "output":
             moved[arrow.target] = max(moved.get(arrow.target, 0), places[arrow.source] + 0.25)
-    return sorted(diagram.boxes, key=(places | moved).__getitem__)
+    return sorted(sketch.boxes, key=(places | moved).__getitem__)
 
 
 def _rows(count: int, links: list[tuple[int, int]]) -> list[int]:
-    """For each box, about how far down the diagram has come."""
+    """For each box, about how far down the sketch has come."""
     rows = [0] * count
     for source, target in sorted(links):
         if source < target:
@@ -87,7 +87,7 @@ def _connected(columns: list[list[Box]], arrows: list[Arrow]) -> list[Arrow]:
         else:
             if source.kind != "input" and source not in letters:
                 letters[source] = _letters(len(letters))
-                kept.append(Arrow(source, stand_in(source, homes[source])))
+                kept.append(Arrow(source, stand_in(source, homes[source]), kind=arrow.kind))
             kept.append(replace(arrow, source=stand_in(source, homes[target]), is_implied=False))
     return kept
 

@@ -9,10 +9,11 @@ from textwrap import wrap
 from graphkit.analysis.costs import Costs
 from graphkit.views.collapse import MOST_BOXES
 from graphkit.views.columns import wrapped
-from graphkit.views.diagram import Box, Diagram, Frame, diagram_of
 from graphkit.views.escape import for_html, printable
 from graphkit.views.files import Framing
 from graphkit.views.heat import COLOURS, FIRST_DARK, NO_COST, Scale
+from graphkit.views.sketch import Box, Frame, Sketch
+from graphkit.views.sketching import sketch_of
 
 _UNCOUNTED = "#0b62c4"  # blue stands apart from the heat scale for every kind of colour blindness
 _FRAME_FILLS = ("#f7f9fb", "white")
@@ -32,19 +33,20 @@ _STYLES = {
     "rest": 'style="rounded,filled,dotted"',
     "connector": "shape=circle, fixedsize=true, width=0.28, fontsize=10, fillcolor=white",
 }
+_LINES = {"data": "", "result": "style=dashed", "carried": "style=dashed, dir=back"}
 
 
 def to_dot(costs: Costs, framing: Framing | None = None) -> str:
     """With `flat` it is one graph in one piece, since other programs may read it."""
     framing = framing or Framing()
-    return dot_source(diagram_of(costs, framing, MOST_BOXES), wrap=not framing.flat)
+    return dot_source(sketch_of(costs, framing, MOST_BOXES), wrap=not framing.flat)
 
 
-def dot_source(diagram: Diagram, *, wrap: bool) -> str:
-    columns, arrows = wrapped(diagram) if wrap else ([diagram.boxes], diagram.arrows)
-    scale = Scale(max((box.weight for box in diagram.boxes), default=0), diagram.meter.whole)
+def dot_source(sketch: Sketch, *, wrap: bool) -> str:
+    columns, arrows = wrapped(sketch) if wrap else ([sketch.boxes], sketch.arrows)
+    scale = Scale(max((box.weight for box in sketch.boxes), default=0), sketch.whole)
     numbers = {box: number for number, box in enumerate(box for column in columns for box in column)}
-    lines = ["digraph model {", _PREAMBLE, f"  label=<{_legend(diagram, scale)}>;", '  tooltip=" ";']
+    lines = ["digraph model {", _PREAMBLE, f"  label=<{_legend(sketch, scale)}>;", '  tooltip=" ";']
     frame_numbers = count()
     for depth, item in chain.from_iterable(map(_nested, columns)):
         if isinstance(item, Box):
@@ -56,10 +58,10 @@ def dot_source(diagram: Diagram, *, wrap: bool) -> str:
         lines.append("  " * (depth + 1) + text)
     said: set[tuple[Box, str]] = set()  # a tensor with several users has its shape once
     for arrow in arrows:
-        is_labelled = arrow.label and not arrow.is_implied and (arrow.source, arrow.label) not in said
+        label = "" if arrow.is_implied or (arrow.source, arrow.label) in said else arrow.label
         said.add((arrow.source, arrow.label))
-        attributes = f" [label={_quoted(f' {arrow.label}')}]" if is_labelled else " [style=dashed]" * arrow.is_control
-        lines.append(f"  n{numbers[arrow.source]} -> n{numbers[arrow.target]}{attributes};")
+        attributes = ", ".join(filter(None, [label and f"label={_quoted(f' {label}')}", _LINES[arrow.kind]]))
+        lines.append(f"  n{numbers[arrow.source]} -> n{numbers[arrow.target]}{attributes and f' [{attributes}]'};")
     return "\n".join([*lines, "}", ""])
 
 
@@ -96,7 +98,7 @@ def _frame_attributes(frame: Frame, depth: int) -> str:
     )
 
 
-def _legend(diagram: Diagram, scale: Scale) -> str:
+def _legend(sketch: Sketch, scale: Scale) -> str:
     def cell(text: str, colour: str, ink: str = "black", more: str = "") -> str:
         return (
             f'<td bgcolor="{colour}" width="52"{more}><font point-size="12" color="{ink}">{_markup(text)}</font></td>'
@@ -105,12 +107,16 @@ def _legend(diagram: Diagram, scale: Scale) -> str:
     cells = ['<td><font point-size="12">share </font></td>', cell("none", NO_COST)]
     for band, label in enumerate(scale.labels):
         cells.append(cell(label, COLOURS[band], "white" if band >= FIRST_DARK else "black"))
-    if any(box.is_uncounted for box in diagram.boxes):
+    if any(box.is_uncounted for box in sketch.boxes):
         cells.append(cell("uncounted", "white", more=f' border="2" style="dashed" color="{_UNCOUNTED}"'))
     rows = [
-        *(f'<font point-size="18"><b>{_markup(line)}</b></font>' for line in wrap(diagram.title, _LONGEST_LINE)),
+        *(f'<font point-size="18"><b>{_markup(line)}</b></font>' for line in wrap(sketch.title, _LONGEST_LINE)),
         f'<table border="0" cellspacing="2" cellpadding="3" align="left"><tr>{"".join(cells)}</tr></table>',
-        *(f'<font point-size="12">{_markup(line)}</font>' for note in diagram.notes for line in wrap(note, 100)),
+        *(
+            f'<font point-size="12">{_markup(line)}</font>'
+            for note in sketch.notes
+            for line in wrap(note, _LONGEST_LINE)
+        ),
     ]
     rows.append(" ")
     body = "".join(f'\n    <tr><td align="left">{row}</td></tr>' for row in rows)

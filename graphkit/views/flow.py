@@ -39,19 +39,26 @@ class Flow:
         constants = {index for index, node in enumerate(self.nodes) if _is_constant(node)}
         plumbing = self._plumbing(meter)
         computing = [index for index in self.members if index not in constants]
-        self.is_small = len(computing) <= SMALL
+        self.is_small = len(self.nodes) - len(constants) <= SMALL
         self.shown = computing if self.is_small else [i for i in computing if i not in plumbing] or computing
         self.links = self._links(constants | plumbing)
 
-    def links_into(self, nodes: Iterable[int]) -> list[tuple[int, int]]:
-        """The pairs of linked nodes that end at one of these."""
-        return [(source, target) for target in nodes for source in self._sources.get(target, ())]
+    def owner(self, node: int) -> int | None:
+        """The If or Loop that a node is directly in."""
+        parent = self.nodes[node].parent
+        return self.place[parent] if parent else None
+
+    def links_among(self, groups: list[list[int]]) -> list[tuple[int, int]]:
+        """The pairs of groups of nodes that are linked. What a Loop carries back into its body is left out."""
+        homes = {node: place for place, group in enumerate(groups) for node in group}
+        pairs = ((homes.get(source), home) for node, home in homes.items() for source in self._sources.get(node, ()))
+        return list(dict.fromkeys((start, end) for start, end in pairs if start is not None and start != end))
 
     @cached_property
     def _sources(self) -> dict[int, list[int]]:
         sources: dict[int, list[int]] = {}
-        for source, target, _ in self.links:
-            if isinstance(source, int) and isinstance(target, int):
+        for source, target in _inner(self.links):
+            if self.owner(target) != source:
                 sources.setdefault(target, []).append(source)
         return sources
 
@@ -90,17 +97,11 @@ class Flow:
 
     def _body_links(self, links: list[Link], shown: set[int]) -> list[Link]:
         """A body's last nodes lead to its If or Loop, which leads to the nodes that read the body's inputs."""
-        continued = {
-            source
-            for source, target, _ in links
-            if isinstance(source, int)
-            and isinstance(target, int)
-            and self.nodes[source].parent == self.nodes[target].parent
-        }
+        continued = {source for source, target in _inner(links) if self.owner(source) == self.owner(target)}
         found = []
         for index in self.shown:
             node = self.nodes[index]
-            owner = self.place.get(node.parent) if node.parent else None
+            owner = self.owner(index)
             if owner is None or owner not in shown:
                 continue
             if index not in continued:
@@ -108,6 +109,10 @@ class Flow:
             carried = (key for key in node.inputs if key not in self._producers and key.startswith(f"{node.parent}/"))
             found += (Link(owner, index, key) for key in carried if self.costs.tensors[key].kind == "activation")
         return found
+
+
+def _inner(links: list[Link]) -> Iterable[tuple[int, int]]:
+    return ((source, target) for source, target, _ in links if isinstance(source, int) and isinstance(target, int))
 
 
 def _is_constant(node: NodeCost) -> bool:

@@ -39,8 +39,8 @@ def joined(parts: list[Part]) -> Part:
 
 
 class Tree:
-    def __init__(self, flow: Flow) -> None:
-        self.flow = flow
+    def __init__(self, flow: Flow, *, keeps_lists: bool) -> None:
+        self.flow, self._keeps_lists = flow, keeps_lists
         self._shown = set(flow.shown)
         self._routes = _routes(flow)
         self.root = Part(Step("module", flow.focus), flow.members, flow.shown)
@@ -48,17 +48,14 @@ class Tree:
     def children(self, part: Part) -> list[Part]:
         """In the order in which they run. A module of hidden nodes alone is left out."""
         if part.children is None:
-            part.children = self._divide(part)
-            part.children.sort(key=self._position)
+            turns = {index: turn for turn, index in enumerate(part.shown)}
+            children = sorted(self._divide(part, turns), key=lambda child: child.shown[len(child.shown) // 2])
+            links = self.flow.links_among([child.shown for child in children]) if len(children) > 1 else []
+            part.children = [children[place] for place in _sources_first(len(children), links)]
         return part.children
 
-    def _position(self, part: Part) -> tuple[int, bool]:
-        """Bodies come just before their If or Loop, which gives their results."""
-        if part.step.kind == "body":
-            return self.flow.place[part.step.owner], False
-        return part.shown[len(part.shown) // 2], True
-
-    def _divide(self, part: Part) -> list[Part]:
+    def _divide(self, part: Part, turns: dict[int, int]) -> list[Part]:
+        """`turns` numbers the shown nodes, so that it shows where a module is left and entered again."""
         level, children = part.level, []
         groups: dict[Step, Part] = {}
         for index in part.members:
@@ -71,32 +68,48 @@ class Tree:
                     group.shown.append(index)
             elif index in self._shown:
                 children.append(Part(Step("node"), [index], [index]))
-        turns = {index: turn for turn, index in enumerate(part.shown)}
         for group in groups.values():
-            if group.shown:
-                children += self._calls(group, turns)
+            visits = groupby(enumerate(group.shown), lambda pair: turns[pair[1]] - pair[0])
+            runs = [[index for _, index in visit] for _, visit in visits]
+            if len(runs) > 1 and group.step.kind == "module":  # one box for it might close a cycle
+                if self._is_list(group) and not self._keeps_lists:
+                    children += self._divide(group, turns)
+                    continue
+                if len({tuple(self.flow.nodes[index].op for index in run) for run in runs}) == 1:
+                    children += _calls(group, runs)
+                    continue
+            children += [group] if runs else []
         return children
 
-    def _calls(self, module: Part, turns: dict[int, int]) -> list[Part]:
-        """A module that is entered several times is drawn once for each, since one box would close a cycle."""
-        visits = groupby(enumerate(module.shown), lambda pair: turns[pair[1]] - pair[0])
-        runs = [[index for _, index in visit] for _, visit in visits]
-        if len(runs) == 1 or module.step.kind != "module":
-            return [module]
-        is_repeated = len({tuple(self.flow.nodes[index].op for index in run) for run in runs}) == 1
-        if not is_repeated and not self._is_list(module, runs):
-            return [module]
-        calls = [Part(module.step, [], run, module.level, call=(n, len(runs))) for n, run in enumerate(runs, 1)]
-        starts = [run[0] for run in runs[1:]]
-        for index in module.members:
-            calls[bisect_right(starts, index)].members.append(index)
-        return calls
+    def _is_list(self, module: Part) -> bool:
+        """Whether it holds nothing but numbered modules, as a ModuleList does."""
+        inner = {self._routes[index][module.level : module.level + 1] for index in module.shown}
+        return all(steps and steps[0].name.rpartition(".")[2].isdigit() for steps in inner)
 
-    def _is_list(self, module: Part, runs: list[list[int]]) -> bool:
-        """Whether it only holds modules, of which each runs in one go, as a ModuleList does."""
-        inner = [{self._routes[index][module.level : module.level + 1] for index in run} for run in runs]
-        every = set().union(*inner)
-        return () not in every and len(every) == sum(map(len, inner))
+
+def _calls(module: Part, runs: list[list[int]]) -> list[Part]:
+    calls = [Part(module.step, [], run, module.level, call=(n, len(runs))) for n, run in enumerate(runs, 1)]
+    starts = [run[0] for run in runs[1:]]
+    for index in module.members:
+        calls[bisect_right(starts, index)].members.append(index)
+    return calls
+
+
+def _sources_first(count: int, links: list[tuple[int, int]]) -> list[int]:
+    """0, 1, 2..., but with each after those that link to it. Modules may form cycles, which a library refuses."""
+    sources: dict[int, list[int]] = {}
+    for source, target in sorted(links, reverse=True):
+        sources.setdefault(target, []).append(source)
+    order, entered = [], set()
+    pending = [(place, False) for place in reversed(range(count))]
+    while pending:
+        place, is_ready = pending.pop()
+        if is_ready:
+            order.append(place)
+        elif place not in entered:
+            entered.add(place)
+            pending += [(place, True), *((source, False) for source in sources.get(place, ()))]
+    return order
 
 
 def _routes(flow: Flow) -> dict[int, tuple[Step, ...]]:

@@ -6,16 +6,16 @@ from graphkit.views.cuts import crossings, narrow_cuts
 from graphkit.views.flow import Flow
 from graphkit.views.parts import Part, joined
 
+_MANY = 100  # fewer parts keep their order, which saves the time that importing networkx takes
+
 
 def stretches(parts: list[Part], count: int, flow: Flow) -> list[Part]:
     """At most `count` runs of neighbours, which end where the graph is narrow, as it is between residual blocks."""
-    owners = {index: place for place, part in enumerate(parts) for index in part.shown}
-    pairs = ((owners.get(source), owners.get(target)) for source, target in flow.links_into(owners))
-    links = list(dict.fromkeys((a, b) for a, b in pairs if a is not None and b is not None and a != b))
-    order = _branch_by_branch(len(parts), links)
+    links = flow.links_among([part.shown for part in parts])
+    order = _branch_by_branch(len(parts), links) if len(parts) > _MANY else range(len(parts))
     turns = {place: turn for turn, place in enumerate(order)}
     widths = crossings(len(parts), ((turns[a], turns[b]) for a, b in links))
-    starts = narrow_cuts(range(len(parts)), widths, count, slack=0.6)
+    starts = narrow_cuts(range(len(parts)), widths, count, slack=0.4)
     return [joined([parts[place] for place in order[a:b]]) for a, b in pairwise([*starts, len(parts)])]
 
 
