@@ -92,8 +92,9 @@ def _of_call(node: Node, unnamed_calls: Counter[str]) -> str:
         unnamed_calls[node.op] += 1
         return node.op if unnamed_calls[node.op] == 1 else f"{node.op}_{unnamed_calls[node.op] - 1}"
     last = node.name.rpartition("/")[2]
-    is_named_by_class = node.op in (last, last.rpartition("_")[0])
-    return (is_named_by_class and module_from_name(node.name)) or module_from_scope(node.name)
+    path = module_from_name(node.name) if node.op in (last, last.rpartition("_")[0]) else ""
+    # PyTorch gives a call the path of the last node inside it, which may lie deeper than its weights allow.
+    return _enclosing((path, _owner(node.inputs))) or path or module_from_scope(node.name)
 
 
 def _scope(node: Node) -> str | None:

@@ -18,7 +18,7 @@ from graphkit.views.escape import printable
 from graphkit.views.units import percent
 
 WIDTH = 80
-_NARROWEST, _WIDEST = 60, 120
+_WIDEST = 120
 _GAP = "  "
 _PERCENT = len(">99.9%")
 _SHORTEST_BAR, _LONGEST_BAR = 6, 20
@@ -52,7 +52,7 @@ class Terminal:
         if not sys.stdout.isatty():
             return plain
         has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        width = min(max(shutil.get_terminal_size().columns, _NARROWEST), _WIDEST)
+        width = min(max(shutil.get_terminal_size().columns, WIDTH), _WIDEST)
         return Terminal(width, has_colour, plain.encoding)
 
     def render(self, blocks: Iterable[Block]) -> str:

@@ -109,6 +109,14 @@ def test_a_call_is_a_module_before_and_after_inlining():
     assert modules(inlined)[:4] == ["first.fc", "first", "stage.1.fc", "stage.1"]
 
 
+def test_a_call_that_is_named_after_its_last_child():
+    model = parsed(CALLS, domains={"local": 1}, w=random(4, 4))
+    call = model.graph.node[0]
+    call.name, call.input[1] = "/stage/stage.0/relu/Block", "stage.0.fc.weight"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(random(4, 4), call.input[1]))
+    assert modules(model)[0] == "stage.0"
+
+
 def test_paths_survive_the_loss_of_their_clues(tmp_path):
     graph = graphkit.load(chain("/b/relu/Relu", "/b/relu_1/Relu", "Unnamed", "/b/other/Relu"))
     first = graph.nodes[0]
