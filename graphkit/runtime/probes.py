@@ -79,10 +79,11 @@ class ProbedGraph:
     def _records(self, graph: Graph, copy: Graph) -> list[Value]:
         """The pieces of the log for one run of `graph`."""
         pieces: list[Value] = []
+        pairs = list(zip(graph.nodes, copy.nodes, strict=True))  # before any probe is added
         for value, twin in zip(graph.inputs, copy.inputs, strict=False):
             if value in self._watched and graph.parent is None:
                 pieces += self._probe(value, twin, copy)
-        for node, twin_node in zip(graph.nodes, copy.nodes, strict=True):
+        for node, twin_node in pairs:
             twins = list(twin_node.outputs)
             if node.op == "If" and not node.domain:
                 pieces.append(self._through_branches(node, twin_node))

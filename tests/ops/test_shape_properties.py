@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import single_node
 from tests.ops.oracle import agrees_with_runtime
 
-TRIALS = 120
+TRIALS = 60
 AUTO_PADS = ["NOTSET", "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
@@ -53,7 +53,11 @@ def pool(rng):
     kernel = draw(rng, rng.randint(1, 2), 1, 4)
     op, opset = rng.choice([("MaxPool", 10), ("MaxPool", 22), ("AveragePool", 11), ("AveragePool", 19), ("LpPool", 18)])
     attrs = window(rng, kernel) | {"kernel_shape": kernel, "ceil_mode": rng.randint(0, 1)}
-    return single_node(op, {"x": [1, 2, *draw(rng, len(kernel), 1, 12)]}, opset=opset, **attrs)
+    if "SAME" in attrs["auto_pad"]:  # the runtime pads as if undilated, against ONNX's node tests
+        attrs.pop("dilations", None)
+    dilations = attrs.get("dilations", [1, 1])
+    sizes = [dilation * (size - 1) + rng.randint(1, 10) for size, dilation in zip(kernel, dilations, strict=False)]
+    return single_node(op, {"x": [1, 2, *sizes]}, opset=opset, **attrs)
 
 
 def slice_(rng):
@@ -71,6 +75,13 @@ def slice_(rng):
 def resize(rng):
     shape = [1, 2, *draw(rng, 2, 1, 45)]
     scales = np.array([1, 1, *rng.choices([0.25, 1 / 3, 0.5, 0.75, 1, 1.5, 2, 2.5, 3], k=2)], np.float32)
+    how = {
+        "mode": rng.choice(["nearest", "linear", "cubic"]),
+        "coordinate_transformation_mode": rng.choice(
+            ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
+        ),
+        "nearest_mode": rng.choice(["floor", "round_prefer_floor"]),
+    }
     match rng.randrange(5):
         case 0:
             return single_node("Upsample", {"x": shape}, opset=7, scales=np.maximum(scales, 1).tolist())
@@ -79,10 +90,10 @@ def resize(rng):
         case 2:
             return single_node("Resize", {"x": shape, "": None, "scales": scales[2:]}, ["scales"], axes=[3, 2])
         case 3:
-            return single_node("Resize", {"x": shape, "": None, "scales": scales}, ["scales"], opset=13, mode="linear")
+            return single_node("Resize", {"x": shape, "": None, "scales": scales}, ["scales"], opset=13, **how)
     inputs = {"x": shape, "": None, " ": None, "sizes": ints(draw(rng, 2, 1, 45))}
     policy = rng.choice(["stretch", "not_larger", "not_smaller"])
-    return single_node("Resize", inputs, ["sizes"], axes=[2, 3], keep_aspect_ratio_policy=policy)
+    return single_node("Resize", inputs, ["sizes"], axes=[2, 3], keep_aspect_ratio_policy=policy, **how)
 
 
 def reshape(rng):

@@ -29,7 +29,7 @@ class Clip(Activation):
     takes_formulas = True
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
-        data, low, high = (*inputs, None, None)[:3]
+        data, (low, high) = inputs[0], (*inputs[1:], None, None)[:2]
         limits = [(node.attrs.get("min", low), np.maximum, maximum), (node.attrs.get("max", high), np.minimum, minimum)]
         for limit, on_numbers, on_formulas in limits:
             if limit is None:

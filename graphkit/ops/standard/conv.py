@@ -4,9 +4,10 @@ from math import prod
 
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Factors, Operator, equate, op
+from graphkit.ops import Cost, Factors, equate, op
+from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.ops.standard.windows import keeps_size, positions, windows
-from graphkit.symbolic import Dim
+from graphkit.symbolic import Dim, minimum
 
 
 def conv_macs(outputs: Shape, weight: Shape) -> Factors:
@@ -19,9 +20,12 @@ def _check_ranks(x: Shape, weight: Shape) -> None:
 
 
 @op("Conv")
-class Conv(Operator):
+class Conv(PartlyTrusted):
     weight = 1
     bias: int | None = 2
+
+    def is_plain(self, node: Node) -> bool:
+        return not keeps_size(node.attrs)
 
     def shape(self, node: Node) -> Shape:
         x, weight = node.inputs[0].shape, node.inputs[self.weight].shape
@@ -75,7 +79,10 @@ class DeformConv(Conv):
 
 
 @op("ConvTranspose")
-class ConvTranspose(Operator):
+class ConvTranspose(PartlyTrusted):
+    def is_plain(self, node: Node) -> bool:
+        return not keeps_size(node.attrs) and "output_shape" not in node.attrs and node.attrs.get("group", 1) == 1
+
     def shape(self, node: Node) -> Shape:
         x, weight, attrs = node.inputs[0].shape, node.inputs[1].shape, node.attrs
         _check_ranks(x, weight)
@@ -84,12 +91,10 @@ class ConvTranspose(Operator):
         if attrs.get("output_shape"):
             return (*leading, *attrs["output_shape"][2 - len(x) :])
         extras = attrs.get("output_padding") or [0] * (len(x) - 2)
-        sizes = [
-            size * stride if keeps_size(attrs) else stride * (size - 1) + span + extra - before - after
-            for size, extra, (span, stride, before, after) in zip(
-                x[2:], extras, windows(attrs, weight[2:]), strict=True
-            )
-        ]
+        sizes = []
+        for size, extra, path in zip(x[2:], extras, windows(attrs, weight[2:]), strict=True):
+            full = path.covered(size) + extra
+            sizes.append(minimum(full, size * path.stride) if keeps_size(attrs) else full)  # SAME only ever crops
         return (*leading, *sizes)
 
     def cost(self, node: Node) -> Cost:

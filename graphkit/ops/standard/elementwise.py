@@ -92,7 +92,7 @@ class Where(Carried):
         return node.inputs[1].dtype or node.inputs[2].dtype
 
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
-        return np.where(*inputs)  # type: ignore[call-overload]
+        return np.where(*inputs)
 
 
 @op("Sum", "Min", "Max")

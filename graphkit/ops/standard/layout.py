@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.errors import ShapeError, Unknown
+from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes, format_shape
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Context, Free, axis_of, data_size, elements, equate, op, setting, unknown_size
@@ -134,6 +134,8 @@ class Cast(Free):
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         data, target = inputs[0], node.output.dtype
+        if dtypes.STRING in (target, node.inputs[0].dtype):
+            raise Unsupported("runtimes differ in how they write and read numbers as text")
         if target not in dtypes.PLAIN or node.inputs[0].dtype not in dtypes.PLAIN:
             raise Unknown("NumPy lacks this type")
         return cast_formulas(data, target) if data.dtype == object else data.astype(dtypes.PLAIN[target])

@@ -1,7 +1,14 @@
 """Normalizations, at a fixed number of FLOPs per element."""
 
-from graphkit.ir import Node, Shape, dtypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import Unknown
+from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, Shapes, axis_of, broadcast, equate, op
+from graphkit.ops.standard.reduction import as_rows
 
 _FLOPS_PER_ELEMENT = {
     "Softmax": 5, "LogSoftmax": 5,
@@ -10,8 +17,7 @@ _FLOPS_PER_ELEMENT = {
 }  # fmt: skip
 
 
-@op("Softmax", "LogSoftmax", "GroupNormalization", "InstanceNormalization")
-@op("MeanVarianceNormalization", "LpNormalization")
+@op("GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization", "LpNormalization")
 class Normalization(Operator):
     def shape(self, node: Node) -> Shapes:
         return node.inputs[0].shape
@@ -19,6 +25,15 @@ class Normalization(Operator):
     def cost(self, node: Node) -> Cost:
         """A fixed number of FLOPs per element."""
         return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": _FLOPS_PER_ELEMENT[node.op]})
+
+
+@op("Softmax", "LogSoftmax")
+class Softmax(Normalization):
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        rows, axis = as_rows(node, inputs[0].astype(np.float64))
+        shifted = rows - rows.max(axis, keepdims=True)
+        logs = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+        return (logs if node.op == "LogSoftmax" else np.exp(logs)).reshape(inputs[0].shape)
 
 
 @op("RMSNormalization")
@@ -52,10 +67,21 @@ class BatchNormalization(Operator):
             equate(x.shape[1], scale.dims[0], "channels")
         return [x.shape, *[scale.dims] * 4]
 
+    def is_training(self, node: Node) -> bool:
+        return bool(node.attrs.get("training_mode") or any(node.outputs[1:]))
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        if self.is_training(node):
+            raise Unknown("only inference is computed here")
+        x = inputs[0].astype(np.float64)
+        scale, bias, mean, variance = (
+            data.astype(np.float64).reshape(data.shape + (1,) * (x.ndim - 1 - data.ndim)) for data in inputs[1:]
+        )
+        return (x - mean) / np.sqrt(variance + node.attrs.get("epsilon", 1e-5)) * scale + bias
+
     def cost(self, node: Node) -> Cost:
         """A scale and a shift per element; in training it also takes the statistics, like a layer norm."""
-        is_training = node.attrs.get("training_mode") or any(node.outputs[1:])
-        return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": 7 if is_training else 2})
+        return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": 7 if self.is_training(node) else 2})
 
 
 @op("LRN")

@@ -8,17 +8,23 @@ from graphkit.errors import Unknown
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Free, Operator, array, check_rank, data_size, elements, equate, op
 from graphkit.ops.standard.reduction import PerInputElement
-from graphkit.ops.standard.windows import positions, windows
+from graphkit.ops.standard.reference import PartlyTrusted
+from graphkit.ops.standard.windows import keeps_size, positions, windows
 
 
 @op("AveragePool", "LpPool", "MaxPool")
-class Pool(Operator):
+class Pool(PartlyTrusted):
+    def is_plain(self, node: Node) -> bool:
+        attrs = node.attrs
+        is_padded = keeps_size(attrs) or attrs.get("ceil_mode") or any(attrs.get("pads", ()))
+        return not is_padded and set(attrs.get("dilations", ())) <= {1}
+
     def dtype(self, node: Node) -> list[int]:
         return [node.inputs[0].dtype, dtypes.INT64]
 
     def shape(self, node: Node) -> list[Shape]:
         x = node.inputs[0].shape
-        return [x[:2] + positions(node.attrs, x[2:], node.attrs["kernel_shape"])] * 2
+        return [x[:2] + positions(node.attrs, x[2:], node.attrs["kernel_shape"], is_pooling=True)] * 2
 
     def cost(self, node: Node) -> Cost:
         """One FLOP per window element of each output."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -51,10 +52,10 @@ class CarriedReduction(Reduction):
         if not data.size or node.output.dtype not in dtypes.PLAIN:
             raise Unknown("this reduction is not computed here")
         if data.dtype != object:
-            return np.reshape(on_numbers.reduce(data, self.axes(node), data.dtype), node.output.shape)  # type: ignore[arg-type]
+            return np.reshape(on_numbers.reduce(data, self.axes(node), data.dtype), node.output.shape)
         if node.output.size != 1 or node.output.dtype not in dtypes.INTEGERS:
             raise Unknown("this reduction of formulas is not computed")
-        return np.full(node.output.shape, reduce(on_formulas, data.flat), object)  # type: ignore[arg-type]
+        return np.full(node.output.shape, reduce(on_formulas, data.flat), object)
 
 
 @op("ArgMax", "ArgMin")
@@ -67,7 +68,24 @@ class ArgExtreme(PerInputElement):
         return replaced(node.inputs[0].shape, node.attrs.get("axis", 0), *kept)
 
 
-@op("CumSum", "CumProd", "LogCumSumExp", "Hardmax")
+@op("CumSum", "CumProd", "LogCumSumExp")
 class AlongAxis(PerInputElement):
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
+
+
+def as_rows(node: Node, data: Array) -> tuple[Array, int]:
+    """The array and the axis that a Softmax or Hardmax works along. Before opset 13 it took all later axes too."""
+    if node.opset >= 13:
+        return data, node.attrs.get("axis", -1)
+    axis = node.attrs.get("axis", 1)
+    return data.reshape(prod(data.shape[:axis]), prod(data.shape[axis:])), 1
+
+
+@op("Hardmax")
+class Hardmax(AlongAxis):
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        rows, axis = as_rows(node, inputs[0])
+        result = np.zeros_like(rows)
+        np.put_along_axis(result, rows.argmax(axis, keepdims=True), 1, axis)
+        return result.reshape(inputs[0].shape)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphkit.errors import ShapeError, Unknown
-from graphkit.ir import Node, Shape, Value
+from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, array, axis_of, check_rank, data_size, elements, equate, op
+from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.symbolic import Dim, Ratio, maximum, minimum
 
 _LARGEST_CHECKED = 1 << 14
@@ -36,7 +37,7 @@ def _matching_ratio(scale: float) -> Ratio | None:
     sizes = np.arange(_LARGEST_CHECKED + 1)
     wanted = (sizes.astype(np.float32) * np.float32(scale)).astype(np.int64)
     for ratio in (Ratio.of(scale), Ratio(*scale.as_integer_ratio())):
-        if np.array_equal(sizes * ratio.numerator // ratio.denominator, wanted):
+        if np.array_equal(sizes * int(ratio.numerator) // int(ratio.denominator), wanted):
             return ratio
     return None
 
@@ -46,8 +47,23 @@ def _is_given(value: Value) -> bool:
 
 
 @op("Resize", "Upsample")
-class Resize(Operator):
+class Resize(PartlyTrusted):
     settings = (1, 2, 3)
+
+    def is_plain(self, node: Node) -> bool:
+        """Rounding decides which neighbour is nearest, unless each element is simply repeated."""
+        attrs, pairs = node.attrs, list(zip(node.inputs[0].shape, node.output.shape, strict=True))
+        transformation = attrs.get("coordinate_transformation_mode", "half_pixel")
+        if node.opset < 11 or transformation not in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"):
+            return False
+        if attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch" or any(new == 1 != old for old, new in pairs):
+            return False
+        scales = [] if _is_given(node.input(3)) else array(node.inputs[2]).tolist()
+        if attrs.get("mode", "nearest") != "nearest":
+            is_whole = transformation != "align_corners" or all(scale % 1 == 0 for scale in scales)
+            return is_whole and node.output.dtype in dtypes.FLOATS
+        is_doubling = all(new in (old, 2 * old, 4 * old, 8 * old) for old, new in pairs)
+        return is_doubling and transformation != "align_corners" and all(scale % 1 == 0 for scale in scales)
 
     def shape(self, node: Node) -> Shape:
         shape = list(node.inputs[0].shape)

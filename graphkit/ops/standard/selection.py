@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, Value, dtypes
-from graphkit.ops import Cost, Free, Operator, array, axis_of, check_rank, data_size, op, replaced, scalar, setting
+from graphkit.ops import Cost, Free, Operator, array, axis_of, check_rank, data_size, op, replaced, scalar
 from graphkit.ops.shapes import is_from_data
 from graphkit.ops.standard.creation import ConstantOfShape
 from graphkit.ops.standard.reduction import PerInputElement
@@ -87,7 +87,7 @@ class TopK(PerInputElement):
     def shape(self, node: Node) -> list[Shape]:
         shape = node.inputs[0].shape
         axis = axis_of(node.attrs.get("axis", -1), len(shape))
-        (count,) = setting(node, "k", 1) or ()
+        count = scalar(node.inputs[1]) if node.input(1) else node.attrs["k"]
         return [replaced(shape, axis, data_size("top", shape[axis]) if is_from_data(count) else count)] * 2
 
 

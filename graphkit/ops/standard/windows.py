@@ -35,7 +35,7 @@ def keeps_size(attrs: Mapping[str, Any]) -> bool:
     return str(attrs.get("auto_pad", "")).startswith("SAME")
 
 
-def positions(attrs: Mapping[str, Any], sizes: Shape, kernel: Sequence[Dim]) -> Shape:
+def positions(attrs: Mapping[str, Any], sizes: Shape, kernel: Sequence[Dim], *, is_pooling: bool = False) -> Shape:
     """How often the kernel fits along each spatial axis."""
     if len(sizes) != len(kernel):
         raise ShapeError(f"a kernel with {len(kernel)} axes cannot slide over {len(sizes)}")
@@ -46,6 +46,8 @@ def positions(attrs: Mapping[str, Any], sizes: Shape, kernel: Sequence[Dim]) -> 
             counts.append(ceil_div(size, stride))
         elif attrs.get("ceil_mode"):  # the last window may overhang, but must not start in the padding
             counts.append(minimum(ceil_div(room, stride) + 1, ceil_div(size + before, stride)))
+        elif is_pooling and isinstance(room, int) and room < 0:  # ONNX Runtime rounds toward zero
+            counts.append(ceil_div(room, stride) + 1)
         else:
             counts.append(room // stride + 1)
     return tuple(counts)

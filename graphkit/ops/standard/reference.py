@@ -1,0 +1,20 @@
+"""ONNX's reference implementation computes what has no value rule, but differs from runtimes in some corners."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphkit.errors import Unknown, Unsupported
+from graphkit.ir import Array, Node
+from graphkit.ops import Operator
+
+
+class PartlyTrusted(Operator):
+    """An operator that is computed ahead only where the reference is known to agree with ONNX Runtime."""
+
+    def is_plain(self, node: Node) -> bool:
+        raise NotImplementedError
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        if not self.is_plain(node):
+            raise Unsupported("with these attributes, ONNX's reference and ONNX Runtime give different results")
+        raise Unknown("it is left to ONNX's reference")
