@@ -10,7 +10,8 @@ from graphkit.ops import Cost, Operator, broadcast, equate, replaced
 from graphkit.symbolic import Dim
 
 from . import microsoft
-from .tracing import Builder, Traced, constant, decomposed, plus, scaled, type_of
+from .builder import decomposed
+from .tracing import Builder, Traced, constant, plus, scaled, type_of
 
 # The attributes that a fused activation's numbers stand for, in order.
 _FUSED = {

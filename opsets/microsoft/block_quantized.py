@@ -11,8 +11,9 @@ from graphkit.ops import Cost, Operator, axis_of, equate, replaced
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
+from .builder import decomposed
 from .packing import blocks_opset, midpoints, narrow_type, unpacked
-from .tracing import Builder, Traced, decomposed, number, padded, plus, refuse
+from .tracing import Builder, Traced, number, padded, plus, refuse
 
 
 class PackedMatMul(Operator):

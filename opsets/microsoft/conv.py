@@ -11,7 +11,8 @@ from graphkit.ops.standard.windows import positions
 
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation
-from .tracing import Builder, Traced, decomposed, plus
+from .builder import decomposed
+from .tracing import Builder, Traced, plus
 
 _GEOMETRY = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 

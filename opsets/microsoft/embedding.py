@@ -1,14 +1,15 @@
-"""BERT's fused embedding layer."""
+"""Look-ups in learned tables, such as BERT's fused embedding layer."""
 
 from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Operator, check_rank, equate
+from graphkit.ops import Cost, Free, Operator, check_rank, equate, scalar
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
+from .builder import decomposed
 from .normalization import LAYER_NORM_FLOPS, norm_cost
-from .tracing import Builder, Traced, constant, count_to, decomposed, padded, plus, size_of
+from .tracing import Builder, Traced, constant, count_to, padded, plus, size_of
 
 _TABLES = (2, 3, 4)  # of words, positions and segments
 
@@ -62,3 +63,14 @@ class QEmbedLayerNormalization(EmbedLayerNormalization):
 
     def decompose(self, node: Node) -> FunctionProto:
         return Operator.decompose(self, node)
+
+
+@microsoft("RelativePositionBias")
+class RelativePositionBias(Free):
+    """T5's bias: a look-up by the distance between a query and a key."""
+
+    observes = (1, 2)
+
+    def shape(self, node: Node) -> Shape:
+        table, queries, keys = node.inputs
+        return 1, check_rank(table, 2)[1], scalar(queries), scalar(keys)

@@ -9,6 +9,7 @@ from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops,
 from graphkit.symbolic import Dim, maximum
 
 from . import microsoft
+from .builder import decomposed
 from .heads import from_heads, lowest, scores_of, to_heads
 from .normalization import RMS_NORM_FLOPS, rms_normalized
 from .rotary import ROTARY_OPSET
@@ -18,7 +19,6 @@ from .tracing import (
     constant,
     converted,
     count_to,
-    decomposed,
     number,
     padded,
     refuse,

@@ -10,7 +10,8 @@ from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
 
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation, gelu
-from .tracing import Builder, Traced, converted, decomposed, padded, plus, scaled, type_of
+from .builder import decomposed
+from .tracing import Builder, Traced, converted, padded, plus, scaled, type_of
 
 
 @microsoft("FusedMatMul", "TransposeMatMul", "FusedMatMulActivation")

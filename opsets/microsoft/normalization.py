@@ -7,7 +7,8 @@ from graphkit.ops import Cost, Operator, axis_of, broadcast, check_rank, equate,
 from graphkit.symbolic import Dim
 
 from . import microsoft
-from .tracing import Builder, Traced, constant, converted, decomposed, mean_of, plus, type_of
+from .builder import decomposed
+from .tracing import Builder, Traced, constant, converted, mean_of, plus, type_of
 
 LAYER_NORM_FLOPS, RMS_NORM_FLOPS = 7, 4
 
@@ -103,6 +104,17 @@ class SkipSimplifiedLayerNormalization(SkipLayerNormalization):
             return y, mean, factor, total
 
         return decomposed(node, body)
+
+
+@microsoft("GatedRMSNorm")
+class GatedRMSNorm(Operator):
+    def shape(self, node: Node) -> Shape:
+        return node.inputs[0].shape
+
+    def cost(self, node: Node) -> Cost:
+        """That of RMSNormalization, times the gate's activation."""
+        activation = "Sigmoid" if node.attrs.get("activation") == "sigmoid" else "Swish"
+        return norm_cost(node.output.size, RMS_NORM_FLOPS + 1, activation=activation)
 
 
 @microsoft("GroupNorm", "SkipGroupNorm")

@@ -7,7 +7,6 @@ import numpy as np
 from graphkit.errors import Unsupported
 from graphkit.ir import Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
-from graphkit.ops.scripted import stored
 
 from .tracing import Builder, Traced, constant, converted
 
@@ -45,12 +44,12 @@ def unpacked(op: Builder, value: Value, traced: Traced, bits: int, shape: tuple[
             tensor = Tensor.from_array(tensor.array()[..., :width], value.graph.model.scratch)
     except MissingWeights as error:
         raise Unsupported(str(error)) from None
-    return stored(op, tensor)
+    return op.stored(tensor)
 
 
 def midpoints(op: Builder, bits: int, shape: tuple[int, ...]) -> Traced:
     """The zero points that apply where none are given. DequantizeLinear would take 0."""
-    return stored(op, Tensor.from_array(np.full(shape, 2 ** (bits - 1), dtypes.to_numpy(narrow_type(bits)))))
+    return op.stored(Tensor.from_array(np.full(shape, 2 ** (bits - 1), dtypes.to_numpy(narrow_type(bits)))))
 
 
 def _stored_behind(value: Value) -> Tensor | None:

@@ -2,16 +2,12 @@
 
 from functools import reduce
 
-from onnx import FunctionProto
-
-from graphkit.ir import Node, Shape, Value, dtypes
+from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, Free, Operator, axis_of, broadcast, check_rank, equate, equate_shapes, replaced
-from graphkit.ops.standard import quantization
 from graphkit.ops.standard.recurrent import Recurrent
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
-from .tracing import decomposed
 
 
 @microsoft("QLinearAdd", "QLinearMul")
@@ -73,28 +69,6 @@ class QLinearConcat(Free):
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
         return super().parameters(node, index, stored) if index in self.quantized else 0
-
-
-class Backported(Operator):
-    """The standard's operator of the same name, with types that older opsets lack."""
-
-    def decompose(self, node: Node) -> FunctionProto:
-        floats, integers = node.inputs[1].dtype, {node.inputs[0].dtype, node.output.dtype} & dtypes.INTEGERS
-        is_old = floats == dtypes.FLOAT and integers <= {dtypes.INT8, dtypes.UINT8, dtypes.INT32}
-        axis = node.attrs.get("axis", 1)
-        return decomposed(
-            node, lambda op, *inputs: getattr(op, node.op)(*inputs, axis=axis), opset=13 if is_old else 21
-        )
-
-
-@microsoft("QuantizeLinear")
-class QuantizeLinear(Backported, quantization.QuantizeLinear):
-    pass
-
-
-@microsoft("DequantizeLinear")
-class DequantizeLinear(Backported, quantization.DequantizeLinear):
-    pass
 
 
 @microsoft("DynamicQuantizeLSTM")

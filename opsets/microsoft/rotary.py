@@ -11,13 +11,14 @@ from graphkit.ops.standard.attention import Heads, rotary_flops, split_heads
 from graphkit.symbolic import Dim
 
 from . import microsoft
-from .tracing import Builder, Traced, count_to, decomposed, number, size_of
+from .builder import decomposed
+from .tracing import Builder, Traced, count_to, number, size_of
 
 ROTARY_OPSET = 23
 
 
-@microsoft("RotaryEmbedding")
-class RotaryEmbedding(Operator):
+@microsoft("MRotaryEmbedding")  # with three positions for each token
+class Rotation(Operator):
     settings = (1, 2, 3)
 
     def rotated(self, node: Node) -> Dim:
@@ -37,6 +38,9 @@ class RotaryEmbedding(Operator):
             return Cost(other=rotary_flops(node.output.size))
         return Cost(other=rotary_flops(prod(self.heads(node)[:3]) * self.rotated(node)))
 
+
+@microsoft("RotaryEmbedding")
+class RotaryEmbedding(Rotation):
     def decompose(self, node: Node) -> FunctionProto:
         attrs, is_split = node.attrs, node.inputs[0].rank == 4
         table_width = node.inputs[2].shape[-1]

@@ -1,27 +1,23 @@
 """Small steps that many decompositions share. They hold from opset 13 on."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import FunctionProto
 
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Tensor, Value, dtypes
-from graphkit.ops.scripted import stored, traced
+from graphkit.ops.scripted import stored
 from graphkit.symbolic import Dim
 
-Builder: TypeAlias = Any  # onnxscript's OpBuilder, which is not imported until a body is traced
+from .builder import Recorder
+
+Builder: TypeAlias = Any  # a Recorder, or onnxscript's OpBuilder
 Traced: TypeAlias = Any  # a value within a body; None if omitted
 
 
-def decomposed(node: Node, body: Callable[..., Traced], opset: int = 13) -> FunctionProto:
-    """`body` holds from `opset` on. It is traced in the model's if that is newer, which saves converting it."""
-    return traced(node, body, opset=max(opset, node.graph.opsets.get("", 1)))
-
-
 def constant(op: Builder, data: object, dtype: int = dtypes.INT64) -> Traced:
-    return stored(op, Tensor.from_array(np.array(data, dtypes.to_numpy(dtype))))
+    tensor = Tensor.from_array(np.array(data, dtypes.to_numpy(dtype)))
+    return op.stored(tensor) if isinstance(op, Recorder) else stored(op, tensor)
 
 
 def converted(op: Builder, x: Traced, source: int, target: int) -> Traced:
@@ -53,6 +49,9 @@ def count_to(op: Builder, limit: Traced) -> Traced:
 
 
 def padded(inputs: tuple[Traced, ...], count: int) -> tuple[Traced, ...]:
+    """An input that a newer ONNX Runtime has added must not be dropped."""
+    if any(value is not None for value in inputs[count:]):
+        raise Unsupported(f"its decomposition takes only {count} inputs")
     return (*inputs, *[None] * count)[:count]
 
 

@@ -88,6 +88,14 @@ def test_attention_counts_the_tokens_in_a_shared_buffer_and_not_its_room():
     case.check(*attention_counts(S + P), [attention_oracle(q, *present[..., : P + S, :]), present])
 
 
+def test_a_step_of_a_beam_search_with_its_projection():
+    buffer = random(2, B, H, 20, D)
+    inputs = [*projection(), None, buffer, None, Stored(ints(P))]
+    case = Case("DecoderMaskedSelfAttention", inputs, 2, num_heads=H, past_present_share_buffer=1)
+    case.check_counts(*attention_counts(S + P), [random(B, S, H * D), buffer])
+    case.check_refusal("layout")
+
+
 def test_attention_with_its_own_rotary_embedding_stays():
     Case("Attention", projection(), num_heads=H, do_rotary=1).check_refusal("rotary")
 

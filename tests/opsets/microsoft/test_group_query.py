@@ -91,6 +91,14 @@ def test_queries_and_keys_are_normalized_before_they_are_rotated():
     case.check(macs, 2 * D, run_onnx(plain.model, plain.feeds))
 
 
+def test_a_total_length_that_is_an_input_is_a_symbol():
+    case, macs = group_query([12], 5, 17)
+    case.model.graph.input.append(onnx.helper.make_tensor_value_info("x6", onnx.TensorProto.INT32, []))
+    case.model.graph.ClearField("initializer")
+    for model in (case.model, rewritten(case.model, Decompose())[0]):
+        assert at(totals(model)["macs"], seq=5, past=17, x6=12) == macs
+
+
 def test_a_quantized_cache_is_counted_and_stays():
     scale = Stored(np.float32([0.1]))
     pasts = [integers(np.int8, 1, KV, 7, D)] * 2
@@ -114,7 +122,8 @@ def decoder():
         total = Gather(shape, axis)
         total32 = Cast <to = 6> (total)
         y, present_key, present_value = com.microsoft.GroupQueryAttention
-            <num_heads = 6, kv_num_heads = 2, do_rotary = 1> (qkv, "", "", past_key, past_value, last32, total32, cos, sin)
+            <num_heads = 6, kv_num_heads = 2, do_rotary = 1>
+            (qkv, "", "", past_key, past_value, last32, total32, cos, sin)
     }"""
     cos, sin = (table.data for table in tables())
     return parsed(text, domains={"com.microsoft": 1}, one=np.int64([1]), axis=np.int64(1), cos=cos, sin=sin)
@@ -161,3 +170,8 @@ def test_rotary_embedding(shape, positions, attrs, interleaved, dtype):
     case = Case("RotaryEmbedding", inputs, sizes={3: "batch", 5: "seq"}, dtype=dtype, interleaved=interleaved, **attrs)
     case.check()
     assert case.report()["totals"]["flops"] == 3 * 3 * 5 * H * attrs.get("rotary_embedding_dim", D)
+
+
+def test_multimodal_rotary_embedding():
+    inputs = [random(2, 5, H * D), np.ones((3, 2, 5), np.int64), *tables()]
+    Case("MRotaryEmbedding", inputs, sizes={5: "seq"}, num_heads=H, mrope_section=[8, 4, 4]).check_counts()

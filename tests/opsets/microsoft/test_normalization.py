@@ -93,3 +93,12 @@ def test_group_normalization(op, is_last):
     inputs, count = ([x, scale, shift, skip, bias], 2) if op == "SkipGroupNorm" else ([x, scale, shift], 1)
     case = Case(op, inputs, count, sizes=SIZES, groups=3, activation=1, channels_last=is_last)
     case.check(0, (1 + count) * W, expected[:count])
+
+
+def test_gated_rms_normalization():
+    Case("GatedRMSNorm", [random(B, S, 3 * W), *vectors(1), random(B, S, 3 * W)], sizes=SIZES).check_counts(0, W)
+
+
+def test_relative_position_bias():
+    inputs = [Stored(random(32, 3)), *[Stored(np.int64(S))] * 2]
+    Case("RelativePositionBias", inputs, max_distance=128).check_counts(0, 32 * 3, [random(1, 3, S, S)])

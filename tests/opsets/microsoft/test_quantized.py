@@ -82,13 +82,6 @@ def test_convolution_with_channels_last():
     Case("QLinearConv", inputs, channels_last=1).check_counts(B * 7 * 10 * 6 * 24, 6 * 24 + 6)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
-def test_quantize_and_dequantize(dtype):
-    pair = Stored(np.abs(random(K)) / 50), Stored(integers(dtype, K) // 2)
-    Case("QuantizeLinear", [random(B, S, K), *pair], sizes=SIZES, axis=2).check()
-    Case("DequantizeLinear", [Stored(integers(dtype, K, N)), *pair], axis=0).check(0, K * N)
-
-
 @pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
 def test_lstm_with_transposed_weights(direction, count):
     weights = [Stored(bytes_(count, size, 4 * N)) for size in (K, N)]
