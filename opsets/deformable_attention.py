@@ -52,7 +52,7 @@ def _is_normalized(weights: Value) -> bool:
     return data is not None and bool((data >= 0).all()) and np.allclose(data.sum(-1, np.float64), 1, atol=1e-2)
 
 
-WITH_REFERENCES = {(4, 4, 4): Layout("offsets")}
+WITH_REFERENCES: Mapping[tuple[int, ...], Layout] = {(4, 4, 4): Layout("offsets")}
 
 
 class DeformableAttention(Operator):
@@ -72,23 +72,10 @@ class DeformableAttention(Operator):
 
     def shape(self, node: Node) -> Shape:
         layout = self.layout(node)
-        value, maps, *_, points, weights = node.inputs
-        batch, tokens, heads, size = check_rank(value, 4)
-        queries = points.shape[1]
-        if weights.dims is not None:
-            for name, a, b in zip("NQM", (batch, queries, heads), weights.dims, strict=False):
-                equate(a, b, f"the sizes {name} of its inputs,")
-            if points.is_static and weights.is_static:
-                equate(points.size, 2 * weights.size, "it needs two coordinates for each weight, but")
-        if maps.dims is not None:
-            levels, pair = check_rank(maps, 2)
-            equate(pair, 2, "each map needs a height and a width, but")
-            if isinstance(levels, int) and levels and weights.is_static and prod(weights.shape[3:]) % levels:
-                raise ShapeError(f"{prod(weights.shape[3:])} weights for each query do not divide among {levels} maps")
-        if isinstance(tokens, int) and (known := numbers(maps)) is not None:
-            needed = sum(height * width for height, width in known.tolist())
-            if needed > tokens:
-                raise ShapeError(f"the maps {known.tolist()} have {needed} positions, but the value has {tokens}")
+        batch, _, heads, size = check_rank(node.inputs[0], 4)
+        queries = node.inputs[-2].shape[1]
+        if all(value.dims is not None for value in node.inputs):
+            _check_sizes(node, layout)
         return (batch, queries, heads * size) if layout.merges_heads else (batch, queries, heads, size)
 
     def cost(self, node: Node) -> Cost:
@@ -104,6 +91,28 @@ class DeformableAttention(Operator):
         if not isinstance(levels, int) or not levels:
             raise Unsupported(f"it has {levels} feature maps, which is not a fixed number; give it with --shape")
         return traced(node, partial(_attend, node, layout, levels), opset=16)
+
+
+def _check_sizes(node: Node, layout: Layout) -> None:
+    value, maps, third, points, weights = (node.inputs[index] for index in (0, 1, 2, -2, -1))
+    (batch, tokens, heads, _), (levels, pair) = value.shape, check_rank(maps, 2)
+    for name, a, b in zip("NQM", (batch, points.shape[1], heads), weights.shape, strict=False):
+        equate(a, b, f"the sizes {name} of its inputs,")
+    equate(pair, 2, "each map needs a height and a width, but")
+    if weights.rank == 5:
+        equate(weights.shape[3], levels, "the numbers of maps")
+    if layout.has_starts:
+        equate(third.size, levels, "each map needs a start, but")
+    if layout.points == "offsets":
+        equate(third.shape[3] % 2, 0, "reference points are pairs, but the remainders")
+    if points.is_static and weights.is_static:
+        equate(points.size, 2 * weights.size, "it needs two coordinates for each weight, but")
+        if isinstance(levels, int) and levels and (count := prod(weights.shape[3:])) % levels:
+            raise ShapeError(f"{count} weights for each query do not divide among {levels} maps")
+    if isinstance(tokens, int) and (known := numbers(maps)) is not None:
+        needed = sum(height * width for height, width in known.tolist())
+        if needed > tokens:
+            raise ShapeError(f"the maps {known.tolist()} have {needed} positions, but the value has {tokens}")
 
 
 def _attend(node: Node, layout: Layout, levels: int, op: Builder, *inputs: Traced) -> Traced:

@@ -1,17 +1,18 @@
 """Deformable convolution as mmcv defines it, which is ONNX's DeformConv with its inputs in another order."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from onnx import FunctionProto
 
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value
-from graphkit.ops import Cost, Operator, check_rank, equate
+from graphkit.ops import Cost, check_rank, equate
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.conv import deform_conv_cost
 from graphkit.ops.standard.windows import positions
 
 from .microsoft.tracing import Builder, Traced
+from .plugin import Plugin
 
 
 class Operands(NamedTuple):
@@ -24,7 +25,9 @@ class Operands(NamedTuple):
     mask: Value
 
 
-class ModulatedDeformConv(Operator):
+class ModulatedDeformConv(Plugin):
+    arity = (4, 5)
+    attributes: ClassVar = {"groups": int, "deform_groups": int}
     order = (0, 3, 1, 4, 2)  # where each of the Operands is among the inputs
 
     def operands(self, node: Node) -> Operands:
@@ -33,6 +36,9 @@ class ModulatedDeformConv(Operator):
     def shape(self, node: Node) -> Shape:
         """The plugins take the output's size from the offsets."""
         x, weight, offset = (check_rank(value, 4) for value in self.operands(node)[:3])
+        if "deform_groups" in node.attrs:
+            taps = node.attrs["deform_groups"] * weight[2] * weight[3]
+            equate(offset[1], 2 * taps, "it needs two offsets for each tap and group, but")
         if "groups" in node.attrs:
             equate(x[1], weight[1] * node.attrs["groups"], "the input's and the weight's channels")
         return x[0], weight[0], *offset[2:]
@@ -65,12 +71,12 @@ class ModulatedDeformConv(Operator):
 
 
 def _pair(node: Node, name: str, default: int) -> list[int]:
-    """(h, w). mmdeploy writes padding as (h, h, w, w), which is not ONNX's order."""
+    """(h, w), each at least the default. mmdeploy writes padding as (h, h, w, w), which is not ONNX's order."""
     match node.attrs.get(name, default):
-        case int(both) | [both]:
+        case int(both) | [int(both)] if both >= default:
             return [both, both]
-        case [height, width]:
+        case [int(height), int(width)] if min(height, width) >= default:
             return [height, width]
-        case [top, bottom, left, right] if (top, left) == (bottom, right):
+        case [int(top), bottom, int(left), right] if (top, left) == (bottom, right):
             return [top, left]
-    raise Unsupported(f"its {name} is {node.attrs[name]}, which is not one number for each axis")
+    raise Unsupported(f"its {name} is {node.attrs[name]}, which is not one valid number for each axis")

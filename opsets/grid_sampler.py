@@ -1,14 +1,17 @@
 """PyTorch's grid_sample, with its modes as numbers."""
 
+from typing import ClassVar
+
 from onnx import FunctionProto
 
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape
-from graphkit.ops import Cost, Factors, Operator, check_rank, equate
+from graphkit.ops import Cost, Factors, check_rank, equate
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
 from .microsoft.tracing import Builder, Traced, constant, converted, type_of
+from .plugin import Plugin
 
 _MODES = ("linear", "nearest", "cubic")
 _MODES_BEFORE_OPSET_20 = {"linear": "bilinear", "nearest": "nearest", "cubic": "bicubic"}
@@ -22,7 +25,9 @@ def numbered(node: Node, attribute: str, meanings: tuple[str, ...]) -> str:
     return meanings[int(number)]
 
 
-class GridSampler(Operator):
+class GridSampler(Plugin):
+    arity = (2, 2)
+    attributes: ClassVar = {"align_corners": int}
     is_channel_first = False  # the grid is [N,2,Ho,Wo] rather than [N,Ho,Wo,2]
     span = 1  # the grid runs from -span to span
 

@@ -5,18 +5,12 @@ from math import prod
 from typing import Any, TypeAlias
 
 from graphkit.errors import Unknown
-from graphkit.ir import Array, Node, Value, dtypes
+from graphkit.ir import Array, Value, dtypes
 from graphkit.ops import array
 
 from .microsoft.tracing import Builder, Traced, constant, converted, type_of
 
 Size: TypeAlias = Any  # an int, or a traced int64 vector with one element
-
-
-def required(node: Node, attribute: str) -> Any:
-    if attribute not in node.attrs:
-        raise Unknown(f"it lacks the attribute {attribute!r}")
-    return node.attrs[attribute]
 
 
 def numbers(value: Value) -> Array | None:

@@ -1,13 +1,19 @@
 """What the non-maximum suppression plugins share: outputs of a fixed size, and no decomposition."""
 
+from typing import ClassVar
+
 from onnx import FunctionProto
 
 from graphkit.errors import Unsupported
 from graphkit.ir import Node
-from graphkit.ops import Cost, Operator
+from graphkit.ops import Cost
+
+from .plugin import Plugin
 
 
-class Suppression(Operator):
+class Suppression(Plugin):
+    arity = (2, 3)
+    attributes: ClassVar = {"keep_topk": int, "max_output_boxes": int}
     lacks = ("decompose",)
 
     def cost(self, node: Node) -> Cost:

@@ -103,9 +103,9 @@ class BEVFormer(Builder):
             )
             sampling.append(self.op("Transpose", per_frame, perm=[2, 0, 1, 3]))
         frames, references = self.op("Concat", previous, query, axis=0), self.op("Concat", cells, cells, axis=0)
-        heads = self.deformable(frames, self.constant([[BEV_SIDE] * 2]), references, *sampling, batch=2)
+        heads = self.deformable(frames, self.constant([[BEV_SIDE] * 2]), references, sampling[0], sampling[1], batch=2)
         return self.op(
-            "Add", query, self.linear("output_proj", self.op("ReduceMean", heads, axes=[0]), *[CHANNELS] * 2)
+            "Add", query, self.linear("output_proj", self.op("ReduceMean", heads, axes=[0]), CHANNELS, CHANNELS)
         )
 
     def camera_attention(self, query: str, tokens: str, shapes: str, points: str, share: str) -> str:

@@ -6,12 +6,13 @@ from onnx import FunctionProto
 
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Operator, check_rank, equate, equate_shapes, op
+from graphkit.ops import Cost, check_rank, equate, equate_shapes, op
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.attention import attention_cost
 
 from ..deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
 from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
+from ..plugin import Plugin
 from ..sizes import as_scalar, sizes_of
 
 
@@ -25,8 +26,10 @@ class MultiScaleDeformableAttn(DeformableAttention):
 
 
 @op("QKVTRT", "QKVTRT2")
-class QKV(Operator):
+class QKV(Plugin):
     """softmax(q k^T / sqrt(E)) v, for q [B,Lq,E] and k and v [B,Lk,E], with the heads in B."""
+
+    arity = (3, 3)
 
     def shape(self, node: Node) -> Shape:
         q, k, v = (check_rank(value, 3) for value in node.inputs)

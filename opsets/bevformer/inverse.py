@@ -9,17 +9,20 @@ from onnx import FunctionProto
 
 from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape
-from graphkit.ops import Cost, Operator, equate, op
+from graphkit.ops import Cost, equate, op
 from graphkit.ops.scripted import traced
 
 from ..microsoft.tracing import Builder, Traced, constant, type_of
+from ..plugin import Plugin
 from ..sizes import vector
 
 MAX_SIDE = 8  # the minors of a matrix hold about side**4 elements
 
 
 @op("InverseTRT")
-class Inverse(Operator):
+class Inverse(Plugin):
+    arity = (1, 1)
+
     def shape(self, node: Node) -> Shape:
         shape = node.inputs[0].shape
         if len(shape) < 2:

@@ -1,28 +1,35 @@
 """BEVDet's pooling: each interval of points adds its depth-weighted features up in one cell of the grid."""
 
 from functools import partial
+from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 from onnx import FunctionProto
 
-from graphkit.errors import ShapeError, Unsupported
+from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Operator, op
+from graphkit.ops import Cost, check_rank, equate, op
 from graphkit.ops.scripted import traced
 
 from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
-from ..sizes import added, numbers, product, required, reshaped, sizes_of, sliced, vector
+from ..plugin import Plugin, required
+from ..sizes import added, numbers, product, reshaped, sizes_of, sliced, vector
 
 
 @op("BEVPoolV2TRT", "BEVPoolV2TRT2")
-class BEVPool(Operator):
+class BEVPool(Plugin):
     """Inputs: depth, features, each point's index into those two and into the grid, interval starts and lengths."""
 
+    arity = (7, 7)
+    attributes: ClassVar = {"out_height": int, "out_width": int}
     settings = range(2, 7)
 
     def shape(self, node: Node) -> Shape:
-        if len(node.inputs) != 7:
-            raise ShapeError("it needs 7 inputs")
+        for group in (node.inputs[2:5], node.inputs[5:]):
+            lengths = [check_rank(value, 1)[0] for value in group if value.dims is not None]
+            for first, second in pairwise(lengths):
+                equate(first, second, "the lengths of its indices,")
         return 1, required(node, "out_height"), required(node, "out_width"), node.inputs[1].shape[-1]
 
     def cost(self, node: Node) -> Cost:

@@ -6,13 +6,14 @@ from math import pi
 from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Operator, check_rank, equate, op
+from graphkit.ops import Cost, check_rank, equate, op
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
 from ..deformable_conv import ModulatedDeformConv
 from ..grid_sampler import GridSampler, numbered
 from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
+from ..plugin import Plugin
 from ..sizes import Size, as_scalar, positions, reshaped, sizes_of, vector
 
 
@@ -28,8 +29,10 @@ class WideGridSampler(GridSampler):
 
 
 @op("RotateTRT", "RotateTRT2")
-class Rotate(Operator):
+class Rotate(Plugin):
     """Turns an image [C,H,W] counter-clockwise by an angle in degrees, about a centre (x, y) in pixels."""
+
+    arity = (3, 3)
 
     def shape(self, node: Node) -> Shape:
         image, angle, centre = node.inputs

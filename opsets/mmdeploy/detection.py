@@ -1,33 +1,42 @@
 """RoiAlign, on one feature map or several, and non-maximum suppression. A box is (image, x1, y1, x2, y2)."""
 
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import ClassVar
 
 from onnx import FunctionProto
 
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
-from graphkit.ops import Cost, Operator, check_rank, data_size, equate, op
+from graphkit.ops import Cost, check_rank, data_size, equate, op
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample, roi_samples
 from graphkit.symbolic import Dim
 
 from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
-from ..sizes import required, sliced, vector
+from ..plugin import Plugin, required
+from ..sizes import sliced, vector
 from ..suppression import Suppression
 from . import DOMAINS
 
 
 @op("MMCVRoiAlign", domain=DOMAINS)
-class RoiAlign(Operator):
-    observes = (1,)
-    boxes, first_map = 1, 0  # positions among the inputs
-    mode: ClassVar = "mode", "avg"  # the attribute, and its value for the mean
+class RoiAlign(Plugin):
+    arity: ClassVar = (2, 2)
+    attributes: ClassVar = {
+        **dict.fromkeys(("output_height", "output_width", "sampling_ratio", "aligned"), int),
+        **dict.fromkeys(("spatial_scale", "finest_scale", "roi_scale_factor"), int | float),
+        "featmap_strides": list,
+    }
+    observes: Sequence[int] = (1,)
+    boxes = 1  # their position among the inputs; the others are feature maps
+    mode: tuple[str, object] = "mode", "avg"  # the attribute, and its value for the mean
 
     def shape(self, node: Node) -> Shape:
         count, numbers = check_rank(node.inputs[self.boxes], 2)
         equate(numbers, 5, "a box is an image's index and four coordinates, but")
-        channels = check_rank(node.inputs[self.first_map], 4)[1]
+        maps = [value for index, value in enumerate(node.inputs) if index != self.boxes]
+        channels = reduce(equate, (check_rank(value, 4)[1] for value in maps))
         return count, channels, required(node, "output_height"), required(node, "output_width")
 
     def cost(self, node: Node) -> Cost:
@@ -55,12 +64,13 @@ class RoiAlign(Operator):
 class MultiLevelRoiAlign(RoiAlign):
     """Each box is pooled from the map that suits its size."""
 
+    arity: ClassVar = (2, 64)
     observes = ()
-    boxes, first_map = 0, 1
-    mode: ClassVar = "pool_mode", 1
+    boxes = 0
+    mode = "pool_mode", 1
 
     def dtype(self, node: Node) -> int:
-        return node.inputs[self.first_map].dtype
+        return node.inputs[1].dtype
 
     def samples(self, node: Node, boxes: Value) -> Dim:
         if _ratio(node):
@@ -71,7 +81,7 @@ class MultiLevelRoiAlign(RoiAlign):
         """Every box is pooled from every map, and the right one is kept, so that no size depends on the boxes."""
         boxes, *maps = inputs
         strides = required(node, "featmap_strides")
-        if len(strides) != len(maps) or min(strides) <= 0:
+        if len(strides) != len(maps) or None in maps or min(strides) <= 0:
             raise Unknown(f"the strides {strides} do not suit its {len(maps)} feature maps")
         number = partial(constant, op, dtype=dtypes.FLOAT)
         wide = converted(op, boxes, type_of(node.inputs[0]), dtypes.FLOAT)  # areas overflow float16

@@ -22,6 +22,7 @@ class ModulatedDeformConv2d(ModulatedDeformConv):
 
 @op("MMCVDeformConv2d", domain=DOMAINS)
 class DeformConv2d(ModulatedDeformConv):
+    arity = (3, 3)
     order = (0, 2, 1, 3, 4)  # it has only three inputs, so no bias and no mask
 
 

@@ -6,7 +6,7 @@ from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import op
 
 from ..deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
-from ..sizes import required
+from ..plugin import required
 from ..suppression import Suppression
 
 

@@ -47,6 +47,15 @@ def test_a_large_inverse_is_kept_unless_it_folds():
     assert written.graph.node[0].op_type == "InverseTRT"
 
 
+@pytest.mark.parametrize(
+    ("op", "count", "attrs", "words"),
+    [("QKVTRT", 4, {}, "takes 3 inputs"), ("BEVPoolV2TRT", 7, {"out_height": "2"}, "'out_height' cannot be '2'")],
+)
+def test_a_node_that_is_not_the_plugin_is_refused(op, count, attrs, words):
+    with pytest.raises(graphkit.GraphkitError, match=f"{words}.*--ops"):
+        graphkit.analyze(single_node(op, {f"x{index}": (2,) for index in range(count)}, **attrs))
+
+
 def pool_inputs(starts, lengths, cells=(4, 4, 4, 0, 7, 7, 9, 9, 9)):
     rng = np.random.default_rng(0)
     indices = {"a": rng.integers(60, size=9), "b": rng.integers(12, size=9), "c": cells, "s": starts, "n": lengths}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from onnx import FunctionProto, NodeProto, defs, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
 from graphkit.errors import GraphkitWarning, ModelError, ShapeError, UsageError, no_such
 from graphkit.ir import Node, Value
@@ -21,6 +22,7 @@ from graphkit.symbolic import Dim
 Key = tuple[str | None, str]  # a domain, or None for any, and a name
 
 MAX_CHAIN = 16
+_OLDEST_OPSET = 7
 _PLUGIN_ATTRIBUTES = {"plugin_version", "plugin_namespace"}
 _FLAGS = ("settings", "quantized", "observes", "forwards_weight", "takes_formulas", "reads_elements")
 
@@ -81,44 +83,58 @@ class Alias(Operator):
 
     def renamed(self, node: Node) -> Node:
         """A node of the target with the same tensors. No graph holds it."""
-        domain = node.domain if self.domain is None else self.domain
-        added = [encode_attribute(name, value) for name, value in self.entry.attrs.items() if name not in node.attrs]
-        proto = NodeProto(op_type=self.name, domain=domain, name=node.name, attribute=[*node.proto.attribute, *added])
-        renamed = Node(proto, copy.copy(node.graph))
-        renamed.inputs, renamed.outputs = node.inputs, node.outputs
-        return self._fitted(renamed, node) if self.is_standard else renamed
-
-    def _fitted(self, renamed: Node, node: Node) -> Node:
-        """At the model's opset or, if the target lacks its inputs or attributes there, at the nearest that has them."""
-        given, own = list(renamed.proto.attribute), renamed.opset
+        if self.domain is None or not self.is_standard:
+            domain = node.domain if self.domain is None else self.domain
+            return self._standing_in(node, domain, node.graph.opsets.get(domain, 1), None)
         fits: list[tuple[list[str], Node]] = []
-        refusals: list[ModelError] = []
-        for opset in (own, *range(own - 1, 6, -1), *range(own + 1, defs.onnx_opset_version() + 1)):
-            found = schema.schema_of(renamed.domain, self.name, opset)
-            if found is None or found.deprecated:
-                continue
-            known = found.attributes
-            candidate = Node(copy.copy(renamed.proto), copy.copy(node.graph))
-            candidate.inputs, candidate.outputs = node.inputs, node.outputs
-            candidate.graph.opsets = node.graph.opsets | {renamed.domain: opset}
-            del candidate.proto.attribute[:]
-            candidate.proto.attribute.extend(each for each in given if each.name in known)
+        refusals: list[str] = []
+        for opset, attributes in _versions(self.domain, self.name, node.graph.opsets.get(self.domain)):
+            candidate = self._standing_in(node, self.domain, opset, attributes)
             try:
                 schema.check_signature(candidate)
             except ModelError as refusal:
-                refusals.append(refusal)
+                refusals.append(str(refusal).partition(". Export")[0])
                 continue
-            dropped = [each.name for each in given if each.name not in known and each.name not in _PLUGIN_ATTRIBUTES]
-            if not dropped:
+            ignored = [name for name in {**node.attrs, **self.entry.attrs} if name not in attributes]
+            fits.append(([name for name in ignored if name not in _PLUGIN_ATTRIBUTES], candidate))
+            if not fits[-1][0]:
                 return candidate
-            fits.append((dropped, candidate))
         if not fits:
-            problem = str(refusals[0]).partition(". Export")[0] if refusals else "it is deprecated"
-            raise UsageError(f"{self.entry.where}: {node.op} is not like {self.name}: as {problem}")
-        dropped, candidate = min(fits, key=lambda fit: len(fit[0]))
-        ignored = f"{self.name} has no attribute {' or '.join(map(repr, dropped))}, so it is ignored"
-        warnings.warn(f"{self.entry.where}: {ignored}", GraphkitWarning, stacklevel=1)
+            raise UsageError(f"{self.entry.where}: {node.op} is not like {self.name}: as such, {refusals[0]}")
+        ignored, candidate = min(fits, key=lambda fit: len(fit[0]))
+        problem = f"{self.name} has no attribute {' or '.join(map(repr, ignored))}, so it is ignored"
+        warnings.warn(f"{self.entry.where}: {problem}", GraphkitWarning, stacklevel=1)
         return candidate
+
+    def _standing_in(self, node: Node, domain: str, opset: int, types: Mapping[str, int] | None) -> Node:
+        """With `types`, it has only those attributes."""
+        attributes = list(node.proto.attribute)
+        for name, value in self.entry.attrs.items():
+            if name not in node.attrs:
+                is_float = types is not None and types.get(name) == AttributeProto.FLOAT and isinstance(value, int)
+                attributes.append(encode_attribute(name, float(value) if is_float else value))
+        kept = [attribute for attribute in attributes if types is None or attribute.name in types]
+        graph = copy.copy(node.graph)
+        graph.opsets = graph.opsets | {domain: opset}
+        renamed = Node(NodeProto(op_type=self.name, domain=domain, name=node.name, attribute=kept), graph)
+        renamed.inputs, renamed.outputs = node.inputs, node.outputs
+        return renamed
+
+
+@cache
+def _versions(domain: str, name: str, own: int | None) -> list[tuple[int, dict[str, int]]]:
+    """A standard operator's attribute types at the model's opset, then at older ones, then at newer ones.
+
+    A custom node may have the inputs and attributes of any of them.
+    """
+    latest = defs.get_schema(name, domain).since_version
+    own = own or latest
+    versions: dict[int, tuple[int, dict[str, int]]] = {}
+    for opset in (own, *range(min(own, latest), 0 if domain else _OLDEST_OPSET - 1, -1), *range(own, latest + 1)):
+        if (found := schema.schema_of(domain, name, opset)) is not None:
+            types = {key: int(each.type) for key, each in found.attributes.items()}  # type: ignore[call-overload]
+            versions.setdefault(found.since_version, (opset, types))
+    return list(versions.values())
 
 
 class _CostedAlias(Alias):

@@ -46,7 +46,7 @@ def _title(entry: object, number: int) -> str:
 
 
 def _names(given: object, where: str) -> list[str]:
-    names = given if isinstance(given, list) else [given]
+    names: list[Any] = given if isinstance(given, list) else [given]
     if not names or not all(isinstance(name, str) for name in names):
         found = "nothing" if given is None else repr(str(given)[:60])
         raise UsageError(f"{where}: expected a name or a list of names, not {found}")

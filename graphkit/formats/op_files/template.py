@@ -82,7 +82,7 @@ def _output_shape(
         shapes = [value.dims for value in values]
         twins = (name for name, given in inputs.items() if [value.dims for value in given] == shapes)
         return "" if None in shapes else next(twins, "")
-    attributes = {
+    attributes: dict[Axis, str] = {
         tuple(size if isinstance(size := node.attrs.get(name), int) else None for node in nodes): f"attrs.{name}"
         for name in nodes[0].attrs
         if name.isidentifier() and name.isascii()

@@ -163,7 +163,10 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     assert graphkit.analyze(block_mix(), ops=tmp_path / "ops.yaml").total() == 120
 
 
-WORDS = ["...", "D", "E", "x", "w", "y", "_", "0", "-1", "2", "1e3", "**", "//", "%", "*", "+", "-", "[]", "{}", "null", "true", "''", "size(y)", "rank(w)", "value(x)", "data(D)", "prod(w)", "prod(D)", "x[9]", "D[0]", "attrs", "attrs.repeat", "attrs.repeat[0]", "9**99", "Relu", "MatMul", "Loop", "BlockMix", "op", "same_as", "attrs", "flops", "settings", "inputs"]
+WORDS = """
+    ... D E x w y _ 0 -1 2 1e3 ** // % * + - [] {} null true '' size(y) rank(w) value(x) data(D) prod(w) prod(D) x[9]
+    D[0] attrs attrs.repeat attrs.repeat[0] 9**99 Relu MatMul Loop BlockMix op same_as attrs flops settings inputs
+"""
 
 
 def mutated(seed):
@@ -171,7 +174,7 @@ def mutated(seed):
     start = BLOCK_MIX if seed % 4 else "ops:\n  - op: BlockMix\n    same_as: MatMul\n    attrs: {a: 1}\n"
     tokens = re.split(r"([\w.*]+(?:\(x\))?)", start)
     for _ in range(rng.choice([1, 1, 2, 3])):
-        tokens[rng.randrange(1, len(tokens), 2)] = rng.choice(WORDS)
+        tokens[rng.randrange(1, len(tokens), 2)] = rng.choice(WORDS.split())
     return "".join(tokens)
 
 
