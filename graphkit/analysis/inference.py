@@ -225,6 +225,8 @@ class Inference:
         except GraphkitError:
             raise
         except RULE_FAILURES as error:
+            for value in node.outputs:
+                value.dims = None
             return f"the rule for {node} fails on {_input_shapes(node)} ({type(error).__name__}: {error})"
         return ""
 

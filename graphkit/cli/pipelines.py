@@ -1,5 +1,6 @@
 """`run`, `init` and `passes`."""
 
+import textwrap
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +14,7 @@ from graphkit.views.escape import printable
 if TYPE_CHECKING:
     from graphkit.pipeline import Step
 
+_WIDTH = 80
 _DEFAULT_OUTPUT = "{stem}.costs.onnx"
 
 
@@ -49,8 +51,21 @@ def run(
 
 def _log_entry(step: "Step") -> str:
     nodes = f"{step.nodes_before:>6,} -> {step.nodes_after:<6,} nodes"
-    lines = [f"{step.name:<14} {nodes} {step.seconds:5.2f} s  {step.summary}", *(f"  note: {n}" for n in step.notes)]
-    return "\n".join(map(printable, lines))
+    head = f"{step.name:<14} {nodes} {step.seconds:5.2f} s  "
+    summary = printable(step.summary)
+    lines = [head + summary] if len(head + summary) <= _WIDTH else [head.rstrip(), *_wrapped("  ", summary)]
+    return "\n".join(lines + [line for note in step.notes for line in _wrapped("  note: ", printable(note))])
+
+
+def _wrapped(start: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=start,
+        subsequent_indent=" " * len(start),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def init(

@@ -21,6 +21,10 @@ from graphkit.symbolic import Dim, Expr, Ratio, Symbol, variable
 MAX_CARRIED = 256  # elements that shape inference computes as it goes
 MAX_ON_DEMAND = 1 << 20  # elements of any tensor that it computes because a shape depends on it
 
+# ONNX's reference runs these, and pooling, in Python loops.
+_LOOPED = {"Col2Im", "ConvTranspose", "DeformConv", "GridSample", "LRN", "Resize", "RoiAlign", "ScatterElements"}
+_MAX_LOOPED = 20_000
+
 
 def array(value: Value) -> Array:
     """A tensor's elements. With dtype object they may be formulas. Raises Unknown if they depend on data."""
@@ -134,6 +138,9 @@ def _by_reference(node: Node, operator: Operator, inputs: Sequence[Array | None]
         opsets = node.graph.opsets
     else:
         graph, opsets, feeds = _decomposed(node, operator, inputs)
+    size = sum(value.size for value in (*node.inputs, *node.outputs) if value and value.is_static)
+    if size > _MAX_LOOPED and any(inner.op_type in _LOOPED or "Pool" in inner.op_type for inner in graph.node):
+        raise Unknown("it is too large to compute ahead")
     graph.input.extend(ValueInfoProto(name=name) for name in feeds)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

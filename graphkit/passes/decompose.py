@@ -14,16 +14,18 @@ from graphkit.analysis.inference import infer
 from graphkit.analysis.modules import module_from_name
 from graphkit.errors import GraphkitError, Unknown, Unsupported, no_such
 from graphkit.formats.onnx.opset import convert_function, convert_opset
-from graphkit.ir import Graph, Node, Tensor, Value
+from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
 from graphkit.ir.inline import splice
 from graphkit.ir.model import opsets_of
 from graphkit.ops import find
 from graphkit.ops.advice import unknown_operator
+from graphkit.ops.operator import RULE_FAILURES
 from graphkit.ops.registry import known_operators
 from graphkit.ops.schema import is_standard, schema_of
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
+from graphkit.passes.fold_constants import FoldConstants, Folder
 
 ORIGIN = "graphkit.origin"
 _MAX_ROUNDS = 100  # decompositions within decompositions
@@ -78,6 +80,7 @@ class _Decomposer:
         self.refusals: dict[Node, str] = {}
         self.obstacles: dict[int, str] = {}  # why the model cannot move to an opset
         self.constants: dict[Hashable, Value] = {}
+        self.new: set[Node] = set()
         self.inner: set[Node] = set()  # non-standard nodes that a decomposition brought in
 
     def run(self) -> None:
@@ -90,7 +93,7 @@ class _Decomposer:
                 f"decompositions nest more than {_MAX_ROUNDS} deep; one probably contains its own operator"
             )
         if self.done:
-            self.graph.remove_dead_code()
+            Folder(FoldConstants()).fold(self.graph, only=self._is_new_shape_arithmetic)
             self._drop_unused(domains)
 
     def notes(self) -> Iterator[str]:
@@ -101,6 +104,10 @@ class _Decomposer:
             by_op.setdefault(node.op, []).append((node, reason))
         for (node, reason), *others in by_op.values():
             yield f"{node}{f' and {len(others):,} more' * bool(others)} kept: {reason}"
+
+    def _is_new_shape_arithmetic(self, node: Node) -> bool:
+        is_arithmetic = all(value.data is not None and value.dtype not in dtypes.FLOATS for value in node.outputs)
+        return is_arithmetic and node in self.new
 
     def _round(self) -> bool:
         """Decompose every wanted node once. Shapes are inferred anew before the nodes that this brings in."""
@@ -131,7 +138,9 @@ class _Decomposer:
             return bound(operator.decompose(node), node)
         except (Unknown, Unsupported) as refusal:
             self.refusals[node] = str(refusal)
-            return None
+        except RULE_FAILURES as error:
+            self.refusals[node] = f"its decomposition fails ({type(error).__name__}: {error})"
+        return None
 
     def _raise_opset(self, node: Node, opset: int) -> bool:
         if opset not in self.obstacles:
@@ -168,6 +177,7 @@ class _Decomposer:
             return f"{call.label}/{node.name.strip('/') or node.op}" if is_local else f"{call.label}_{node.op}"
 
         for node in splice(call, body, name_of):
+            self.new.add(node)
             if node.op == "Constant" and not node.domain:
                 self._share(node)
             elif not is_standard(node.domain, node.op) and not is_local and not _is_named(node, self.wishes.keep):

@@ -5,6 +5,7 @@ after:  Reshape(x, [8, -1])
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from graphkit.analysis.inference import infer
@@ -59,11 +60,11 @@ class Folder:
         self.dequantized: set[Value] = set()
         self.refused: dict[Node, str] = {}
 
-    def fold(self, graph: Graph) -> None:
+    def fold(self, graph: Graph, only: Callable[[Node], bool] = lambda node: True) -> None:
         graph.remove_dead_code()
         infer(graph)
         for node in list(graph.walk()):
-            if all(value.is_fixed for value in node.outputs if value.name) and not node.bodies:
+            if all(value.is_fixed for value in node.outputs if value.name) and not node.bodies and only(node):
                 self._fold(node)
         graph.remove_dead_code()
 

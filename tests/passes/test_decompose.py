@@ -114,3 +114,10 @@ def test_a_node_without_a_decomposition_stays_and_the_log_says_why():
 def test_a_mistyped_operator():
     with pytest.raises(graphkit.GraphkitError, match=r"decompose: .*Did you mean 'Attention'"):
         rewritten(parsed("g (float[2] x) => (float[2] y) { y = Relu(x) }"), Decompose(ops=("Atention",)))
+
+
+def test_shape_arithmetic_in_a_function_is_folded_with_it():
+    text = """g (float[2,3] x) => (float[2,3] y) { y = local.Same(x) }
+    <domain: "local", opset_import: ["": 18]> Same (p) => (q) { s = Shape(p) q = Expand(p, s) }"""
+    written, _ = rewritten(parsed(text, domains={"local": 1}), Decompose())
+    assert [node.op_type for node in written.graph.node] == ["Expand"]
