@@ -57,9 +57,9 @@ def _named(graph: Graph, names: Sequence[str]) -> list[Value]:
 def _nodes_between(graph: Graph, inputs: set[Value], outputs: list[Value]) -> set[Node]:
     import networkx
 
-    topology = graph.nx
-    severed = [(a, b) for a, b, passed in topology.edges(data="values") if inputs.issuperset(passed)]
-    upstream = networkx.reverse_view(networkx.restricted_view(topology, [], severed))
+    upstream: networkx.DiGraph[Node] = networkx.DiGraph()
+    upstream.add_nodes_from(graph.nodes)
+    upstream.add_edges_from((b, a) for (a, b), edge in graph.nx.edges.items() if not inputs.issuperset(edge["values"]))
     last = [value.producer for value in outputs if value.producer is not None and value not in inputs]
     return {node for layer in networkx.bfs_layers(upstream, list(dict.fromkeys(last))) for node in layer}
 

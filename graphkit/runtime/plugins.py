@@ -36,7 +36,7 @@ def around_plugins(probe: Probe, feeds: dict[str, Any]) -> tuple[dict[str, Any],
     if not plugins or not all(v.graph is graph and v.is_static and v.dtype in dtypes.PLAIN for v in results):
         return None
     stand_ins = {
-        value.name: np.asarray(random.standard_normal(value.shape) * (value.dtype in dtypes.FLOATS)).astype(  # type: ignore[arg-type]
+        value.name: np.asarray(random.standard_normal(value.shape) * (value.dtype in dtypes.FLOATS)).astype(
             dtypes.PLAIN[value.dtype]
         )
         for value in results

@@ -32,7 +32,7 @@ class _Guess:
     """The sizes differ from each other and from 1, so that a rewrite that mixes them up shows."""
 
     batch: int = 2
-    length: int = 12
+    length: int = 8
     past: int = 5
     side: int = 64
     widening: int = 32  # of an image, over its height
@@ -148,7 +148,11 @@ class _Draw:
         elif value.dtype in dtypes.FLOATS:
             is_knob = prod(shape) <= _KNOB and any(other.dtype != value.dtype for other in self.inputs)
             is_positive = is_knob or self.guess.is_plain
-            data = self.random.uniform(0.5, 1, shape) if is_positive else self.random.standard_normal(shape)
+            data = (
+                self.random.uniform(0.75 if is_knob else 0.5, 1, shape)
+                if is_positive
+                else self.random.standard_normal(shape)
+            )
         else:
             data = self._integers(value, shape)
         return np.asarray(data).astype(dtypes.to_numpy(value.dtype))

@@ -12,9 +12,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
-import numpy as np
-
-from graphkit.ir import dtypes
+from graphkit.ir import Graph, Value, dtypes
 from graphkit.runtime.difference import Difference, Tolerance, default_rtol, is_informative
 from graphkit.runtime.probe import Probe
 from graphkit.runtime.session import CannotRun
@@ -83,18 +81,9 @@ class Trial:
 
     def _judge_pieces(self, rewritten: Probe, tolerance: Tolerance, moved: list[Difference], verdict: Verdict) -> None:
         outputs = list(self.baseline.results)
-        theirs = {value.name: value for node in rewritten.graph for value in node.outputs}
-        shared = [
-            value.name
-            for node in self.original.graph
-            for value in node.outputs
-            if value.name in theirs and value.name not in self.feeds and value.items is None and not value.from_weights
-            if value.dtype in dtypes.FLOATS and value.dtype in dtypes.PLAIN
-        ]
+        shared = [name for name in _shared_tensors(self.original.graph, rewritten.graph) if name not in self.feeds]
         expected = self.original.run(self.feeds, [*outputs, *shared])
-        free = rewritten.run(self.feeds, shared)
-        shared = [name for name in shared if np.ndim(free[name]) == np.ndim(expected[name])]
-        del free
+        faults: list[Difference] = []
         # A rewrite may give a name to another tensor. So what differs is computed anew, for its readers to judge.
         for _ in range(2):
             feeds = {**self.feeds, **{name: expected[name] for name in shared}}
@@ -105,9 +94,10 @@ class Trial:
                 wrong = _Baseline(self.original, feeds, expected).unexplained(wrong, tolerance)
             if not wrong:
                 break
+            faults.append(wrong[0])
             names = {each.tensor for each in wrong}
             shared = [name for name in shared if name not in names]
-        verdict.fault = wrong[0] if wrong else None
+        verdict.fault = faults[0] if wrong else None
         verdict.compared = [each for each in differences if each.excess <= 1]
         worst = max(moved, key=lambda each: each.largest)
         own = self.baseline.movement[worst.tensor]
@@ -121,6 +111,22 @@ class Trial:
         )
         if unsettled := [each.tensor for each in differences if each.excess > 1]:
             verdict.notes.append(f"not checked: {_some(unsettled)}, which even then is too sensitive")
+
+
+def _shared_tensors(original: Graph, rewritten: Graph) -> list[str]:
+    """The computed floats that have the same name and, as far as is known, the same shape in both."""
+
+    def outline(value: Value) -> object:
+        return value.dtype, value.dims and [size if isinstance(size, int) else None for size in value.dims]
+
+    theirs = {value.name: outline(value) for node in rewritten for value in node.outputs}
+    return [
+        value.name
+        for node in original
+        for value in node.outputs
+        if value.name and value.items is None and not value.from_weights and theirs.get(value.name) == outline(value)
+        if value.dtype in dtypes.FLOATS and value.dtype in dtypes.PLAIN
+    ]
 
 
 def _some(names: Sequence[str]) -> str:

@@ -98,7 +98,7 @@ class _Conversion:
         if self._affects(function.node, opsets_of(function).get("", self.version)):
             body = instantiate(function, call)
             for inner, outer in zip(body.inputs, filter(None, call.inputs), strict=False):
-                sizes = outer.dims and [size if isinstance(size, int) else None for size in outer.dims]
+                sizes = None if outer.dims is None else [n if isinstance(n, int) else None for n in outer.dims]
                 declare = helper.make_tensor_sequence_value_info if outer.items else helper.make_tensor_value_info
                 inner.proto = declare(inner.name, outer.dtype, sizes)
             _splice(result.node, body, self.plan(body))

@@ -6,10 +6,11 @@ import onnx
 from onnx import AttributeProto, NodeProto, defs, helper, version_converter
 
 from graphkit.errors import Unknown, Unsupported
-from graphkit.formats.onnx.opset_steps import STEPS, Draft
+from graphkit.formats.onnx.opset_draft import Draft
+from graphkit.formats.onnx.opset_steps import STEPS
 from graphkit.ir import Node, Value, dtypes
 
-MODERN = 7  # older opsets broadcast by attribute; onnx.version_converter leads out of them
+MODERN = 7  # onnx.version_converter leads out of older opsets, and nothing leads back
 
 _SETTINGS_SINCE = {  # choices that came later than their attribute
     ("Pad", "wrap"): 19,
@@ -45,7 +46,7 @@ def converted(node: Node, target: int) -> list[NodeProto] | None:
     draft = Draft(node, target)
     original = draft.proto.SerializeToString()
     try:
-        if source < MODERN and has_changed(node.op, source, MODERN):
+        if source < MODERN and has_changed(node.op, source, MODERN) and (node.op, MODERN) not in STEPS:
             _modernize(draft, source)
         for version in range(source + 1, target + 1) if source < target else range(source, target, -1):
             if step := STEPS.get((draft.proto.op_type, version)):
@@ -80,10 +81,6 @@ def _modernize(draft: Draft, source: int) -> None:
         each.input[:] = [names.get(name, name) for name in each.input]
         each.output[:] = [names.get(name, name) for name in each.output]
     draft.before += helpers
-    if draft.target >= 13:  # the only helper that it adds has changed since
-        for each in [each for each in helpers if each.op_type == "Unsqueeze"]:
-            each.input.append(draft.constant(each.attribute.pop().ints[:]))
-            draft.before.insert(0, draft.before.pop())
     draft.proto.input[:] = main.input
     del draft.proto.attribute[:]
     draft.proto.attribute.extend(main.attribute)
@@ -140,6 +137,6 @@ def _check(draft: Draft) -> None:
 
 
 def _type_text(value: Value) -> str:
-    text = f"tensor({onnx.TensorProto.DataType.Name(value.dtype).lower()})"  # type: ignore[arg-type]
+    text = f"tensor({onnx.TensorProto.DataType.Name(value.dtype).lower()})"
     text = text if value.items is None else f"seq({text})"
     return f"optional({text})" if value.is_optional else text

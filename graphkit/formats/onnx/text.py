@@ -4,14 +4,15 @@ The syntax has no place for doc strings and for the metadata of nodes and tensor
 warning. Everything that decides a result comes back bit for bit, or the model is refused.
 """
 
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import Message
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from graphkit.errors import GraphkitError, GraphkitWarning, ModelError
 from graphkit.formats.onnx.external import all_tensors
@@ -26,6 +27,7 @@ _REMARKS = {
     "configuration": "device configurations",
     "device_configurations": "device configurations",
 }
+_MARK = 7 * 10**18  # a size that no tensor has
 
 
 def parse_text(text: str, where: object) -> ModelProto:
@@ -39,7 +41,7 @@ def parse_text(text: str, where: object) -> ModelProto:
 def to_text(model: ModelProto, where: object) -> str:
     """`model` holds all its weights, and is used up."""
     lost = dict.fromkeys(_strip_remarks(model))
-    _make_printable(model)
+    _drop_constant_names(model)
     try:
         text = _printed(model)
         problem = _first_difference(model, parse_text(text, "what onnx prints"))
@@ -57,7 +59,7 @@ def to_text(model: ModelProto, where: object) -> str:
 
 def _strip_remarks(message: Message) -> Iterator[str]:
     if isinstance(message, TensorProto):  # listing its fields would copy its bytes
-        fields: list[Any] = [
+        fields: Sequence[Any] = [
             (message.DESCRIPTOR.fields_by_name[n], getattr(message, n)) for n in ("doc_string", "metadata_props")
         ]
     else:
@@ -73,16 +75,7 @@ def _strip_remarks(message: Message) -> Iterator[str]:
                 yield from _strip_remarks(child)
 
 
-def _make_printable(model: ModelProto) -> None:
-    for tensor in all_tensors(model):
-        if tensor.raw_data and tensor.data_type in (dtypes.COMPLEX64, dtypes.COMPLEX128):
-            is_single = tensor.data_type == dtypes.COMPLEX64
-            parts = np.frombuffer(tensor.raw_data, "<f4" if is_single else "<f8").tolist()
-            (tensor.float_data if is_single else tensor.double_data).extend(parts)
-            tensor.ClearField("raw_data")
-        elif tensor.raw_data and dtypes.BITS.get(tensor.data_type) in (2, 4):  # a byte of them to each number
-            tensor.int32_data.extend(tensor.raw_data)
-            tensor.ClearField("raw_data")
+def _drop_constant_names(model: ModelProto) -> None:
     pending = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     while pending:
         for attribute in pending.pop().attribute:
@@ -92,12 +85,33 @@ def _make_printable(model: ModelProto) -> None:
 
 
 def _printed(model: ModelProto) -> str:
+    """The printer writes `...` for packed and complex tensors, so these pass through it in disguise."""
+    disguised = [(each, each.data_type, each.dims[:]) for each in all_tensors(model) if _plain_type(each)]
+    for index, (tensor, _, _) in enumerate(disguised):
+        tensor.raw_data = numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+        tensor.data_type = _plain_type(tensor)
+        tensor.dims[:] = [_MARK + index]
+        numbers = np.frombuffer(tensor.raw_data, dtypes.PLAIN[tensor.data_type]).tolist()
+        getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))[:] = numbers
+        tensor.ClearField("raw_data")
     functions = list(model.functions)
-    texts = [_printed_function(function) for function in functions]
     del model.functions[:]
-    main = onnx.printer.to_text(model)
+    text = "\n".join([onnx.printer.to_text(model), *map(_printed_function, functions)]) + "\n"
+    true_types = {}
+    for tensor, dtype, dims in disguised:
+        sizes = f"[{','.join(map(str, dims))}]" if dims else ""
+        true_types[str(tensor.dims[0])] = TensorProto.DataType.Name(dtype).lower() + sizes
+        tensor.data_type, tensor.dims[:] = dtype, dims
     model.functions.extend(functions)
-    return "\n".join([main, *texts]) + "\n"
+    return (
+        re.sub(r"\b[a-z]+8?\[(\d{19})]", lambda match: true_types.get(match[1], match[0]), text) if disguised else text
+    )
+
+
+def _plain_type(tensor: TensorProto) -> int:
+    if dtypes.BITS.get(tensor.data_type) in (2, 4):
+        return dtypes.UINT8
+    return {dtypes.COMPLEX64: dtypes.FLOAT, dtypes.COMPLEX128: dtypes.DOUBLE}.get(tensor.data_type, 0)
 
 
 def _printed_function(function: FunctionProto) -> str:

@@ -28,7 +28,7 @@ def rule_set(given: object, reference: str) -> pattern.RewriteRuleSet:
     rules: list[pattern.RewriteRule] = []
     for each in given if isinstance(given, list | tuple) else [given]:
         if isinstance(each, type) and issubclass(each, pattern.RewriteRuleClassBase):
-            rules.append(each.rule())
+            rules.append(each.rule())  # type: ignore[no-untyped-call]
         elif isinstance(each, pattern.RewriteRuleSet):
             rules += each.rules
         elif isinstance(each, pattern.RewriteRule):
@@ -74,7 +74,8 @@ def _read_on_demand(model: ir.Model) -> None:
     for each in model.graphs():
         for value in each.initializers.values():
             value.const_value = readable(value.const_value)
-    for holder in (model.graph, *model.functions.values()):
+    holders: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for holder in holders:
         for node in ir.traversal.RecursiveGraphIterator(holder):
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():

@@ -1,0 +1,62 @@
+import numpy as np
+import onnx
+import pytest
+
+from graphkit.errors import GraphkitError, UsageError
+from graphkit.passes.extract import Extract
+from tests.helpers import parsed, random, rewritten, run_onnx
+
+W = random(4, 4)
+MODEL = parsed(
+    """g (float[N,4] x, float[N,4] other, bool c) => (float[N,4] y) {
+        [first] h = MatMul(x, w)
+        left, right = Split<axis=1, num_outputs=2>(h)
+        joined = Concat<axis=1>(right, left)
+        sum = Add(joined, other)
+        y = If(c) <then_branch = a () => (p) { p = Neg(sum) }, else_branch = b () => (q) { q = Abs(h) }>
+    }""",
+    w=W,
+)
+
+
+def extracted(inputs=(), outputs=()):
+    model, _ = rewritten(MODEL, Extract(inputs, outputs))
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def test_the_middle_stays_dynamic_and_loses_the_weights():
+    model, h = extracted(("h",), ("joined",)), random(7, 4)
+    assert (len(model.graph.node), len(model.graph.initializer)) == (2, 0)
+    assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "N"
+    np.testing.assert_array_equal(run_onnx(model, {"h": h})[0], np.roll(h, 2, axis=1))
+
+
+def test_only_the_needed_inputs_stay():
+    assert [info.name for info in extracted(outputs=("h", "left")).graph.input] == ["x"]
+
+
+def test_a_cut_through_one_of_a_nodes_outputs():
+    x, left = random(3, 4), random(3, 2)
+    [found] = run_onnx(extracted(("left", "x"), ("joined",)), {"x": x, "left": left})
+    np.testing.assert_allclose(found, np.hstack([(x @ W)[:, 2:], left]), atol=1e-5)
+
+
+def test_a_weight_becomes_an_input():
+    x = random(3, 4)
+    np.testing.assert_array_equal(run_onnx(extracted(("x", "w"), ("h",)), {"x": x, "w": np.eye(4, dtype="f")})[0], x)
+
+
+def test_what_a_body_captures_is_needed():
+    with pytest.raises(GraphkitError, match=r"also depend on 'x' \(MatMul node 'first' reads 'x'"):
+        extracted(("sum", "c"))
+    assert [node.op_type for node in extracted(("sum", "c", "h")).graph.node] == ["If"]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "problem"),
+    [(("joind",), "Did you mean 'joined'"), (("first",), "Its output is 'h'"), (("p",), "inside If"), ((), "give")],
+)
+def test_wrong_names(outputs, problem):
+    with pytest.raises(UsageError, match=problem):
+        extracted(outputs=outputs)
