@@ -8,6 +8,7 @@ from graphkit.analysis.costs import Costs
 from graphkit.analysis.inference import Inference, Observations, infer
 from graphkit.errors import GraphkitWarning
 from graphkit.ir import Graph
+from graphkit.ir.storage import MissingWeights
 from graphkit.runtime.probes import ProbedGraph
 from graphkit.runtime.session import CannotRun, Session
 
@@ -29,7 +30,7 @@ def costs_of(graph: Graph, activation_costs: ActivationCosts = None) -> Costs:
     try:
         with Session(probed.copy, "observing what depends on the inputs' values") as session:
             log = session.run(feeds)[probed.log_name]
-    except CannotRun as error:
+    except (CannotRun, MissingWeights) as error:
         problem = f"ONNX Runtime cannot run the model, so what depends on data stays a symbol: {error}"
         warnings.warn(problem, GraphkitWarning, stacklevel=2)
         graph.model.observed = graph.model.revision, inputs_alone

@@ -1,7 +1,8 @@
 """A copy of a graph that reports its own sizes, conditions and trips as it runs.
 
 Every probe appends a record to one vector, the log: `[probe, *shape, -1, *elements]`. A single vector is
-easy to thread out of any nest of bodies: an If gives the log of the branch it took, and a Loop carries one.
+easy to thread out of any nest of bodies: an If gives the log of the branch it took, a Loop carries one,
+and a local function returns one.
 """
 
 from collections.abc import Iterator
@@ -9,12 +10,13 @@ from math import prod
 from typing import Literal, NamedTuple
 
 import numpy as np
-from onnx import helper
+from onnx import FunctionProto, GraphProto, helper
 
 from graphkit.analysis.inference import Inference, Observations, is_tracked
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Array, Graph, Node, Value, dtypes
-from graphkit.ir.to_proto import model_proto
+from graphkit.ir.from_proto import instantiate
+from graphkit.ir.to_proto import model_proto, write_graph
 
 _END_OF_SHAPE = -1
 _EXACT = 2**53  # the log is of doubles, which hold integers up to this
@@ -36,18 +38,16 @@ class ProbedGraph:
     def __init__(self, inference: Inference) -> None:
         self._findings = inference.findings
         self._probes: list[_Probe] = []
-        self._watched = {value for node in inference.graph.walk() for value in self._watched_inputs(node)}
+        self._watched = {value for node in self._findings.operators for value in self._watched_inputs(node)}
+        self._expansions: dict[Node, Graph] = {}
         self.copy = from_model_proto(model_proto(inference.graph))
         self.copy.opsets.setdefault("", _NEWEST_NEEDED)
         _fix_seeds(self.copy)
-        self._nothing = self._constant(np.zeros(0))
-        self._end_of_shape = self._constant(np.array([_END_OF_SHAPE], np.float64))
-        self._flat = self._constant(np.array([-1], np.int64))
         self.log_name = self._export(self.copy, self._records(inference.graph, self.copy)).name
 
     def read(self, log: Array) -> Observations:
         numbers, position = log.tolist(), 0
-        scopes = [Observations()]  # the run's, then for each open Loop that of its present trip
+        scopes = [self._new_scope()]  # the run's, then for each open Loop that of its present trip
         while position < len(numbers):
             kind, subject, dtype = self._probes[int(numbers[position])]
             position += 1
@@ -56,7 +56,7 @@ class ProbedGraph:
                     scopes.pop()
                 trips = scopes[-1].trips.setdefault(subject, [])
                 if kind != "end":
-                    scopes.append(Observations())
+                    scopes.append(self._new_scope())
                 if kind == "trip":
                     trips.append(scopes[-1])
                 continue
@@ -69,6 +69,11 @@ class ProbedGraph:
                 if dtype in dtypes.FLOATS or np.all(np.abs(data) < _EXACT):
                     scopes[-1].elements[subject] = data.astype(dtypes.to_numpy(dtype))
         return scopes[0]
+
+    def _new_scope(self) -> Observations:
+        scope = Observations()
+        scope.expansions = self._expansions
+        return scope
 
     def _watched_inputs(self, node: Node) -> Iterator[Value]:
         operator = self._findings.operators.get(node)
@@ -88,7 +93,10 @@ class ProbedGraph:
             if node.op == "If" and not node.domain:
                 pieces.append(self._through_branches(node, twin_node))
             elif node.op == "Loop" and not node.domain:
-                pieces += self._mark("loop", node), self._through_trips(node, twin_node), self._mark("end", node)
+                trips = self._through_trips(node, twin_node)
+                pieces += self._mark(copy, "loop", node), trips, self._mark(copy, "end", node)
+            elif node in self._findings.expansions:
+                pieces += self._through_call(node, twin_node)
             for value, twin in zip(node.outputs, twins, strict=True):
                 pieces += self._probe(value, twin, copy)
         return pieces
@@ -99,9 +107,11 @@ class ProbedGraph:
         if not value or not _is_tensor(value) or (value.is_static and not wants_elements):
             return []
         shape = _as_doubles(copy, copy.add("Shape", [twin]).output)
-        record = [self._mark("elements" if wants_elements else "shape", value), shape, self._end_of_shape]
+        minus_one = _constant(copy, [_END_OF_SHAPE])
+        record = [self._mark(copy, "elements" if wants_elements else "shape", value), shape, minus_one]
         if wants_elements:
-            record.append(copy.add("Reshape", [_as_doubles(copy, twin), self._flat]).output)
+            flat = copy.add("Cast", [minus_one], {"to": dtypes.INT64}).output
+            record.append(copy.add("Reshape", [_as_doubles(copy, twin), flat]).output)
         return record
 
     def _through_branches(self, node: Node, twin: Node) -> Value:
@@ -115,23 +125,46 @@ class ProbedGraph:
         pieces = self._records(node.bodies["body"], body)
         earlier = _declared(Value(body.fresh_name("log"), body))
         body.inputs.append(earlier)
-        self._export(body, [earlier, self._mark("trip", node), *pieces], 1 + states)
-        twin.graph.set_inputs(twin, [*twin.inputs_padded(2 + states), self._nothing])
+        self._export(body, [earlier, self._mark(body, "trip", node), *pieces], 1 + states)
+        twin.graph.set_inputs(twin, [*twin.inputs_padded(2 + states), _constant(twin.graph, [], before=twin)])
         return _new_output(twin, states)
 
+    def _through_call(self, node: Node, twin: Node) -> list[Value]:
+        """Make `twin` call a probed function of its own."""
+        function = twin.graph.model.function_of(twin)
+        if function is None:
+            return []
+        body = instantiate(function, twin)
+        pieces = self._records(self._findings.expansions[node], body)
+        if not pieces:
+            return []
+        self._expansions[node] = self._findings.expansions[node]
+        self._export(body, pieces)
+        _fix_seeds(body)
+        twin.op = self.copy.fresh_name(f"{twin.op}_probed")
+        twin.graph.model.functions[twin.domain, twin.op, twin.proto.overload] = _as_function(body, twin)
+        for name in list(twin.attrs):
+            twin.set_attribute(name, None)
+        twin.graph.set_inputs(twin, filter(None, twin.inputs))
+        twin.outputs = list(filter(None, twin.outputs))
+        return [_new_output(twin, len(twin.outputs))]
+
     def _export(self, copy: Graph, pieces: list[Value], position: int | None = None) -> Value:
-        log = _declared(copy.add("Concat", [self._nothing, *pieces], {"axis": 0}).output)
+        log = _declared(copy.add("Concat", [_constant(copy, []), *pieces], {"axis": 0}).output)
         outputs = list(copy.outputs)
         outputs.insert(len(outputs) if position is None else position, log)
         copy.set_outputs(outputs)
         return log
 
-    def _mark(self, kind: _Kind, subject: Value | Node) -> Value:
+    def _mark(self, copy: Graph, kind: _Kind, subject: Value | Node) -> Value:
         self._probes.append(_Probe(kind, subject, subject.dtype if isinstance(subject, Value) else dtypes.UNDEFINED))
-        return self._constant(np.array([len(self._probes) - 1], np.float64))
+        return _constant(copy, [len(self._probes) - 1])
 
-    def _constant(self, data: Array) -> Value:
-        return self.copy.add_initializer("probe", data)
+
+def _constant(graph: Graph, numbers: list[int], before: Node | None = None) -> Value:
+    """A node, since a function can neither store a tensor nor capture one."""
+    tensor = helper.make_tensor("", dtypes.DOUBLE, [len(numbers)], numbers)
+    return graph.add("Constant", [], {"value": tensor}, before=before).output
 
 
 def _is_tensor(value: Value) -> bool:
@@ -152,6 +185,16 @@ def _new_output(node: Node, position: int) -> Value:
     value = Value(node.graph.fresh_name("log"), node.graph, node)
     node.outputs.insert(position, value)
     return value
+
+
+def _as_function(body: Graph, call: Node) -> FunctionProto:
+    written = GraphProto()
+    write_graph(body, written)
+    inputs, outputs = ([value.name for value in values] for values in (body.inputs, body.outputs))
+    opsets = [helper.make_opsetid(*entry) for entry in body.opsets.items()]
+    return helper.make_function(
+        call.domain, call.op, inputs, outputs, written.node, opsets, overload=call.proto.overload
+    )
 
 
 def _fix_seeds(graph: Graph) -> None:

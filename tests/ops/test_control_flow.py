@@ -158,6 +158,13 @@ def test_a_branch_on_the_trips_number_is_counted_trip_by_trip():
     assert macs(report_of(loop(body, m=np.int64(10), three=np.int64(3)))) == 3 * 32
 
 
+def test_a_branch_on_a_trips_data_is_a_symbol_for_each_of_a_few_trips():
+    body = """s = ReduceSum<keepdims=0>(h) t = Cast<to=9>(s)
+        h2 = If(t) <then_branch = a () => (p) { p = MatMul(h, w) }, else_branch = e () => (q) { q = Relu(h) }>"""
+    assert at(macs(report_of(loop(body, m=np.int64(3)))), taken_1=1, taken_2=0, taken_3=1) == 2 * 32
+    assert report_of(loop(body, m=np.int64(5000)))["status"] == "incomplete"
+
+
 def test_nested_loops_multiply_and_may_use_the_outer_counter():
     body = "h2 = Loop({}, yes, h) <body = n (int64 j, bool d, k) => (d2, k2) {{ k2 = MatMul(k, w) d2 = Identity(d) }}>"
     assert macs(report_of(loop(body.format("m"), m=np.int64(10**4)))) == 32 * 10**8

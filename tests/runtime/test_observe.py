@@ -34,10 +34,10 @@ def exact_macs(model, **feeds):
     return report["totals"]["macs"]
 
 
-@pytest.mark.parametrize("opset", [9, 13, 21])
-def test_a_size_from_data_is_observed(opset):
-    assert exact_macs(picker(opset=opset), x=X) == 3 * 4
-    assert exact_macs(picker(opset=opset), x=0 * X) == 0
+@pytest.mark.parametrize(("opset", "ir_version"), [(9, 4), (13, 7), (21, 10)])
+def test_a_size_from_data_is_observed(opset, ir_version):
+    model = picker(opset=opset, ir_version=ir_version)
+    assert [exact_macs(model, x=x) for x in (X, 0 * X)] == [3 * 4, 0]
 
 
 @pytest.mark.parametrize(("x", "macs"), [(X, 3 * 4), (X / 100, 6 * 4), (-X, 0)])
@@ -76,6 +76,20 @@ def test_an_inner_loop_may_take_other_trips_each_time():
         **NUMBERS,
     )
     assert exact_macs(model, x=X) == (X.sum() + 2 * X.sum()) * 4
+
+
+def test_each_call_of_a_local_function_is_observed():
+    header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+    model = parsed(
+        f"""g (float[N] x) => (float[?,4] y) {{
+            a = local.Outer<by=1.0>(x, w) b = local.Outer<by=2.0>(x, w) y = Concat<axis=0>(a, b) }}
+        {header} Outer<by>(x, w) => (y) {{
+            c = Constant<value_float: float = @by>() less = Sub(x, c) r = Relu(less) y = local.Inner(r, w) }}
+        {header} Inner(x, w) => (y) {{ {picking("x", "y")} }}""",
+        domains={"local": 1},
+        w=W,
+    )
+    assert exact_macs(model, x=X) == (2 + 1) * 4
 
 
 def test_boxes_decide_the_samples_of_a_roi_align():

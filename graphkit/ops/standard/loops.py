@@ -13,10 +13,7 @@ from graphkit.ops.standard.repeating import (
     stack_rows,
     why_varying,
 )
-from graphkit.ops.standard.states import (
-    States,
-    as_elements,
-)
+from graphkit.ops.standard.states import States, as_elements
 from graphkit.ops.standard.trips import trip_limits
 from graphkit.symbolic import Dim, Expr, at_most, maximum, minimum
 
@@ -36,6 +33,7 @@ class Loop(Repeater):
             value.data = as_elements([item], value)
 
     def limit(self, node: Node) -> Dim | None:
+        """The most trips that its first input allows."""
         if not node.input(0):
             return None
         try:
@@ -63,7 +61,7 @@ class Loop(Repeater):
             last = self.follow(node, context, states, limit, asks_condition=True)
             trips = scalar(body.inputs[0]) + 1 if last else None
         elif trips is not None:
-            self.finish(node, context, states, trips, last)
+            self.finish(node, context, states, trips, last)  # bounds on the counter may settle what seemed to vary
             if is_worth_following(body, context, trips):
                 last = self.follow(node, context, states, trips, asks_condition=False)
         if trips is None:
@@ -75,6 +73,7 @@ class Loop(Repeater):
             stack_rows(output, row, trips)
 
     def counted_trips(self, states: States, counter: Expr, starts: Dim, limit: Dim | None) -> Dim | None:
+        """The trips, if only the limit and counters decide them."""
         try:
             limits = trip_limits(states.body.outputs[0], counter, states.on_trip(counter))
         except Unknown:
@@ -89,11 +88,11 @@ class Loop(Repeater):
     def follow(
         self, node: Node, context: Context, states: States, most: Dim | None, asks_condition: bool
     ) -> list[Value]:
-        def goes_on(trip: int) -> Dim:
+        def goes_on(trip: int) -> Dim | None:
             if trip + 1 == most:
                 return 0
             wanted = condition(states.body.outputs[0]) if asks_condition else 1
-            return wanted if most is None or at_most(trip + 2, most) else wanted * data_size("taken", 1)
+            return wanted if wanted == 0 or most is None or at_most(trip + 2, most) else None
 
         return follow_trips(states, context, lambda trip: self.start_trip(node, trip), goes_on)
 

@@ -8,15 +8,11 @@ from graphkit.ir import Graph, Node, Value
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Context, Free, axis_of, find
 from graphkit.ops.standard.sequences import is_known
-from graphkit.ops.standard.states import (
-    States,
-    changed,
-    facts_of,
-    leave_loop,
-)
-from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, substituter, variable
+from graphkit.ops.standard.states import States, changed, facts_of, leave_loop
+from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, substituter, symbols_of, variable
 
 MAX_FOLLOWED = 300_000  # nodes times trips, over all the loops of a model that are followed trip by trip
+MAX_TRIPS_WITH_SYMBOLS = 100  # where each trip adds symbols of its own to the formulas
 
 
 def why_varying(node: Node) -> str:
@@ -43,6 +39,14 @@ def _varies(body: Graph, context: Context) -> bool:
     return False
 
 
+def _makes_symbols(body: Graph, context: Context) -> bool:
+    """Whether the trip that was last inferred has sizes or branches that its own data decide."""
+    nodes = set(body.walk())
+    sizes = [size for node in nodes for value in node.outputs for size in value.dims or ()]
+    runs = [context.runs_of(inner) for node in nodes for inner in node.bodies.values()]
+    return any(symbol.node in nodes for symbol in symbols_of([*sizes, *runs]))
+
+
 def _room_for_trips(body: Graph, context: Context) -> int:
     return (MAX_FOLLOWED - context.unfolded) // (1 + sum(1 for _ in body.walk()))
 
@@ -52,7 +56,7 @@ def is_worth_following(body: Graph, context: Context, trips: Dim) -> bool:
 
 
 def follow_trips(
-    states: States, context: Context, start: Callable[[int], None], goes_on: Callable[[int], Dim]
+    states: States, context: Context, start: Callable[[int], None], goes_on: Callable[[int], Dim | None]
 ) -> list[Value]:
     """Go through the trips one by one. Returns the body's last outputs, or none if the end was not reached."""
     body, current = states.body, states.starts
@@ -64,7 +68,8 @@ def follow_trips(
         current, another = list(map(facts_of, states.results)), goes_on(trip)
         if another == 0:
             return list(map(facts_of, body.outputs))
-        if another != 1 or context.unfolded > MAX_FOLLOWED:
+        is_too_long = trip == MAX_TRIPS_WITH_SYMBOLS - 1 and _makes_symbols(body, context)
+        if another != 1 or context.unfolded > MAX_FOLLOWED or is_too_long:
             break
     context.drop_trips(body)
     return []

@@ -12,13 +12,7 @@ from graphkit.ops.standard.repeating import (
     why_varying,
 )
 from graphkit.ops.standard.sequences import each_of, is_known, items_of, listed, set_items
-from graphkit.ops.standard.states import (
-    States,
-    as_elements,
-    facts_of,
-    holds_integers,
-    unknown_element,
-)
+from graphkit.ops.standard.states import States, as_elements, facts_of, holds_integers, unknown_element
 from graphkit.ops.values import symbols_for
 from graphkit.symbolic import Dim, at_most
 
