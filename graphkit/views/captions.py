@@ -24,7 +24,6 @@ _LONGEST_COUNT = 40  # characters of a formula on a box
 _LONGEST_TOTAL = 160
 _LONGEST_LINE = 28
 _LONGEST_SIZE = 16  # characters of a formula in a shape
-_LONGEST_TOOLTIP = 400
 _MOST_OPERATORS = 2  # named on a box
 
 
@@ -104,8 +103,9 @@ class Captions:
         if reason := next((node.uncounted for node in nodes if node.uncounted), ""):
             detail = reason
         else:
-            detail = f"{exact(meter.sum(part.members))} {'bytes' if meter.metric == 'memory' else METRIC_TITLES[meter.metric]}"
-        return f"{subject.strip()}: {detail[:_LONGEST_TOOLTIP]}{'…' * (len(detail) > _LONGEST_TOOLTIP)}"
+            unit = "bytes" if meter.metric == "memory" else METRIC_TITLES[meter.metric]
+            detail = f"{exact(meter.sum(part.members))} {unit}"
+        return f"{subject.strip()}: {detail}"
 
     def largest(self, tensors: Iterable[str]) -> Shape:
         shapes = list(dict.fromkeys(self.flow.costs.tensors[key].shape for key in tensors))
@@ -148,7 +148,7 @@ class Captions:
         return name if turns == 1 else f"{name} ({turn} of {turns})"
 
     def _ends(self, stretch: Part, within: str) -> str:
-        first, *_, last = stretch.children or ()
+        first, *_, last = stretch.children or []
         names = (
             self._name(end, within) if end.step.kind == "module" else self.flow.nodes[end.shown[0]].name
             for end in (first, last)

@@ -7,6 +7,7 @@ from itertools import chain, count
 from textwrap import wrap
 
 from graphkit.analysis.costs import Costs
+from graphkit.pause import collector_paused
 from graphkit.views.collapse import MOST_BOXES
 from graphkit.views.columns import wrapped
 from graphkit.views.escape import for_html, printable
@@ -19,6 +20,8 @@ _UNCOUNTED = "#0b62c4"  # blue stands apart from the heat scale for every kind o
 _FRAME_FILLS = ("#f7f9fb", "white")
 _FONT = "Arial,Helvetica,sans-serif"
 _LONGEST_LINE = 120
+_LONGEST_TOOLTIP = 600
+_MOST_ROWS = 16  # in one quoted string, since Graphviz refuses one of 16 kB
 _PREAMBLE = f"""\
   graph [fontname="{_FONT}", fontsize=13, labelloc=t, labeljust=l, nodesep=0.2, ranksep=0.14, pad=0.2, newrank=true];
   node [fontname="{_FONT}", fontsize=14, shape=box, style="rounded,filled", fillcolor="{NO_COST}",
@@ -39,7 +42,8 @@ _LINES = {"data": "", "result": "style=dashed", "carried": "style=dashed, dir=ba
 def to_dot(costs: Costs, framing: Framing | None = None) -> str:
     """With `flat` it is one graph in one piece, since other programs may read it."""
     framing = framing or Framing()
-    return dot_source(sketch_of(costs, framing, MOST_BOXES), wrap=not framing.flat)
+    with collector_paused():
+        return dot_source(sketch_of(costs, framing, MOST_BOXES), wrap=not framing.flat)
 
 
 def dot_source(sketch: Sketch, *, wrap: bool) -> str:
@@ -123,20 +127,28 @@ def _legend(sketch: Sketch, scale: Scale) -> str:
     return f'<table border="0" cellspacing="0" cellpadding="2">{body}\n  </table>'
 
 
+def _escaped(text: str) -> str:
+    """Graphviz reads backslashes and entities in a label."""
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+
 def _quoted(*lines: str) -> str:
-    """A label. Graphviz reads backslashes and entities in it, and refuses a very long string or a very wide box."""
-    pieces = [
-        line[start : start + _LONGEST_LINE].replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-        for line in map(printable, lines)
-        for start in range(0, len(line), _LONGEST_LINE)
-    ]
-    return '"' + ('\\n" + "' if len(pieces) > 8 else "\\n").join(pieces) + '"'
+    escaped = [_escaped(row) for line in lines for row in _rows(line)]
+    return '"' + ('\\n" + "' if len(escaped) > _MOST_ROWS else "\\n").join(escaped) + '"'
 
 
 def _tooltip(text: str) -> str:
     """Graphviz takes the backslashes out of a tooltip twice."""
-    return _quoted(text[:1000].replace("\\", "\\\\"))
+    text = text if len(text) <= _LONGEST_TOOLTIP else f"{text[:_LONGEST_TOOLTIP]}…"
+    return '"' + _escaped(printable(text).replace("\\", "\\\\")) + '"'
 
 
 def _markup(text: str) -> str:
-    return for_html(text).replace("\\", "\\\\").replace("&#x27;", "'")
+    """Text within a label that is written like HTML."""
+    return "<br/>".join(for_html(row).replace("\\", "\\\\").replace("&#x27;", "'") for row in _rows(text))
+
+
+def _rows(text: str) -> list[str]:
+    """Graphviz refuses a very wide box."""
+    text = printable(text)
+    return [text[start : start + _LONGEST_LINE] for start in range(0, len(text), _LONGEST_LINE)]

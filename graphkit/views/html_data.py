@@ -7,7 +7,7 @@ Nodes and modules refer to an amount by its place in one ascending list, which m
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -44,7 +44,7 @@ def report_data(costs: Costs, framing: Framing, estimate: Estimator) -> dict[str
     }
     wholes = {metric: costs.totals.get(metric, of_branches[metric][0]) for metric in METRICS}
     live = [node.live_bytes for node in nodes]
-    columns = (*of_nodes.values(), *of_branches.values(), wholes.values(), live)
+    columns: list[Iterable[Quantity]] = [*of_nodes.values(), *of_branches.values(), wholes.values(), live]
     weights = {amount: estimate(amount) for amount in dict.fromkeys(each for column in columns for each in column)}
     ascending = sorted(weights, key=lambda amount: (amount is not None, weights[amount]))
     places = {amount: place for place, amount in enumerate(ascending)}
