@@ -38,6 +38,7 @@ class Observations:
     shapes: dict[Value, tuple[int, ...]] = field(default_factory=dict)
     elements: dict[Value, Array] = field(default_factory=dict)
     trips: dict[Node, list[Observations]] = field(default_factory=dict)  # what each trip of a Loop showed
+    expansions: dict[Node, Graph] = field(default_factory=dict)  # the function bodies that were watched
 
 
 def infer(graph: Graph, *, for_costs: bool = False, observed: Observations | None = None) -> Inference:
@@ -138,7 +139,8 @@ class Inference:
         if any(function is caller for caller in self._calls) or len(self._calls) >= MAX_CALL_DEPTH:
             chain = " -> ".join(caller.name for caller in (*self._calls[-4:], function))
             raise ModelError(f"functions call themselves or nest more than {MAX_CALL_DEPTH} deep: {chain}")
-        body = self.findings.expansions[node] = instantiate(function, node)
+        watched = self.observed.expansions.get(node) if self.observed else None
+        body = self.findings.expansions[node] = watched or instantiate(function, node)
         for inner, outer in zip(body.inputs, filter(None, node.inputs), strict=False):
             inner.take_facts(outer)
             if outer.is_fixed and is_small(outer):
@@ -260,7 +262,7 @@ class Inference:
             value.why_unknown = value.why_unknown or problem or next(reasons, inherited)
             if value.items is None and not value.why_unknown:
                 value.why_unknown = f"{node} has no rule for the shape of {value.name!r}"
-        if not self._is_in_loop:
+        if not self._is_in_loop or self.findings.operators[node] is None:
             self.sizes.fill_from_declaration(value, value.why_unknown)
         if value.dims is not None and value.dtype and not any(map(is_unknown, value.dims)):
             value.why_unknown = ""

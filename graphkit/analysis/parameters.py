@@ -8,6 +8,7 @@ from graphkit.analysis.work import Findings
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value
 from graphkit.ops import Operator
+from graphkit.ops.operator import RULE_FAILURES
 
 _DEFAULT = Operator()
 _MAX_FOLLOWED = 64  # nodes between a stored tensor and the setting that it turns out to be
@@ -71,25 +72,37 @@ def count_parameters(graph: Graph, findings: Findings) -> dict[Node, int]:
 
 
 def _parameters_in(stored: Value, node: Node, index: int, operator: Operator, findings: Findings) -> int:
-    if index in operator.settings:
+    if _takes_as_setting(node, index, findings):
         return 0
     try:
         count = int(operator.parameters(node, index, stored))
-    except Unknown:
-        count = int(_DEFAULT.parameters(node, index, stored)) if stored.dims is not None else 0
+    except (Unknown, *RULE_FAILURES):
+        count = int(_DEFAULT.parameters(node, index, stored))
     return 0 if count and _only_makes_settings(node, findings) else count
+
+
+def _takes_as_setting(node: Node, index: int, findings: Findings) -> bool:
+    if node.op == "Mul" and len(node.inputs) == 2:  # dynamic quantization spells its rescaling out
+        cast = node.inputs[1 - index].producer
+        product = cast.input(0).producer if cast is not None and cast.op == "Cast" else None
+        if product is not None and product.op in ("MatMulInteger", "ConvInteger"):
+            return True
+    return index in (findings.operators.get(node) or _DEFAULT).settings
 
 
 def _only_makes_settings(start: Node, findings: Findings) -> bool:
     """Whether all that `start` computes ends as scales, sizes or tables, without meeting an activation."""
-    pending, seen = [start], 0
-    while pending:
-        seen += 1
-        for value in pending.pop().outputs:
-            if seen > _MAX_FOLLOWED or value.exports or not (value.is_fixed or value.data is not None):
+    pending = [start]
+    for _ in range(_MAX_FOLLOWED):
+        node = pending.pop()
+        is_tiny = node.op == "Mul" and all(value.is_fixed or value.dims in ((), (1,)) for value in node.inputs)
+        for value in node.outputs:
+            if value.exports or not (value.is_fixed or value.data is not None or is_tiny):
                 return False
             for user in value.users:
-                settings = (findings.operators.get(user) or _DEFAULT).settings
-                if any(each is value and index not in settings for index, each in enumerate(user.inputs)):
+                places = (index for index, each in enumerate(user.inputs) if each is value)
+                if not all(_takes_as_setting(user, index, findings) for index in places):
                     pending.append(user)
-    return True
+        if not pending:
+            return True
+    return False

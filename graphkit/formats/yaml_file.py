@@ -54,7 +54,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.v
 
 
 def read_yaml(path: Path) -> Any:
-    text = read_text(path, MAX_BYTES)
+    text = read_text(path, MAX_BYTES).replace("\u00a0", " ")  # as text that is pasted from a web page has it
     try:
         loader = _Loader(text)
         root = loader.get_single_node()

@@ -14,7 +14,7 @@ def qualified(domain: str | None, name: str) -> str:
 def unknown_operator(node: Node) -> str:
     if node.domain == "aten":
         return f"{node} has no cost rule; give one with analyze(..., rules={{{node.op!r}: ...}})"
-    own = tuple(name for _, name in node.graph.model.operators)
+    own = tuple(node.graph.model.operators)
     return (
         f"{qualified(node.domain, node.op)} (node {node.label!r}) is not a known operator; the nearest is "
         f"{_nearest(node.op, own)}. Declare it with --ops FILE; `graphkit ops MODEL` prints a declaration to edit"
@@ -22,5 +22,8 @@ def unknown_operator(node: Node) -> str:
 
 
 @lru_cache
-def _nearest(name: str, own: tuple[str, ...]) -> str:
-    return nearest(name, [*own, *(known for domain, known in known_operators() if domain != "aten")])[0]
+def _nearest(name: str, own: tuple[tuple[str | None, str], ...]) -> str:
+    built_in = sorted(known_operators(), key=lambda key: not key[0])  # a standard operator wins over its namesakes
+    domains = {known: domain for domain, known in (*built_in, *own) if domain != "aten"}
+    best = nearest(name, domains)[0]
+    return qualified(domains[best], best)

@@ -40,3 +40,9 @@ def test_a_sparse_weight_counts_what_is_stored():
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4, 100]))
     report = graphkit.analyze(model)
     assert [report.total(metric=name) for name in ("macs", "params", "weight_bytes")] == [400, 3, 12 + 24]
+
+
+def test_the_scales_of_dynamic_quantization_are_no_parameters():
+    body = """q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) f = Cast <to = 1> (p)
+        scale = Mul(s, column_scales) r = Mul(f, scale) y = Mul(r, gain)"""
+    assert params(body, w=np.ones((4, 6), np.int8), column_scales=random(6), gain=random(6))[0] == {"p": 24, "y": 6}
