@@ -33,14 +33,13 @@ class Simplify(FoldConstants):
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         skipped = _checked(self.skip, graph)
-        if "fold_constants" in skipped:
-            skipped.add("constant_sizes")  # which is folding, inside loops
         if self.freeze_initializers:
             freeze_initializers(graph)
         work, revision = _Simplifier(graph, skipped, self), graph.model.revision
+        has_bodies = any(node.bodies for node in graph)
         with np.errstate(all="ignore"), _unused_kept(graph) if "dead_code" in skipped else nullcontext():
             work.simplify()
-        if graph.model.revision != revision and work.had_bodies:
+        if graph.model.revision != revision and has_bodies:
             resolve_clashes(graph, work.moved)
         applied = +work.applied
         by_rule = ", ".join(f"{name} {count:,}" for name, count in applied.most_common())
@@ -53,11 +52,10 @@ class _Simplifier:
 
     def __init__(self, graph: Graph, skipped: set[str], limits: FoldConstants) -> None:
         self.graph, self.skipped = graph, skipped
-        self.limits = replace(limits, skip=(*sorted(skipped), "QuantizeLinear"))
+        self.limits = replace(limits, skip=(*sorted(skipped), "QuantizeLinear"))  # half of a pattern
         self.folder = Folder(self.limits)
         self.applied: Counter[str] = Counter()
         self.moved: set[Value | Node] = set()
-        self.had_bodies = any(node.bodies for node in graph)
         self._fingerprints = Fingerprints()
         self._sweeper = Sweeper(graph, [rule for rule in RULES if rule.name not in skipped], self.applied)
 
@@ -84,15 +82,13 @@ class _Simplifier:
 
 def _checked(skip: tuple[str, ...], graph: Graph) -> set[str]:
     """The names in lower case. Each must be a rule's, or an operator's that the model or graphkit knows."""
-    if not set(skip) <= set(RULE_NAMES):
-        names = [*RULE_NAMES, *(node.op for node in graph.walk())]
-        names += [schema.name for schema in defs.get_all_schemas()]
-        if not {name.lower() for name in skip} <= {name.lower() for name in names}:
-            names += [name for domain, name in (*known_operators(), *graph.model.operators) if domain != "aten"]
+    unclear = [name for name in skip if name not in RULE_NAMES]
+    if unclear:
+        names = [*RULE_NAMES, *(node.op for node in graph.walk()), *(schema.name for schema in defs.get_all_schemas())]
+        names += [name for domain, name in (*known_operators(), *graph.model.operators) if domain != "aten"]
         known = {name.lower() for name in names}
-        for name in skip:
-            if name.lower() not in known:
-                raise no_such("rule or operator", name, names, "skip")
+        if typos := [name for name in unclear if name.lower() not in known]:
+            raise no_such("rule or operator", typos[0], names, "skip")
     return {name.lower() for name in skip}
 
 

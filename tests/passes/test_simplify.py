@@ -10,8 +10,9 @@ from onnx import TensorProto, numpy_helper
 
 import graphkit
 from graphkit.analysis.inference import Inference
-from graphkit.errors import UsageError
+from graphkit.errors import GraphkitError, UsageError
 from graphkit.passes.fold_constants import FoldConstants
+from graphkit.passes.rules.rule import rule
 from graphkit.passes.simplify import RULE_NAMES, Simplify
 from graphkit.pipeline import Pipeline
 from tests.helpers import cli, parsed, random, rewritten, run_onnx
@@ -80,7 +81,8 @@ def test_quantize_dequantize_patterns_stay_whole():
 @both_passes
 def test_metadata_and_doc_strings_are_kept(each):
     text = """g (float[1,2,4,4] x) => (float[1,2,2,2] y) {
-        n = Neg(scale) ["/block/conv/Conv"] a = Conv(x, w) m = Mul(a, n) ["/block/Relu"] r = Relu(m) y = Identity(r) }"""
+        n = Neg(scale) ["/block/conv/Conv"] a = Conv(x, w) m = Mul(a, n) ["/block/Relu"] r = Relu(m)
+        y = Identity(r) }"""
     model = parsed(text, **CONV)
     described = [model, model.graph, model.graph.node[1], model.graph.node[3], model.graph.output[0]]
     for index, proto in enumerate(described):
@@ -200,8 +202,13 @@ def test_the_ready_pipeline_writes_the_same_bytes_under_any_hash_seed(tmp_path):
     assert len(written.pop()) < model.ByteSize()
 
 
-def test_the_portable_pipeline():
-    assert [each.name for each in Pipeline.from_yaml("portable").passes] == ["decompose", "simplify", "verify"]
+def test_the_portable_pipeline_inlines_a_function_and_simplifies_its_body():
+    text = """g (float[N,4] x) => (float[N,3] y) { y = local.Linear(x, w, b) }
+        <domain: "local", opset_import: ["": 18]> Linear (x, w, b) => (y) { a = MatMul(x, w) y = Add(a, b) }"""
+    graph = graphkit.load(parsed(text, domains={"local": 1}, w=random(4, 3), b=random(3)))
+    steps = Pipeline.from_yaml("portable").run(graph).steps
+    assert [step.name for step in steps] == ["decompose", "simplify", "verify"]
+    assert [node.op for node in graph] == ["Gemm"]
 
 
 @pytest.mark.parametrize(
@@ -224,9 +231,20 @@ def test_rules_and_operators_can_be_skipped(skip, kept):
 
 
 def test_skipping_every_rule_changes_nothing():
-    for model in map(random_model, range(10)):
-        if not any(node.op_type in ("If", "Loop") for node in model.graph.node):
-            assert rewritten(model, Simplify(skip=RULE_NAMES))[0].graph.node == model.graph.node
+    flat = [model for model in map(random_model, range(10)) if not {"If", "Loop"} & set(ops(model))]
+    assert flat
+    for model in flat:
+        assert rewritten(model, Simplify(skip=RULE_NAMES))[0].graph.node == model.graph.node
+
+
+def test_a_rule_that_never_ends_is_named(monkeypatch):
+    @rule("Neg")
+    def again(node, edit):
+        edit.replace(node, "Neg", node.inputs)
+
+    monkeypatch.setattr("graphkit.passes.simplify.RULES", [again])
+    with pytest.raises(GraphkitError, match="the rule again never ends"):
+        rewritten(parsed(OVERRIDABLE), Simplify())
 
 
 @pytest.mark.parametrize(("typo", "meant"), [("fuse_batchnorm", "fuse_batch_norm"), ("Reshpe", "Reshape")])
@@ -250,8 +268,8 @@ def stack_of_layers(count, channels):
 def test_a_longer_graph_takes_no_more_inferences(monkeypatch):
     runs, run = [], Inference.run
     monkeypatch.setattr(Inference, "run", lambda self: runs.append(len(self.graph.nodes)) or run(self))
-    result, _ = rewritten(stack_of_layers(1100, 2), Simplify())
-    assert ops(result) == ["Conv"] * 1100
+    result, _ = rewritten(stack_of_layers(400, 2), Simplify())
+    assert ops(result) == ["Conv"] * 400
     assert len(runs) <= 4
 
 

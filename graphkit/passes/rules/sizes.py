@@ -15,21 +15,12 @@ _SIZE_TYPES = (dtypes.INT64, dtypes.INT32, dtypes.BOOL)  # floats round, so thei
 
 
 @rule()
-def constant_sizes(node: Node, edit: Editor) -> None:
-    """In the body of a loop, sizes that are the same on every trip. Elsewhere folding has taken them."""
-    value = _sizes_from(node)
-    if value is not None and value.data is not None and not (value.is_fixed or value.exports):
-        data = value.data
-        if not has_formulas(data):
-            node.graph.store(value, data.astype(dtypes.PLAIN[value.dtype])).proto = None
-            edit.remove(node)
-
-
-@rule()
 def equal_sizes(node: Node, edit: Editor) -> None:
     """Two values with the same formulas are the same, however each was computed."""
-    value = _sizes_from(node)
-    if value is None or value.data is None or not has_formulas(value.data) or not is_proven(value.data.flat):
+    if len(node.outputs) != 1 or node.output.dtype not in _SIZE_TYPES or node.bodies:
+        return
+    value = node.output
+    if value.data is None or not has_formulas(value.data) or not is_proven(value.data.flat):
         return
     key = "sizes", value.dtype, value.dims, tuple(value.data.flat)
     for graph in enclosing(node.graph):
@@ -62,7 +53,3 @@ def constant_expand(node: Node, edit: Editor) -> None:
     own = (1,) * (node.output.rank - source.rank) + source.shape
     target = [1 if same_size(old, new) else int(new) for old, new in zip(own, node.output.shape, strict=True)]
     edit.set_input(node, 1, edit.constant(node, "shape", target))
-
-
-def _sizes_from(node: Node) -> Value | None:
-    return node.output if len(node.outputs) == 1 and node.output.dtype in _SIZE_TYPES and not node.bodies else None
