@@ -32,9 +32,9 @@ def ops(
     unknown = inventory.unknown
     if not declare:
         advice = (
-            "To count the unknown operators, save the lines below (--declare prints them alone), check the shapes, "
-            "fill in `macs`, and give the file with --ops. For a known operator under a new name, `same_as: NAME` "
-            "after `op` and `domain` is enough."
+            "To count the unknown operators, save the lines below, check the shapes, fill in `macs`, and give the "
+            "file with --ops. For a known operator under a new name, `same_as: NAME` after `op` and `domain` is "
+            "enough. With --declare, only these lines are printed."
         )
         show_blocks(inventory.blocks() + [Paragraph(advice)] * bool(unknown), Format.table)
     if unknown:

@@ -60,6 +60,7 @@ def test_a_models_operators(ops):
     ops(mixer(), "--strict", status=3)
 
 
+@pytest.mark.filterwarnings("ignore:the input .x. is stored as")
 def test_the_declaration_counts_once_its_cost_is_filled_in(ops, tmp_path):
     text, path = ops(mixer(), "--declare"), tmp_path / "ops.yaml"
     path.write_text(text)

@@ -1,4 +1,6 @@
 import importlib
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +12,12 @@ from graphkit.passes.decompose import Decompose
 from graphkit.passes.fold_constants import FoldConstants
 from tests.helpers import random, rewritten, run_onnx
 
+SCRIPTS = Path(__file__).parents[2] / "scripts"
+
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
+    monkeypatch.syspath_prepend(SCRIPTS)
     return importlib.import_module
 
 
@@ -51,8 +55,9 @@ def test_a_shrunken_standin_decomposes_and_runs(script, monkeypatch):
         np.testing.assert_allclose(a, b, atol=1e-3, equal_nan=False)
 
 
-def test_the_example_runs_and_depends_on_its_input(script):
-    model = script("example_model").build()
+def test_the_example_runs_and_depends_on_its_input(tmp_path):
+    subprocess.run([sys.executable, SCRIPTS / "example_model.py", tmp_path / "new" / "example.onnx"], check=True)
+    model = onnx.load(tmp_path / "new" / "example.onnx")
     report = graphkit.analyze(model)
     assert report.status == "exact"
     assert (

@@ -45,6 +45,10 @@ class Alias(Operator):
         for flag in _FLAGS:
             setattr(self, flag, getattr(target, flag))
 
+    @property
+    def lacks(self) -> Sequence[str]:
+        return [name for name in getattr(self.target, "lacks", ()) if name != "decompose"]
+
     def infer(self, node: Node, context: Context) -> None:
         try:
             self.target.infer(self.renamed(node), context)
@@ -164,7 +168,7 @@ def resolve_aliases(defined: Mapping[Key, Operator | SameAs]) -> Table:
         others = [each for each in by_name.get(name, []) if defined[each] is not entry]
         if schema.is_standard(domain or "", name):  # it is the user's only if theirs takes the standard one's place
             others = [each for each in others if not isinstance(defined[each], SameAs) and not each[0]]
-        own = _matching(others, domain, entry)
+        own = _matching({each: defined[each] for each in others}, domain, entry)
         found, target = (own, resolved(own, depth + 1)) if own else _built_in(entry, list(by_name))
         return (_CompositeAlias if isinstance(target, Composite) else _CostedAlias)(entry, found, target)
 
@@ -176,10 +180,10 @@ def _split(target: str) -> Key:
     return ("" if domain == "ai.onnx" else domain) if has_domain else None, name
 
 
-def _matching(keys: Sequence[Key], domain: str | None, entry: SameAs) -> Key | None:
+def _matching(keys: Mapping[Key, object], domain: str | None, entry: SameAs) -> Key | None:
     """The one of these operators, which share a name, that is meant."""
     exact = [key for key in keys if key[0] == domain] or [key for key in keys if None in (key[0], domain)]
-    if len(exact) > 1:
+    if len({id(keys[key]) for key in exact}) > 1:
         spellings = " or ".join(f"{each}::{name}" for each, name in exact)
         raise UsageError(f"{entry.where}: several domains have {entry.target!r}; write {spellings}")
     return exact[0] if exact else None
@@ -194,9 +198,7 @@ def _built_in(entry: SameAs, own_names: Sequence[str]) -> tuple[Key, Operator]:
         is_composite = latest.has_function or latest.has_context_dependent_function  # type: ignore[attr-defined]
         return (domain or "", name), lookup(name, domain or "") or (Composite() if is_composite else Rare())
     packs = {key: operator for key, operator in known_operators().items() if key[0] != "aten"}
-    named = [key for key in packs if key[1] == name]
-    is_one_operator = domain is None and len({id(packs[key]) for key in named}) == 1
-    key = _matching(named[:1] if is_one_operator else named, domain, entry)
+    key = _matching({key: operator for key, operator in packs.items() if key[1] == name}, domain, entry)
     if key is None:
         spellings = [f"{each}::{known}" if each else known for each, known in packs]
         raise no_such("operator", entry.target, [*spellings, *(n for n in own_names if n != name)], entry.where)

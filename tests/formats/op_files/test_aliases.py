@@ -86,6 +86,7 @@ def test_a_node_that_is_not_like_the_target(ops_file):
         ("{op: A, same_as: Rellu}", "Did you mean 'Relu'"),
         ("{op: A, same_as: A}", "no operator 'A'"),
         ("{op: A, same_as: B}, {op: B, same_as: A}", "circle"),
+        ("{op: A, same_as: C}, {op: 'x::C', same_as: Relu}, {op: 'y::C', same_as: Abs}", "write x::C or y::C"),
         ("{op: A, same_as: Loop}", "has a body"),
         ("{op: A, same_as: [Relu]}", "expected an operator"),
     ],
