@@ -5,7 +5,7 @@ Both decompose to a DequantizeLinear of the same bytes, so a table that they sha
 
 from onnx import FunctionProto
 
-from graphkit.errors import Unsupported
+from graphkit.errors import ShapeError, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, axis_of, equate, replaced
 from graphkit.symbolic import Dim, total
@@ -28,6 +28,9 @@ class PackedMatMul(Operator):
     def shape(self, node: Node) -> Shape:
         a, (inner, width) = node.inputs[0].shape, self.sizes(node)
         equate(a[-1], inner, "the inner sizes")
+        weight = node.inputs[1]
+        if weight.is_static and 0 < int(weight.nbytes) * 8 < inner * width * node.attrs.get("bits", 4):
+            raise ShapeError(f"{weight.name!r} is too small for K = {node.attrs['K']} and N = {node.attrs['N']}")
         return replaced(a, -1, width)
 
     def cost(self, node: Node) -> Cost:

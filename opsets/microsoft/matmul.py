@@ -124,9 +124,10 @@ class DynamicQuantizeMatMul(BiasedMatMul):
 def _integer_product(op: Builder, node: Node, inputs: tuple[Traced, ...], weight_scale: Value) -> Traced:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = inputs
     dtype, sums = type_of(node.output), op.MatMulInteger(a, b, a_zero, b_zero)
-    a_scale, b_scale = (converted(op, scale, dtype, dtypes.FLOAT) for scale in (a_scale, b_scale))
-    if weight_scale.rank <= 1:  # as a factor of a Mul, the scales would count as parameters
-        y = op.DequantizeLinear(sums, b_scale, axis=-1)
+    # In the kernel's order: the next layer quantizes again, which magnifies any difference in rounding.
+    scale = op.Mul(*(converted(op, each, dtype, dtypes.FLOAT) for each in (a_scale, b_scale)))
+    if weight_scale.rank <= 1:
+        y = op.DequantizeLinear(sums, scale, axis=-1)
     else:
-        y = op.Mul(op.Cast(sums, to=dtypes.FLOAT), b_scale)
-    return plus(op, converted(op, op.Mul(y, a_scale), dtypes.FLOAT, dtype), bias)
+        y = op.Mul(op.Cast(sums, to=dtypes.FLOAT), scale)
+    return plus(op, converted(op, y, dtypes.FLOAT, dtype), bias)

@@ -3,6 +3,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import graphkit
 from graphkit.passes.decompose import Decompose
 from graphkit.passes.fold_constants import FoldConstants
 from tests.helpers import parsed, random, rewritten, run_onnx
@@ -74,6 +75,12 @@ def test_weights_that_a_caller_may_replace_stay():
     case = matmul(32)
     case.model.graph.input.append(helper.make_tensor_value_info("x1", TensorProto.UINT8, [N, 2, 8]))
     case.check_refusal("freeze_initializers")
+
+
+def test_a_weight_that_contradicts_its_attributes_is_an_error():
+    inputs = [random(2, 32), Stored(integers(np.uint8, 7, 1, 16)), scales(16)]
+    with pytest.raises(graphkit.GraphkitError, match="too small for K = 32 and N = 16"):
+        Case("MatMulNBits", inputs, K=32, N=16, block_size=32).report()
 
 
 def test_three_bits_stay():

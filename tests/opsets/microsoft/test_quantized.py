@@ -21,9 +21,11 @@ def test_dynamically_quantized_products(columns):
     weight, bias = Stored(bytes_(K, N)), Stored(random(N))
     scales, zeros = Stored(np.abs(random(*columns)) / 100), Stored(bytes_(*columns))
     counts = B * S * K * N, K * N + N
-    Case("DynamicQuantizeMatMul", [random(B, S, K), weight, scales, zeros, bias], sizes=SIZES).check(*counts)
-    inputs = [bytes_(B, S, K), weight, np.float32(0.02), scales, np.uint8(9), zeros, bias]
-    Case("MatMulIntegerToFloat", inputs, sizes=SIZES).check(*counts)
+    for op, inputs in {
+        "DynamicQuantizeMatMul": [random(B, S, K), weight, scales, zeros, bias],
+        "MatMulIntegerToFloat": [bytes_(B, S, K), weight, np.float32(0.02), scales, np.uint8(9), zeros, bias],
+    }.items():
+        Case(op, inputs, sizes=SIZES).check(*counts)
 
 
 @pytest.mark.parametrize("result", [(), PAIR], ids=["float", "quantized"])
