@@ -47,7 +47,9 @@ class ProbedGraph:
 
     def read(self, log: Array) -> Observations:
         numbers, position = log.tolist(), 0
-        scopes = [self._new_scope()]  # the run's, then for each open Loop that of its present trip
+        scopes = [
+            Observations(expansions=self._expansions)
+        ]  # the run's, then each open Loop's present trip
         while position < len(numbers):
             kind, subject, dtype = self._probes[int(numbers[position])]
             position += 1
@@ -56,7 +58,7 @@ class ProbedGraph:
                     scopes.pop()
                 trips = scopes[-1].trips.setdefault(subject, [])
                 if kind != "end":
-                    scopes.append(self._new_scope())
+                    scopes.append(Observations(expansions=self._expansions))
                 if kind == "trip":
                     trips.append(scopes[-1])
                 continue
@@ -69,11 +71,6 @@ class ProbedGraph:
                 if dtype in dtypes.FLOATS or np.all(np.abs(data) < _EXACT):
                     scopes[-1].elements[subject] = data.astype(dtypes.to_numpy(dtype))
         return scopes[0]
-
-    def _new_scope(self) -> Observations:
-        scope = Observations()
-        scope.expansions = self._expansions
-        return scope
 
     def _watched_inputs(self, node: Node) -> Iterator[Value]:
         operator = self._findings.operators.get(node)

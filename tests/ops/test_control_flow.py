@@ -165,6 +165,13 @@ def test_a_branch_on_a_trips_data_is_a_symbol_for_each_of_a_few_trips():
     assert report_of(loop(body, m=np.int64(5000)))["status"] == "incomplete"
 
 
+def test_counting_goes_on_after_an_unknown_operator_that_a_body_declares():
+    text = """g (float[2,4] x) => (y) { y = Loop(m, "", x) <body = b (int64 i, bool c, h) => (c2, h2) <float[2,4] p> {
+        p = acme.Mystery(h) h2 = MatMul(p, w) c2 = Identity(c) }> }"""
+    report = report_of(parsed(text, domains={"acme": 1}, w=W, m=np.int64(3)))
+    assert (report["status"], report["totals"]["macs"]) == ("incomplete", 3 * 32)
+
+
 def test_nested_loops_multiply_and_may_use_the_outer_counter():
     body = "h2 = Loop({}, yes, h) <body = n (int64 j, bool d, k) => (d2, k2) {{ k2 = MatMul(k, w) d2 = Identity(d) }}>"
     assert macs(report_of(loop(body.format("m"), m=np.int64(10**4)))) == 32 * 10**8
