@@ -2,9 +2,9 @@
 
 from graphkit.ir import Node
 from graphkit.ops import Cost
-from graphkit.ops.aten import Aten, plain_name
+from graphkit.ops.aten import Aten
 
-from . import aten
+from . import aten, family
 
 _ONNX_NAMES = {
     "celu": "Celu", "elu": "Elu", "gelu": "Gelu", "hardshrink": "Shrink", "hardsigmoid": "HardSigmoid",
@@ -20,7 +20,7 @@ _ONNX_NAMES = {
 class Activation(Aten):
     def cost(self, node: Node) -> Cost:
         """One FLOP per element, or the activation's weight."""
-        return Cost(activations={_ONNX_NAMES[plain_name(node.op)]: node.output.size})
+        return Cost(activations={_ONNX_NAMES[family(node)]: node.output.size})
 
 
 @aten("hardtanh clamp clamp_max clamp_min clip")

@@ -47,4 +47,6 @@ class DeformConv(Aten):
     def cost(self, node: Node) -> Cost:
         """The MACs of a convolution. Each tap of each input channel is also interpolated, and masked."""
         x, weight, has_mask = node.inputs[0], tensor(node, "weight"), bool(node.attrs["use_mask"])
-        return deform_conv_cost(node.output.shape, x.shape[1], weight.shape, has_mask=has_mask, has_bias=True)
+        source = tensor(node, "bias").producer
+        has_bias = source is None or source.op != "zeros"  # which torchvision passes in the place of none
+        return deform_conv_cost(node.output.shape, x.shape[1], weight.shape, has_mask=has_mask, has_bias=has_bias)

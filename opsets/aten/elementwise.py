@@ -4,10 +4,10 @@ from math import prod
 
 from graphkit.ir import Node
 from graphkit.ops import Cost
-from graphkit.ops.aten import Aten, Pointwise, plain_name
+from graphkit.ops.aten import Aten, Pointwise
 from graphkit.symbolic import Dim
 
-from . import aten
+from . import aten, family
 
 aten(
     "abs absolute add sub subtract rsub mul multiply div divide true_divide floor_divide fmod remainder neg negative",
@@ -20,11 +20,17 @@ aten(
     "isreal maximum minimum fmax fmin masked_fill nan_to_num",
     "logical_and logical_not logical_or logical_xor bitwise_and bitwise_not bitwise_or bitwise_xor bitwise_left_shift",
     "bitwise_right_shift __and__ __or__ __xor__ __lshift__ __rshift__ bucketize searchsorted isin",
-    *(
-        f"special_{name}"
-        for name in ["airy_ai", "bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1", "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expm1", "gammainc", "gammaincc", "gammaln", "i0", "i0e", "i1", "i1e", "log1p", "log_ndtr", "logit", "modified_bessel_i0", "modified_bessel_i1", "modified_bessel_k0", "modified_bessel_k1", "multigammaln", "ndtr", "ndtri", "polygamma", "psi", "round", "sinc", "scaled_modified_bessel_k0", "scaled_modified_bessel_k1", "spherical_bessel_j0", "xlog1py", "xlogy", "zeta", "chebyshev_polynomial_t", "chebyshev_polynomial_u", "chebyshev_polynomial_v", "chebyshev_polynomial_w", "shifted_chebyshev_polynomial_t", "shifted_chebyshev_polynomial_u", "shifted_chebyshev_polynomial_v", "shifted_chebyshev_polynomial_w", "hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polynomial_l", "legendre_polynomial_p"]
-    ),
 )(Pointwise)
+
+_SPECIAL = """
+    airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 digamma entr erf erfc erfcx erfinv exp2 expm1 gammainc gammaincc
+    gammaln i0 i0e i1 i1e log1p log_ndtr logit modified_bessel_i0 modified_bessel_i1 modified_bessel_k0
+    modified_bessel_k1 multigammaln ndtr ndtri polygamma psi round sinc scaled_modified_bessel_k0
+    scaled_modified_bessel_k1 spherical_bessel_j0 xlog1py xlogy zeta hermite_polynomial_h hermite_polynomial_he
+    laguerre_polynomial_l legendre_polynomial_p
+"""
+aten(*(f"special_{name}" for name in _SPECIAL.split()))(Pointwise)
+aten(*(f"special_{shift}chebyshev_polynomial_{kind}" for shift in ("", "shifted_") for kind in "tuvw"))(Pointwise)
 
 _STEPS = {
     "addcdiv": 2, "addcmul": 2, "lerp": 3, "cross": 3, "linalg_cross": 3,
@@ -37,7 +43,7 @@ _STEPS = {
 class SeveralSteps(Aten):
     def cost(self, node: Node) -> Cost:
         """One FLOP per output element and step."""
-        return Cost(other={"|Y|": node.output.size, "steps": _STEPS[plain_name(node.op)]})
+        return Cost(other={"|Y|": node.output.size, "steps": _STEPS[family(node)]})
 
 
 @aten("diff")

@@ -5,10 +5,10 @@ from math import prod
 
 from graphkit.ir import Node
 from graphkit.ops import Cost, Factors, broadcast
-from graphkit.ops.aten import Aten, Pointwise, numbers, plain_name, tensor
+from graphkit.ops.aten import Aten, Pointwise, numbers, tensor
 from graphkit.ops.standard.matmul import Contraction, matmul_shape
 
-from . import aten
+from . import aten, family
 
 
 def _bias(node: Node) -> Factors | int:
@@ -39,7 +39,7 @@ class AddMatMul(Aten):
     def cost(self, node: Node) -> Cost:
         """Every output element is a dot product of length K, added to an element of the first operand."""
         a, outputs = node.inputs[1].shape, node.output.size
-        length = a[-1] * (a[0] if plain_name(node.op) == "addbmm" else 1)
+        length = a[-1] * (a[0] if family(node) == "addbmm" else 1)
         applied = {"Gelu" if node.attrs.get("use_gelu") else "Relu": outputs} if "activation" in node.op else None
         return Cost({"|Y|": outputs, "K": length}, {"|Y|": outputs} if node.attrs.get("beta", 1) else 0, applied)
 
@@ -101,3 +101,11 @@ class AffineGrid(Aten):
     def cost(self, node: Node) -> Cost:
         """Each point's homogeneous coordinates are multiplied by theta."""
         return Cost({"|Y|": node.output.size, "K": node.inputs[0].shape[-1]})
+
+
+@aten("det linalg_det inverse linalg_inv linalg_inv_ex")
+class Elimination(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Inverting an n by n matrix takes 2 * n**3 FLOPs, and its determinant a third of that. Neither has MACs."""
+        *batch, n, _ = node.inputs[0].shape
+        return Cost(other={"matrices": prod(batch), "FLOPs per matrix": 2 * n**3 // (3 if "det" in node.op else 1)})

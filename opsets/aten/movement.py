@@ -20,6 +20,9 @@ aten(
 aten(
     "item _local_scalar_dense is_nonzero Int Float Bool IntImplicit FloatImplicit ScalarImplicit",
     "size dim numel stride sym_size sym_numel sym_stride sym_storage_offset is_same_size is_pinned _shape_as_tensor",
+    "is_floating_point is_complex is_conj is_neg is_signed is_inference is_leaf is_contiguous sym_is_contiguous",
+    "get_device storage_offset is_set_to is_coalesced result_type promote_types can_cast cudnn_is_acceptable",
+    "q_scale q_zero_point qscheme",
     "empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize resize_as set requires_grad",
     "broadcast_tensors meshgrid record_stream _fused_sdp_choice _has_compatible_shallow_copy_type _print",
     "_assert_async _assert_scalar _assert_tensor_metadata _linalg_check_errors",
@@ -35,7 +38,7 @@ aten(
     "max_unpool2d max_unpool3d to_dense to_mkldnn to_sparse",
     "alias_copy as_strided_copy detach_copy diagonal_copy expand_copy narrow_copy permute_copy select_copy slice_copy",
     "split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy unfold_copy unsqueeze_copy",
-    "view_copy select_backward slice_backward",
+    "view_copy view_as_complex_copy view_as_real_copy int_repr chalf select_backward slice_backward",
 )(Move)
 
 

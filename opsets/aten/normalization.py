@@ -4,7 +4,7 @@ from graphkit.ir import Node
 from graphkit.ops import Cost
 from graphkit.ops.aten import Aten
 
-from . import aten
+from . import aten, family
 
 _FLOPS_PER_ELEMENT = {
     name: flops
@@ -23,8 +23,7 @@ _FLOPS_PER_ELEMENT = {
 class Normalization(Aten):
     def cost(self, node: Node) -> Cost:
         """A fixed number of FLOPs per element."""
-        per_element = _FLOPS_PER_ELEMENT[node.op.removesuffix("_")]
-        return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": per_element})
+        return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": _FLOPS_PER_ELEMENT[family(node)]})
 
 
 @aten("batch_norm native_batch_norm cudnn_batch_norm miopen_batch_norm _batch_norm_impl_index instance_norm")

@@ -9,8 +9,8 @@ from graphkit.ops.aten import Aten, Pointwise, Reduction, operands, tensor
 from . import aten
 
 aten(
-    "all any amax amin argmax argmin count_nonzero logsumexp special_logsumexp mean nanmean nansum prod sum sum_to_size",
-    "norm frobenius_norm linalg_vector_norm linalg__powsum equal allclose trace _is_all_true _is_any_true",
+    "all any amax amin argmax argmin count_nonzero logsumexp special_logsumexp mean nanmean nansum prod sum",
+    "sum_to_size norm frobenius_norm linalg_vector_norm linalg__powsum equal allclose trace _is_all_true _is_any_true",
     "cummax cummin cumprod cumsum logcumsumexp bincount histc",
     "sort argsort msort topk kthvalue median nanmedian mode quantile nonzero nonzero_numpy nonzero_static argwhere",
     "_unique _unique2 unique_dim unique_consecutive unique_dim_consecutive _nested_tensor_from_mask_left_aligned",

@@ -63,6 +63,6 @@ class RoiPool(Aten):
             covered = data_size("covered", node.output.shape[0] * height * width)
         else:
             corners = np.floor(boxes[:, 1:] * node.attrs["spatial_scale"] + 0.5).astype(int)
-            first, after = np.clip([corners[:, :2], corners[:, 2:] + 1], 0, [width, height])
-            covered = int(np.maximum(after - first, 0).prod(1).sum())
+            first, after = np.clip([corners[:, :2], np.maximum(corners[:, 2:], corners[:, :2]) + 1], 0, [width, height])
+            covered = int((after - first).prod(1).sum())
         return Cost(other={"channels": node.output.shape[1], "covered": covered})

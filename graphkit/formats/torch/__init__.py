@@ -29,8 +29,9 @@ def _read_file(path: Path, request: Request, rules: Rules) -> Graph:
         if archive.kind == "script":
             _require_torch(f"{path} is a TorchScript file, and reading one")
             from graphkit.formats.torch.script import load_script
+            from graphkit.formats.torch.traced import saved_inputs
 
-            return _read_module(load_script(archive), request, rules, path)
+            return _read_module(load_script(archive), request, rules, path, saved_inputs(archive))
         if request.export:
             _require_torch(f"converting {path} to ONNX")
             from graphkit.formats.torch.export import export_saved_program
@@ -44,7 +45,7 @@ def _read_file(path: Path, request: Request, rules: Rules) -> Graph:
 def _read_object(model: Any, request: Request, rules: Rules) -> Graph:
     torch = sys.modules.get("torch")  # whoever holds a PyTorch model has imported it
     if torch is not None and isinstance(model, torch.nn.Module):
-        return _read_module(model, request, rules, None)
+        return _read_module(model, request, rules, None, [])
     if torch is None or not isinstance(model, torch.export.ExportedProgram):
         hint = ". A state_dict holds weights but no graph: build the model, and pass that" * isinstance(model, dict)
         raise UsageError(
@@ -60,10 +61,10 @@ def _read_object(model: Any, request: Request, rules: Rules) -> Graph:
     return read_program(model, request)
 
 
-def _read_module(module: Any, request: Request, rules: Rules, path: Path | None) -> Graph:
+def _read_module(module: Any, request: Request, rules: Rules, path: Path | None, saved_inputs: list[Any]) -> Graph:
     from graphkit.formats.torch.examples import example_for
 
-    example = example_for(module, request)
+    example = example_for(module, request, saved_inputs)
     if request.export:
         from graphkit.formats.torch.export import export_module
 

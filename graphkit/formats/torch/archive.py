@@ -101,12 +101,14 @@ def open_archive(path: Path) -> Archive:
         raise ModelError(f"{path} is a truncated or damaged archive. Copy or download it again") from None
 
 
-def pickled_globals(stream: IO[bytes]) -> Iterator[str]:
-    """The classes and functions that one pickle names. Nothing is run."""
+def pickled_globals(stream: IO[bytes], words: set[str] | None = None) -> Iterator[str]:
+    """The classes and functions that one pickle names. Its strings are added to `words`. Nothing is run."""
     recent: list[Any] = [None, None]
     memo: dict[int, Any] = {}
     for opcode, argument, _ in pickletools.genops(stream):
         name = opcode.name
+        if words is not None and isinstance(argument, str):
+            words.add(argument)
         if name in ("GLOBAL", "INST"):
             yield str(argument).replace(" ", ".")
         elif name == "STACK_GLOBAL":
@@ -125,12 +127,13 @@ def is_plain_data(name: str) -> bool:
 
 def _describe_pickle(stream: IO[bytes], count: int, is_torchs: bool) -> str:
     names: list[str] = []
+    words: set[str] = set()
     with suppress(ValueError, MemoryError, OverflowError):  # a damaged one is described by as much as can be read
         for _ in range(count):
-            for name in pickled_globals(stream):
+            for name in pickled_globals(stream, words):
                 names.append(name)
     others = [name for name in names if not is_plain_data(name)]
-    if any(name.startswith(("torch.nn.modules", "torch.fx")) for name in others) or _holds_own_module(others):
+    if others and words >= {"_parameters", "_modules"}:  # the attributes of every module
         return (
             f"is a pickled model ({others[0][:100]}). Unpickling runs code from the file, so graphkit does not. "
             f"If you trust it, load it with torch.load(..., weights_only=False) and {_HOW_TO}"
@@ -141,8 +144,3 @@ def _describe_pickle(stream: IO[bytes], count: int, is_torchs: bool) -> str:
             f"Build the model in Python, then {_HOW_TO}"
         )
     return f"is a Python pickle, which graphkit does not unpickle. If it is a PyTorch model, load it and {_HOW_TO}"
-
-
-def _holds_own_module(names: list[str]) -> bool:
-    """Every module keeps a set of names, and no state_dict has one."""
-    return len(names) > 1 and any(name.endswith(".set") for name in names[1:]) and not names[0].startswith("numpy")

@@ -16,7 +16,10 @@ from graphkit.ops.aten import DOMAIN, TENSOR_NAMES, VIEWED, plain_name, rule_for
 Sizes = tuple[int | str, ...]  # a str is a formula
 BRANCHES = ("then_branch", "else_branch")
 _INT64 = range(-(2**63), 2**63)
-_STAND_INS = {"qint8": "int8", "quint8": "uint8", "qint32": "int32", "quint4x2": "uint4", "complex32": "float32"}
+_STAND_INS = {
+    "qint8": "int8", "quint8": "uint8", "qint32": "int32", "quint4x2": "uint4", "quint2x4": "uint2",
+    "complex32": "float32", "float8_e8m0fnu": "float8e8m0", "float4_e2m1fn_x2": "uint8",
+}  # fmt: skip
 
 
 def dtype_named(name: str) -> int:

@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from graphkit.errors import GraphkitError, GraphkitWarning, ModelError
-from graphkit.formats.torch.builder import GraphBuilder
+from graphkit.formats.torch.builder import GraphBuilder, Ref
 from graphkit.formats.torch.examples import Example
 from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.modules import Stored, add_modules, first_names, identities_by_weights
@@ -35,21 +35,15 @@ def record(module: Any, example: Example, rules: Rules, path: Path | None = None
     run = _Run(module, example, rules)
     if run.is_lazy:
         return record(_initialized_copy(module, example), example, rules, path)
-    try:
-        try:
-            outputs = run.call()
-        except Exception as error:
-            needs_grad = "require grad" in str(error) or "require gradient" in str(error)
-            if not needs_grad and not (run.is_meta and "meta" in str(error).lower()):
-                raise
-            run = _Run(module, example, rules)
-            outputs = run.call(with_autograd=needs_grad, is_fake=not needs_grad)
-    except GraphkitError:
-        raise
-    except Exception as error:
+    error = run.attempt()
+    needs_grad = "require grad" in str(error)
+    if needs_grad or (run.is_meta and "meta" in str(error).lower()):
+        run = _Run(module, example, rules)
+        error = run.attempt(with_autograd=needs_grad, is_fake=not needs_grad)
+    if error is not None:
         raise ModelError(run.explained(error)) from error
     with collector_paused():
-        graph = run.graph(outputs, path)
+        graph = run.graph(path)
     if example.made_up:
         _warn_if_data_decides(graph, example.made_up)
     return graph
@@ -88,9 +82,19 @@ class _Run:
         self.is_lazy = any(torch.nn.parameter.is_lazy(tensor) for _, tensor, _ in self.weights)
         tensors = (*(tensor for _, tensor, _ in self.weights), *tensors_in(example.by_name).values())
         self.is_meta = any(tensor.is_meta for tensor in tensors)
-        self.failed_in: tuple[str, ...] = ()
+        self.failed_in: dict[BaseException | None, str] = {}  # the innermost module that each error left
 
-    def call(self, *, with_autograd: bool = False, is_fake: bool = False) -> Any:
+    def attempt(self, *, with_autograd: bool = False, is_fake: bool = False) -> Exception | None:
+        """Returns the model's error, if it raises one."""
+        try:
+            self.outputs = self._call(with_autograd, is_fake)
+        except GraphkitError:
+            raise
+        except Exception as error:
+            return error
+        return None
+
+    def _call(self, with_autograd: bool, is_fake: bool) -> dict[str, Ref]:
         recorder, example = self.recorder, self.example
         self.stored = [Stored(name, recorder.ref(tensor), is_parameter) for name, tensor, is_parameter in self.weights]
         self.aliases = first_names(self._identities())
@@ -106,9 +110,11 @@ class _Run:
             self._watch_modules()
             stack.enter_context(_plain_execution(with_autograd))
             with recorder:
-                return self.root(*example.args, **example.kwargs)
+                result = self.root(*example.args, **example.kwargs)
+            outputs = tensors_in({"": result}).items()  # before a cache among them is put back
+            return {name[1:]: recorder.ref(tensor, is_result=True) for name, tensor in outputs}
 
-    def graph(self, outputs: Any, path: Path | None) -> Graph:
+    def graph(self, path: Path | None) -> Graph:
         builder = GraphBuilder(getattr(self.root, "original_name", type(self.root).__name__), path)
         table = add_modules(builder, self.aliases, self.stored)
         table.called = self.recorder.called
@@ -120,14 +126,17 @@ class _Run:
                 builder.add_input(name, ref)
         for call in self.recorder.calls:
             builder.add_call(call)
-        builder.set_outputs(self.recorder.ref(tensor, is_result=True) for tensor in tensors_in({"": outputs}).values())
+        builder.set_outputs(self.outputs.values())
+        for name, value in zip(self.outputs, builder.graph.outputs, strict=True):
+            if "past" in name and name in self.inputs and value.producer is not None:  # a cache, named as in ONNX
+                value.name = builder.graph.fresh_name(name.replace("past", "present"))
         builder.graph.model.operators.update({(DOMAIN, op): rule for op, rule in self.recorder.classed.items()})
         return builder.graph
 
     def explained(self, error: Exception) -> str:
         inputs = tensors_in(self.example.by_name).items()
         shown = ", ".join(f"{name} {str(t.dtype).removeprefix('torch.')}{list(t.shape)}" for name, t in inputs)
-        where = f" in {self.failed_in[-1]}" if self.failed_in and self.failed_in[-1] else ""
+        where = f" in {self.failed_in[error]}" if self.failed_in.get(error) else ""
         problem = f"the model fails{where} on {shown[:300] or 'its arguments'}: {in_brief(error)}"
         if self.is_meta and (
             "meta" in str(error).lower() or "DataDependent" in repr(error) or "Dynamic" in repr(error)
@@ -153,17 +162,21 @@ class _Run:
                 module.register_forward_hook(lambda *_: self._leave(), always_call=True)
 
     def _leave(self) -> None:
-        if sys.exc_info()[1] is not None and len(self.recorder.stack) > len(self.failed_in):
-            self.failed_in = self.recorder.stack
+        if self.recorder.stack:
+            self.failed_in.setdefault(sys.exception(), self.recorder.stack[-1])
         self.recorder.leave()
 
     def _call_script(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         recorder = self.recorder
         before = recorder.stack, recorder.is_in_script
         recorder.enter(self.aliases[name])
-        recorder.is_in_script = True
+        recorder.is_in_script, recorder.failure = True, None
         try:
             return run_marked(self.modules[name], name, self.aliases, args, kwargs)
+        except RuntimeError:
+            if recorder.failure is not None:
+                raise recorder.failure from None
+            raise
         finally:
             self._leave()
             recorder.stack, recorder.is_in_script = before

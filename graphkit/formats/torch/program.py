@@ -24,9 +24,9 @@ SCHEMA_VERSION = 8
 MALFORMED = (AttributeError, LookupError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError)
 
 _TYPE_NAMES = {
-    **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32", "complex64"], 1)),
-    **dict(enumerate(["complex128", "bool", "bfloat16"], 11)),
-    **dict(enumerate(["uint16", "float8e4m3fn", "float8e5m2", "float8e4m3fnuz", "float8e5m2fnuz", "float8e8m0", "uint32", "uint64"], 28)),
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
+    9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16", 29: "float8_e4m3fn",
+    30: "float8_e5m2", 31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
 }  # fmt: skip
 _WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
 _WRAPPERS = ("wrap", "wrap_with_set_grad_enabled", "wrap_with_autocast", "invoke_subgraph", "hints_wrapper")

@@ -79,6 +79,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.stack: tuple[str, ...] = ()
         self.classed: dict[str, Operator] = {}  # what the pack lacks, but torch's tags and schemas describe
         self.is_in_script = False
+        self.failure: Exception | None = None  # TorchScript's interpreter drops the message of one that passes it
         self._keys: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._numbers = count()
 
@@ -118,6 +119,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if op.startswith(_BOOKKEEPING) or (self.is_in_script and self._is_size_arithmetic(signature, tensors)):
             return func(*args, **kwargs)
         arguments = {name: self._described(item) for name, item in given.items()}
+        if op.startswith("quantized::"):
+            arguments |= self._unpacked(given)
         for name in signature.written:
             for tensor in _flat(given.get(name)):
                 self.snapshot.before_writing(tensor)
@@ -126,7 +129,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 self.classed[op] = signature.by_tags
             elif signature.is_composite:
                 return self._in_parts(func, args, kwargs, op, arguments)
-        result = _run(func, args, kwargs, tensors)
+        try:
+            result = _run(func, args, kwargs, tensors)
+        except Exception as error:
+            self.failure = error
+            raise
         for index in rule.observes if rule else ():
             if not args[index].is_meta:
                 arguments[signature.arguments[index] + "_elements"] = args[index].flatten().tolist()
@@ -141,6 +148,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(item, torch.Tensor):
             return self.ref(item)
         return [self._described(inner) for inner in item] if isinstance(item, list | tuple) else item
+
+    def _unpacked(self, given: Mapping[str, Any]) -> dict[str, Ref]:
+        """A quantized layer's weight and bias, which come in one opaque object."""
+        for packed in given.values():
+            if isinstance(packed, torch.ScriptObject) and packed._type().name().startswith(("Linear", "Conv")):
+                named = zip(("weight", "bias"), packed.unpack(), strict=True)
+                return {
+                    n: self.ref(t, is_result=True)._replace(key=(hash(packed), n)) for n, t in named if t is not None
+                }
+        return {}
 
     def _is_size_arithmetic(self, signature: Signature, tensors: list[Any]) -> bool:
         """A trace computes with scalar tensors where the Python that it was made from had plain numbers."""
@@ -179,6 +196,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 def _run(func: Any, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
     """Real tensors that meet meta ones become meta, so inputs and buffers may stay where they are."""
+    if _signature(func).op == "_grouped_mm" and any(tensor.is_meta for tensor in tensors):
+        return _grouped_product(*args[:2], args[2] if len(args) > 2 else kwargs.get("offs"))
     if len({tensor.is_meta for tensor in tensors}) < 2:
         return func(*args, **kwargs)
     moved = {id(tensor): tensor if tensor.is_meta else tensor.to("meta") for tensor in tensors}
@@ -190,6 +209,12 @@ def _run(func: Any, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
     ]
     result = func(*args, **tree_map_only(torch.Tensor, lambda tensor: moved[id(tensor)], kwargs))
     return originals.get(id(result), result) if _signature(func).written else result
+
+
+def _grouped_product(a: Any, b: Any, offsets: Any) -> Any:
+    """torch's own meta kernel refuses the types and strides that its CUDA kernel does, though the CPU takes them."""
+    groups = () if a.dim() != b.dim() else a.shape[:1] if a.dim() == 3 else offsets.shape
+    return a.new_empty((*groups, a.shape[-2], b.shape[-1]), device="meta")
 
 
 def _usual_name(op: str, arguments: Mapping[str, Any]) -> str:

@@ -22,17 +22,17 @@ from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.recorder import SCOPE_MARKER
 
 _FORWARD = re.compile(r"forward(\d+|__\d+)?")  # a trace numbers the calls of a module, and a script its overloads
+_UNSEEN = re.compile(r"prim::(mkldnn_|MKLDNN|TensorExpr|FusionGroup|oneDNN)")
 
 
 def load_script(archive: Archive) -> Any:
     code = (archive.read(name) for name in archive.names if name.startswith("code/") and name.endswith(".py"))
     if any(b"ops.torchvision" in text for text in code):
         register_torchvision()
-    is_traced = "traced_inputs.pkl" in archive.names
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that TorchScript is deprecated
-            module = torch.jit.load(archive.path, map_location="cpu", _restore_shapes=is_traced)
+            module = torch.jit.load(archive.path, map_location="cpu")
     except Exception as error:
         if missing := re.search(r"Unknown builtin op: (\w+::\w+)", str(error)):
             raise ModelError(
@@ -46,29 +46,6 @@ def load_script(archive: Archive) -> Any:
 def register_torchvision() -> None:
     if find_spec("torchvision"):
         import_module("torchvision")
-
-
-def check_forward(module: Any) -> None:
-    if not module._c._has_method("forward"):
-        methods = ", ".join(module._c._method_names()) or "none"
-        raise ModelError(f"the model has no forward method (it has: {methods}). Wrap it in a module that calls one")
-
-
-def traced_inputs(module: Any) -> dict[str, Any]:
-    """Tensors like those that a module was traced with. A scripted module has none."""
-    check_forward(module)
-    names = [argument.name for argument in module.forward.schema.arguments[1:]]
-    made = [_like(value.type()) for value in list(module.graph.inputs())[1:]]
-    return {name: item for name, item in zip(names, made, strict=True) if item is not None}
-
-
-def _like(kind: Any) -> Any:
-    if kind.kind() == "TupleType":
-        items = [_like(inner) for inner in kind.elements()]
-        return None if any(item is None for item in items) else tuple(items)
-    if kind.kind() != "TensorType" or kind.sizes() is None or kind.dtype() is None:
-        return None
-    return torch.ones(kind.sizes(), dtype=kind.dtype())
 
 
 def is_frozen(module: Any) -> bool:
@@ -86,14 +63,19 @@ def run_marked(module: Any, name: str, aliases: Mapping[str, str], args: Any, kw
     filled = [kwargs.get(each.name, each.default_value) for each in rest]
     # With gradients on, scripted attention avoids its fused path, as the recorded Python does.
     with torch.jit.optimized_execution(False), torch.enable_grad():
-        graph = _marked(module._c, "forward", name, aliases)
+        graph = _marked("forward", [(module._c, name)], aliases)
         torch._C._jit_pass_inline(graph)
-        return _interpret(graph, module, [*args, *filled])
+        _refuse_hidden_work(graph)
+        return torch._C._create_function_from_graph("forward", graph)(module._c, *args, *filled)
 
 
-def _interpret(graph: Any, module: Any, args: list[Any]) -> Any:
-    function = torch._C._create_function_from_graph("forward", graph)
-    return function(module._c, *args)
+def _refuse_hidden_work(graph: Any) -> None:
+    for node in _nodes(graph):
+        if _UNSEEN.match(node.kind()):
+            raise ModelError(
+                f"the model has {node.kind()}, whose work bypasses torch's operators and cannot be counted. "
+                "Cost the model as it was before torch.jit.optimize_for_inference or fusion"
+            )
 
 
 @cache
@@ -105,10 +87,14 @@ def _define_marker() -> Any:
     return registration  # the operator lasts as long as this does
 
 
-def _marked(module: Any, method: str, name: str, aliases: Mapping[str, str]) -> Any:
-    """A copy of a method's graph with the methods of submodules inlined."""
+def _marked(method: str, passed: list[Any], aliases: Mapping[str, str]) -> Any:
+    """A copy of a method's graph with the methods of submodules inlined.
+
+    `passed` has a module and its name for each argument that is one: `self`, and in a trace any shared module.
+    """
+    module = passed[0][0]
     graph = module._get_method(method).graph.copy()
-    owners = {next(graph.inputs()).unique(): (module, name)}
+    owners = {value.unique(): each for value, each in zip(graph.inputs(), passed, strict=False) if each}
     for node in list(_nodes(graph)):
         if node.kind() not in ("prim::GetAttr", "prim::CallMethod") or node.inputsAt(0).unique() not in owners:
             continue
@@ -123,8 +109,9 @@ def _marked(module: Any, method: str, name: str, aliases: Mapping[str, str]) -> 
             _marker(graph, node, aliases[path])
             _marker(graph, node, None).moveAfter(node)
         if node.inputsAt(0).type().kind() == "ClassType":  # a call through an interface cannot be inlined
+            callee = _marked(node.s("name"), [owners.get(value.unique()) for value in node.inputs()], aliases)
             with graph.insert_point_guard(node):
-                results = graph.insertGraph(_marked(owner, node.s("name"), path, aliases), list(node.inputs()))
+                results = graph.insertGraph(callee, list(node.inputs()))
             for old, new in zip(node.outputs(), results, strict=True):
                 old.replaceAllUsesWith(new)
             node.destroy()

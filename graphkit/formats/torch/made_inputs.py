@@ -1,0 +1,118 @@
+"""Tensors for `--shape`, `--dtype`, `--dim`, `--value` and `--inputs`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from graphkit.analysis.given import parse_shape
+from graphkit.errors import UsageError, no_such
+from graphkit.formats.torch.request import Request, by_input
+from graphkit.formats.torch.signature import Parameters
+from graphkit.symbolic import parse
+
+_OPEN_SIZE = 2  # for a named size that nothing settles; torch takes a size of 1 to be fixed
+
+
+def _dtype_named(name: object) -> Any:
+    choices = {key: item for key, item in vars(torch).items() if isinstance(item, torch.dtype)}
+    text = str(name).removeprefix("torch.")
+    if text not in choices:
+        raise no_such("dtype", text, choices)
+    return choices[text]
+
+
+class InputMaker:
+    def __init__(self, request: Request, parameters: Parameters, names: list[str], required: list[str]) -> None:
+        options = (request.shapes, request.feeds, request.values, request.dtypes)
+        extra = [name for option in options for name in option or () if name and parameters.takes_any_keyword]
+        known = list(dict.fromkeys([*names, *parameters.keyword_only, *(request.kwargs or ()), *extra]))
+        tensors = [name for name in required if name not in parameters.plain_types]
+        self.shapes = by_input(request.shapes, known, tensors)
+        self.feeds = by_input(request.feeds, known, tensors)
+        self.values: dict[str, object] = by_input(request.values, known, tensors)
+        self.dtypes = {name: _dtype_named(text) for name, text in by_input(request.dtypes, known, tensors).items()}
+        self.dims = {name: str(formula) for name, formula in (request.dims or {}).items()}
+        self.parameters, self.may_stay_open = parameters, request.export
+        self.made_up = [name for name in self.shapes if name not in self.feeds and name not in self.values]
+        self.open_sizes: dict[str, dict[int, str]] = {}
+        self._models: dict[str, Any] = {}  # tensors whose types and sizes stand in for those that are not given
+        self._unbound: dict[str, int] = {}
+        self._used: set[str] = set()
+        self._generator = torch.Generator().manual_seed(0)
+
+    def filled(self, given: Mapping[str, Any], like: Mapping[str, Any]) -> dict[str, Any]:
+        """The `given` inputs, with those that the options add or replace."""
+        self._models = {name: item for name, item in {**like, **given}.items() if torch.is_tensor(item)}
+        inputs = {
+            **given,
+            **{name: given[name].to(dtype) for name, dtype in self.dtypes.items() if torch.is_tensor(given.get(name))},
+            **{name: self._of_shape(name, parse_shape(spec)) for name, spec in self.shapes.items()},
+        }
+        for name, item in {**self.feeds, **self.values}.items():
+            value, old = self._of_value(name, item), inputs.get(name)
+            fills = name in self.values and torch.is_tensor(old) and torch.is_tensor(value) and not value.dim()
+            inputs[name] = torch.full_like(old, value.item()) if fills else value
+        inputs |= {name: [inputs[name]] for name in self.parameters.lists if torch.is_tensor(inputs.get(name))}
+        if unused := [name for name in self.dims if name not in self._used]:
+            raise no_such("size", unused[0], sorted(self._used))
+        return inputs
+
+    def _dtype(self, name: str, default: Any = None) -> Any:
+        return self.dtypes.get(name, self._models[name].dtype if name in self._models else default)
+
+    def _of_shape(self, name: str, formulas: list[str]) -> Any:
+        like = self._models[name].shape if name in self._models and self._models[name].dim() == len(formulas) else None
+        shape = [self._size(name, axis, text, like[axis] if like else _OPEN_SIZE) for axis, text in enumerate(formulas)]
+        dtype = self._dtype(name, torch.float32)
+        if dtype.is_floating_point or dtype.is_complex:
+            return torch.rand(shape, generator=self._generator).to(dtype)
+        return torch.ones(shape, dtype=dtype)  # a token that every vocabulary has, and a mask that hides nothing
+
+    def _of_array(self, name: str, data: Any) -> Any:
+        try:
+            tensor = data if isinstance(data, torch.Tensor) else torch.tensor(np.asarray(data))
+        except TypeError:
+            raise UsageError(f"the real input {name!r} is no array of numbers") from None
+        return tensor.to(self._dtype(name, torch.float32 if tensor.dtype == torch.float64 else tensor.dtype))
+
+    def _of_value(self, name: str, given: object) -> Any:
+        plain_type = self.parameters.plain_types.get(name)
+        if isinstance(given, str):
+            words = given.strip("[]() ").lower().replace(",", " ").split()
+            try:
+                items = [word == "true" if word in ("true", "false") else _number(word) for word in words]
+            except ValueError:
+                raise UsageError(f"{given!r} is no value for the input {name!r}") from None
+            given = items[0] if len(items) == 1 and not given.startswith("[") else items
+        if plain_type is None:
+            return self._of_array(name, given)
+        given = given.item() if isinstance(given, np.ndarray) and given.size == 1 else given
+        if not isinstance(given, int | float) or plain_type(given) != given:
+            raise UsageError(f"{given!r} is no value for the input {name!r}, which is of type {plain_type.__name__}")
+        return plain_type(given)
+
+    def _size(self, name: str, axis: int, formula: str, fallback: int) -> int:
+        def lookup(symbol: str, within: tuple[str, ...] = ()) -> Any:
+            self._used.add(symbol)
+            if symbol in within:
+                raise UsageError(f"the sizes {', '.join(within)} are defined by one another")
+            if symbol in self.dims:
+                return parse(self.dims[symbol], lambda inner: lookup(inner, (*within, symbol)))
+            if not self.may_stay_open:
+                raise UsageError(
+                    f"a PyTorch model is costed by running it, so {symbol!r} needs a number: add --dim {symbol}=1. "
+                    "For formulas, cost a .pt2 file that was exported with dynamic_shapes"
+                )
+            self.open_sizes.setdefault(name, {})[axis] = formula
+            return self._unbound.setdefault(symbol, max(fallback, _OPEN_SIZE))
+
+        size = int(parse(formula, lookup))
+        if size < 0:
+            raise UsageError(f"the given sizes make axis {axis} of the input {name!r} {size}")
+        return size
+
+
+def _number(word: str) -> int | float:
+    return int(word) if word.lstrip("+-").isdigit() else float(word)

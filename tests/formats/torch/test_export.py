@@ -1,0 +1,62 @@
+"""Conversion to ONNX: the same results as the module, and not a word from the exporters."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import graphkit
+from graphkit.errors import ModelError
+from tests.helpers import run_onnx
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+from tests.formats.torch.models import Calling, Parent  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+X = torch.linspace(-1, 1, 2 * 3 * 6 * 6).reshape(2, 3, 6, 6)
+
+
+def small():
+    return Parent(
+        nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(128, 9))
+    ).eval()
+
+
+@pytest.mark.parametrize("form", ["module", "traced", "scripted", "frozen", "pt2"])
+def test_each_form_converts_with_a_dynamic_batch(form, tmp_path, capfd):
+    model, source = small(), tmp_path / "model.bin"
+    if form == "module":
+        source = model
+    elif form == "pt2":
+        program = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("n")},))
+        with source.open("wb") as stream:
+            torch.export.save(program, stream)
+    else:
+        script = torch.jit.trace(model, X) if form == "traced" else torch.jit.script(model)
+        (torch.jit.freeze(script) if form == "frozen" else script).save(source)
+    capfd.readouterr()
+    graphkit.save(graphkit.load(source, shapes="batch,3,6,6", export=True), tmp_path / "model.onnx")
+    assert capfd.readouterr() == ("", "")
+    (found,) = run_onnx(tmp_path / "model.onnx", {"x": X[:1].numpy()})
+    np.testing.assert_allclose(found, model(X[:1]).detach(), atol=1e-5)
+    report = graphkit.analyze(tmp_path / "model.onnx", dims={"batch": 3})
+    assert report.total() == 3 * 128 * (27 + 9)
+    assert form == "frozen" or report.total("inner.4") == 3 * 128 * 9
+
+
+def test_exporting_leaves_a_model_in_training_as_it_was():
+    model = torch.jit.script(small().train())
+    state = copy.deepcopy(model.state_dict())
+    graphkit.load(model, X, export=True)
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert all(each.training for each in model.modules())
+
+
+def test_a_failing_export_is_a_short_error(capfd):
+    with pytest.raises(ModelError, match=r"cannot export[^\n]*svd[^\n]*$"):
+        graphkit.load(torch.jit.trace(Calling(lambda x: torch.linalg.svd(x)[1]), X), export=True)
+    assert capfd.readouterr() == ("", "")
+    with pytest.raises(ModelError, match="meta device"):
+        graphkit.load(small().to("meta"), X, export=True)
