@@ -47,9 +47,7 @@ class ProbedGraph:
 
     def read(self, log: Array) -> Observations:
         numbers, position = log.tolist(), 0
-        scopes = [
-            Observations(expansions=self._expansions)
-        ]  # the run's, then each open Loop's present trip
+        scopes = [Observations(expansions=self._expansions)]  # the run's, then each open Loop's present trip
         while position < len(numbers):
             kind, subject, dtype = self._probes[int(numbers[position])]
             position += 1
