@@ -103,6 +103,11 @@ class Operator:
     reads_elements = True
     """False if `value` needs only its inputs' shapes."""
 
+    @property
+    def lacks(self) -> Sequence[str]:
+        """The rules that it overrides only to say why it has no answer. `graphkit ops` leaves them out."""
+        return ()
+
     def shape(self, node: Node) -> Shapes:
         """A tuple for the first output, or a list with one for each. The default asks ONNX."""
         return [shape for _, shape in schema.infer_with_onnx(node)]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import reduce
+from operator import and_
 from typing import TYPE_CHECKING
 
 from graphkit.symbolic.atoms import Atom, Extreme, Quotient, Symbol
@@ -58,8 +60,10 @@ def _factored(terms: list[Term], depth: int = 4) -> str:
         if uses[best] < 2:
             break
         inside = [(factors.copy(), k) for factors, k in terms if best in factors]
+        shared = list(reduce(and_, (Counter(factors) for factors, _ in inside)).elements())
         for factors, _ in inside:
-            factors.remove(best)
-        groups.append(([f"{best}*({_factored(inside, depth - 1)})"], 1))
+            for factor in shared:
+                factors.remove(factor)
+        groups.append(([f"{_product(shared, 1)}*({_factored(inside, depth - 1)})"], 1))
         terms = [term for term in terms if best not in term[0]]
     return _sum(groups + terms)
