@@ -17,8 +17,8 @@ from graphkit.ops import Cost, Factors, Operator, check_rank, equate
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
-from .microsoft.tracing import Builder, Traced, constant, converted, type_of
 from .sizes import Size, added, elements_of, numbers, positions, product, quotient, reshaped, sizes_of, sliced, vector
+from .tracing import Builder, Traced, constant, converted, type_of
 
 _KEEP_ELEMENTS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast", "CastLike"}
 _KEEP_ELEMENTS |= {"QuantizeLinear", "DequantizeLinear"}

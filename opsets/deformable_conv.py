@@ -11,8 +11,8 @@ from graphkit.ops.scripted import traced
 from graphkit.ops.standard.conv import deform_conv_cost
 from graphkit.ops.standard.windows import positions
 
-from .microsoft.tracing import Builder, Traced
 from .plugin import Plugin
+from .tracing import Builder, Traced
 
 
 class Operands(NamedTuple):

@@ -10,8 +10,8 @@ from graphkit.ops import Cost, Factors, check_rank, equate
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
-from .microsoft.tracing import Builder, Traced, constant, converted, type_of
 from .plugin import Plugin
+from .tracing import Builder, Traced, constant, converted, type_of
 
 _MODES = ("linear", "nearest", "cubic")
 _MODES_BEFORE_OPSET_20 = {"linear": "bilinear", "nearest": "nearest", "cubic": "bicubic"}

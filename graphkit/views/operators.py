@@ -47,9 +47,9 @@ def catalogue(own: OperatorTable) -> list[Block]:
 
 
 def _has_rule(operator: Operator | None, method: str) -> bool:
-    """`lacks` lists the methods that an operator overrides only to say why it has no answer."""
-    is_overridden = operator is not None and getattr(type(operator), method) is not getattr(Operator, method)
-    return is_overridden and method not in getattr(operator, "lacks", ())
+    if operator is None or method in operator.lacks:
+        return False
+    return getattr(type(operator), method) is not getattr(Operator, method)
 
 
 def _pack_of(operator: Operator | None) -> str:

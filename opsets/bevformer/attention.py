@@ -11,9 +11,9 @@ from graphkit.ops.scripted import traced
 from graphkit.ops.standard.attention import attention_cost
 
 from ..deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
-from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
 from ..plugin import Plugin
 from ..sizes import as_scalar, sizes_of
+from ..tracing import Builder, Traced, constant, converted, type_of
 
 
 @op("MultiScaleDeformableAttnTRT", "MultiScaleDeformableAttnTRT2")

@@ -12,9 +12,9 @@ from graphkit.ir import Array, Node, Shape
 from graphkit.ops import Cost, equate, op
 from graphkit.ops.scripted import traced
 
-from ..microsoft.tracing import Builder, Traced, constant, type_of
 from ..plugin import Plugin
 from ..sizes import vector
+from ..tracing import Builder, Traced, constant, type_of
 
 MAX_SIDE = 8  # the minors of a matrix hold about side**4 elements
 

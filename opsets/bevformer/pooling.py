@@ -12,9 +12,9 @@ from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, check_rank, equate, op
 from graphkit.ops.scripted import traced
 
-from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
 from ..plugin import Plugin, required
 from ..sizes import added, numbers, product, reshaped, sizes_of, sliced, vector
+from ..tracing import Builder, Traced, constant, converted, type_of
 
 
 @op("BEVPoolV2TRT", "BEVPoolV2TRT2")

@@ -12,9 +12,9 @@ from graphkit.ops.standard.sampling import flops_per_sample
 
 from ..deformable_conv import ModulatedDeformConv
 from ..grid_sampler import GridSampler, numbered
-from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
 from ..plugin import Plugin
 from ..sizes import Size, as_scalar, positions, reshaped, sizes_of, vector
+from ..tracing import Builder, Traced, constant, converted, type_of
 
 
 @op("ModulatedDeformableConv2dTRT", "ModulatedDeformableConv2dTRT2")

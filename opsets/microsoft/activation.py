@@ -9,9 +9,9 @@ from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, broadcast, equate, replaced
 from graphkit.symbolic import Dim
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, constant, plus, scaled, type_of
 from . import microsoft
-from .builder import decomposed
-from .tracing import Builder, Traced, constant, plus, scaled, type_of
 
 # The attributes that a fused activation's numbers stand for, in order.
 _FUSED = {

@@ -9,11 +9,11 @@ from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, check_rank, equate
 from graphkit.ops.standard.attention import Heads, rotary_flops
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, constant, number, padded, plus, refuse
 from . import microsoft
 from .attending import Attending
-from .builder import decomposed
 from .heads import to_heads
-from .tracing import Builder, Traced, constant, number, padded, plus, refuse
 
 
 @microsoft("Attention")

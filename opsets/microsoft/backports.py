@@ -8,8 +8,8 @@ from graphkit.ir import Node, dtypes
 from graphkit.ops import Operator
 from graphkit.ops.standard import layout, quantization, sampling
 
+from ..recorder import decomposed
 from . import microsoft
-from .builder import decomposed
 
 _NEWER_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 

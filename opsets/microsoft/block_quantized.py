@@ -10,10 +10,10 @@ from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, axis_of, equate, replaced
 from graphkit.symbolic import Dim, total
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, number, padded, plus, refuse
 from . import microsoft
-from .builder import decomposed
 from .packing import blocks_opset, midpoints, narrow_type, unpacked
-from .tracing import Builder, Traced, number, padded, plus, refuse
 
 
 class PackedMatMul(Operator):

@@ -9,10 +9,10 @@ from graphkit.ops import Cost, Operator, equate
 from graphkit.ops.standard.conv import conv_macs
 from graphkit.ops.standard.windows import positions
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, plus
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation
-from .builder import decomposed
-from .tracing import Builder, Traced, plus
 
 _GEOMETRY = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 

@@ -6,10 +6,10 @@ from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Free, Operator, check_rank, equate, scalar
 from graphkit.symbolic import Dim, total
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, constant, count_to, padded, plus, size_of
 from . import microsoft
-from .builder import decomposed
 from .normalization import LAYER_NORM_FLOPS, norm_cost
-from .tracing import Builder, Traced, constant, count_to, padded, plus, size_of
 
 _TABLES = (2, 3, 4)  # of words, positions and segments
 

@@ -8,12 +8,8 @@ from graphkit.ops import Cost, Factors, Operator, check_rank, equate, scalar
 from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops, score_flops, split_heads
 from graphkit.symbolic import Dim, maximum
 
-from . import microsoft
-from .builder import decomposed
-from .heads import from_heads, lowest, scores_of, to_heads
-from .normalization import RMS_NORM_FLOPS, rms_normalized
-from .rotary import ROTARY_OPSET
-from .tracing import (
+from ..recorder import decomposed
+from ..tracing import (
     Builder,
     Traced,
     constant,
@@ -26,6 +22,10 @@ from .tracing import (
     size_of,
     type_of,
 )
+from . import microsoft
+from .heads import from_heads, lowest, scores_of, to_heads
+from .normalization import RMS_NORM_FLOPS, rms_normalized
+from .rotary import ROTARY_OPSET
 
 _PAST_KEY, _PAST_VALUE, _LAST_POSITIONS, _TOTAL, _COS, _SIN, _POSITIONS, _BIAS, _SINK = range(3, 12)
 _Q_NORM, _K_NORM, _QUERY_LENGTHS = range(14, 17)

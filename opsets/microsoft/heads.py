@@ -5,7 +5,7 @@ import numpy as np
 from graphkit.ir import Node, dtypes
 from graphkit.symbolic import Dim
 
-from .tracing import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
+from ..tracing import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
 
 _LOWEST_BFLOAT16 = -255 * 2.0**120
 

@@ -8,10 +8,10 @@ from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, equate
 from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, converted, padded, plus, scaled, type_of
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation, gelu
-from .builder import decomposed
-from .tracing import Builder, Traced, converted, padded, plus, scaled, type_of
 
 
 @microsoft("FusedMatMul", "TransposeMatMul", "FusedMatMulActivation")

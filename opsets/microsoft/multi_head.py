@@ -7,11 +7,11 @@ from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, check_rank, equate
 from graphkit.ops.standard.attention import Heads, split_heads
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, constant, number, padded, refuse
 from . import microsoft
 from .attending import Attending
-from .builder import decomposed
 from .heads import swapped, to_heads
-from .tracing import Builder, Traced, constant, number, padded, refuse
 
 
 @microsoft("MultiHeadAttention")

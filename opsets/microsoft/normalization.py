@@ -6,9 +6,9 @@ from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, broadcast, check_rank, equate, op, replaced
 from graphkit.symbolic import Dim
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, constant, converted, mean_of, plus, type_of
 from . import microsoft
-from .builder import decomposed
-from .tracing import Builder, Traced, constant, converted, mean_of, plus, type_of
 
 LAYER_NORM_FLOPS, RMS_NORM_FLOPS = 7, 4
 

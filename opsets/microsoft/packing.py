@@ -8,7 +8,7 @@ from graphkit.errors import Unsupported
 from graphkit.ir import Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
 
-from .tracing import Builder, Traced, constant, converted
+from ..tracing import Builder, Traced, constant, converted
 
 _RELABELS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 

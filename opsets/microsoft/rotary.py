@@ -10,9 +10,9 @@ from graphkit.ops import Cost, Operator
 from graphkit.ops.standard.attention import Heads, rotary_flops, split_heads
 from graphkit.symbolic import Dim
 
+from ..recorder import decomposed
+from ..tracing import Builder, Traced, count_to, number, size_of
 from . import microsoft
-from .builder import decomposed
-from .tracing import Builder, Traced, count_to, number, size_of
 
 ROTARY_OPSET = 23
 

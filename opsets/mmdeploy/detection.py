@@ -13,10 +13,10 @@ from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample, roi_samples
 from graphkit.symbolic import Dim
 
-from ..microsoft.tracing import Builder, Traced, constant, converted, type_of
 from ..plugin import Plugin, required
 from ..sizes import sliced, vector
 from ..suppression import Suppression
+from ..tracing import Builder, Traced, constant, converted, type_of
 from . import DOMAINS
 
 

@@ -47,7 +47,7 @@ class Alias(Operator):
 
     @property
     def lacks(self) -> Sequence[str]:
-        return [name for name in getattr(self.target, "lacks", ()) if name != "decompose"]
+        return [name for name in self.target.lacks if name != "decompose"]
 
     def infer(self, node: Node, context: Context) -> None:
         try:

@@ -9,7 +9,7 @@ from graphkit.ir import Node, Tensor, Value, dtypes
 from graphkit.ops.scripted import stored
 from graphkit.symbolic import Dim
 
-from .builder import Recorder
+from .recorder import Recorder
 
 Builder: TypeAlias = Any  # a Recorder, or onnxscript's OpBuilder
 Traced: TypeAlias = Any  # a value within a body; None if omitted
