@@ -28,6 +28,7 @@ corpus: .venv/corpus/ready
 	.venv/corpus/bin/python scripts/corpus.py $(CORPUS)
 
 bench: corpus .venv/bench/ready
+	$(BENCH)/python -m compileall -q graphkit opsets
 	$(BENCH)/python scripts/bench.py $(CORPUS)
 	$(BENCH)/python scripts/bench_scale.py
 
