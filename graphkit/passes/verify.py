@@ -21,7 +21,7 @@ from graphkit.runtime.samples import Feeds, first_guess, valid_samples
 from graphkit.runtime.session import CannotRun, require_runtime
 from graphkit.runtime.trial import Trial, Verdict
 
-_NO_KERNEL = re.compile("NOT_IMPLEMENTED|official support for domain")  # a gap in the runtime, not in the model
+_NO_KERNEL = re.compile("NOT_IMPLEMENTED|under development")  # a gap in the runtime, not in the model
 
 
 class Mismatch(GraphkitError):

@@ -1,15 +1,18 @@
 """Runs a copy of a model that is opened up for comparison: any tensor can be read or fed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from graphkit.analysis.inference import infer
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
+from graphkit.ir.from_proto import instantiate
+from graphkit.ir.inline import splice
+from graphkit.ir.model import opsets_of
 from graphkit.ops import find
 from graphkit.runtime.session import Session
 
@@ -77,6 +80,8 @@ class Probe:
             graph.remove_dead_code()
             graph.inputs = [value for value in graph.inputs if value.is_used or value.tensor is not None]
         for node in graph.walk():
+            if "accuracy_level" in node.attrs and node.domain == "com.microsoft":
+                node.set_attribute("accuracy_level", None)  # lets a kernel round to 8 bits, which would hide faults
             if node.op in _SEEDED and "seed" not in node.attrs and _identity(node) in self.seeds:
                 seed = self.seeds[_identity(node)]
                 node.set_attribute("seed", int(seed) if node.op == "Dropout" else seed)
@@ -90,7 +95,20 @@ class Probe:
     def _copy(self) -> Graph:
         graph = from_model_proto(self.proto)
         graph.model.operators = self.operators
+        if any(_draws(function.node) for function in graph.model.functions.values()):
+            _inline_functions(graph)  # so that each call gets a seed of its own
         return graph
+
+
+def _draws(nodes: Iterable[NodeProto]) -> bool:
+    return any(node.op_type in _SEEDED or any(_draws(each.g.node) for each in node.attribute) for node in nodes)
+
+
+def _inline_functions(graph: Graph) -> None:
+    while calls := [(node, function) for node in graph.walk() if (function := graph.model.function_of(node))]:
+        for call, function in calls:
+            graph.opsets.update(opsets_of(function) | graph.opsets)
+            splice(call, instantiate(function, call), lambda node: f"inlined_{node.op}")
 
 
 def _identity(node: Node) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """One run of a graph in ONNX Runtime."""
 
+import re
 import tempfile
 from collections.abc import Mapping
 from functools import cache
@@ -71,4 +72,6 @@ class Session:
 
 
 def _short(error: Exception) -> str:
-    return " ".join(str(error).split())[:600]
+    """Without the places in its C++ source."""
+    text = " ".join(str(error).split()).removeprefix("[ONNXRuntimeError] : ")
+    return re.sub(r"^\d+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^()]*::[^()]*\([^()]*\)(?: const)? )?", "", text)[:600]

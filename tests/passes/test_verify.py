@@ -127,6 +127,17 @@ def test_a_random_model_is_said_to_be_and_still_checked():
             report(model, wrong, Verify())
 
 
+def test_random_nodes_within_functions():
+    text = """g (float[99] x) => (y) { a = f.F(x)  b = f.F(x)  y = Sub(a, b) }
+    <domain: "f", opset_import: ["": 18]> F (i) => (o) { r = RandomNormalLike(i)  o = Add(r, i) }"""
+    assert "the model is random" in report(parsed(text, domains={"f": 1}), Decompose(), Verify())
+
+
+def test_an_opset_without_a_kernel_is_no_fault():
+    model = parsed("g (double[4] x) => (y) { n = Neg(w) y = Max(x, n) }", w=np.float64([1]))
+    assert "not checked: convert_opset" in report(model, FoldConstants(), ConvertOpset(7), Verify())
+
+
 def chaotic():
     body = "h = MatMul(x, w) p = Mul(h, big) s = Sin(p) y = MatMul(s, u)"
     return parsed(f"g (float[8,32] x) => (y) {{ {body} }}", w=random(32, 32), big=np.float32(1e7), u=random(32, 8))
@@ -180,6 +191,13 @@ def test_a_plugin_that_a_pass_brings_in_is_no_fault():
 
 def test_a_decomposition_is_checked_against_the_runtimes_kernel():
     model = parsed("g (float[9,9] x) => (y) { y = com.microsoft.QuickGelu(x) }", domains={"com.microsoft": 1})
+    assert report(model, Decompose(), Verify()).startswith("largest difference")
+
+
+def test_a_kernels_8_bit_shortcut_is_not_put_down_to_the_decomposition():
+    body = "y = com.microsoft.MatMulNBits<K=64, N=16, bits=4, block_size=32, accuracy_level=4>(x, w, scales)"
+    stored = {"w": np.random.default_rng(0).integers(0, 256, (16, 2, 16), np.uint8), "scales": random(32)}
+    model = parsed(f"g (float[3,64] x) => (y) {{ {body} }}", 21, domains={"com.microsoft": 1}, **stored)
     assert report(model, Decompose(), Verify()).startswith("largest difference")
 
 

@@ -1,5 +1,6 @@
-"""A copy of a node that the steps between opsets edit."""
+"""A copy of a node that the steps between opsets edit, and the table of those steps."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -88,3 +89,25 @@ class Draft:
     def axis(self, axis: int, added: int = 0) -> int:
         """`axis` counted from the front."""
         return axis if axis >= 0 else axis + self.node.input(0).rank + added
+
+
+Step = Callable[[Draft, bool], None]  # the flag: whether the way is up
+STEPS: dict[tuple[str, int], Step] = {}  # by operator, and the opset that changed it
+
+
+def step(version: int, ops: str) -> Callable[[Step], Step]:
+    def register(function: Step) -> Step:
+        STEPS.update({(op, version): function for op in ops.split()})
+        return function
+
+    return register
+
+
+def move(draft: Draft, up: bool, name: str, index: int, dtype: int = dtypes.INT64, *, is_list: bool = True) -> None:
+    """The attribute `name` became an input."""
+    if up:
+        if (value := draft.pop(name)) is not None:
+            draft.set_input(index, draft.constant(value, dtype))
+    elif (data := draft.pop_input(index, name)) is not None:
+        numbers = data.astype(np.int64 if dtype == dtypes.INT64 else np.float64).ravel().tolist()
+        draft.set(name, (numbers if is_list else numbers[0]) if numbers else None)

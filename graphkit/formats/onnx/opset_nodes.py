@@ -6,8 +6,8 @@ import onnx
 from onnx import AttributeProto, NodeProto, defs, helper, version_converter
 
 from graphkit.errors import Unknown, Unsupported
-from graphkit.formats.onnx.opset_draft import Draft
-from graphkit.formats.onnx.opset_steps import STEPS
+from graphkit.formats.onnx import opset_sampling, opset_steps  # noqa: F401  (they fill STEPS)
+from graphkit.formats.onnx.opset_draft import STEPS, Draft
 from graphkit.ir import Node, Value, dtypes
 
 MODERN = 7  # onnx.version_converter leads out of older opsets, and nothing leads back
@@ -37,7 +37,7 @@ def converted(node: Node, target: int) -> list[NodeProto] | None:
     if schema_at(node.op, source) is None:  # a plugin; it is in the way only if the standard took its name
         _check(Draft(node, target))
         return None
-    if schema_at(node.op, target) is None:
+    if schema_at(node.op, target) is None and node.op != "CastLike":  # which is a Cast, once types are known
         raise Unsupported(f"it came with opset {next(v for v in range(target, source + 1) if schema_at(node.op, v))}")
     if node.bodies:
         if node.op == "Scan" and min(source, target) < 9:

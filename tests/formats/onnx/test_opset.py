@@ -72,6 +72,7 @@ def converted(model, version):
         ("y = Slice<starts=[1], ends=[3], axes=[2]>(x)", 9, [13]),
         ("y, i = TopK<k=2>(x)", 9, [11]),
         ("y = Scatter<axis=1>(x, places, update)", 9, [11, 18]),
+        ("y = CastLike(x, one)", 19, [14]),
         ("y = Dropout<ratio=0.3>(x)", 10, [13]),
         ("y = Shape<start=1, end=-1>(x)", 15, [13, 9]),
         ("s = Constant<value_ints=[8, -1]>() y = Reshape<allowzero=1>(x, s)", 18, [13, 11]),
