@@ -103,6 +103,8 @@ def _pad_axes(draft: Draft, up: bool) -> None:
 
 @step(12, "Dropout")
 def _dropout(draft: Draft, up: bool) -> None:
+    if any(mask.is_used for mask in draft.node.outputs[1:]):
+        raise Unsupported("its mask is used, which ONNX Runtime fills otherwise before opset 12")
     if not up:
         if draft.pop_input(2, "training_mode"):
             raise Unsupported("it is in training mode")

@@ -109,6 +109,11 @@ def test_axes_from_an_input_cannot_become_an_attribute():
         converted(parsed("g (float[2,3] x, int64[1] a) => (y) { y = ReduceSum(x, a) }"), 11)
 
 
+def test_a_dropout_mask_would_change():
+    with pytest.raises(Unsupported, match="mask is used"):
+        converted(model_of("d, y = Dropout(x)", 13), 11)
+
+
 @pytest.mark.parametrize("version", [0, 6, 999])
 def test_an_opset_out_of_range(version):
     with pytest.raises(UsageError, match="from 7 to"):
