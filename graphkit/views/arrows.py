@@ -63,5 +63,5 @@ def _thinned(arrows: list[Arrow], ends: Callable[[Arrow], tuple[Box, Box]], word
         else:
             kept.append(arrow)
     for hub, count in dropped.items():
-        hub.lines.append(f"{words} {count:,} more")
+        hub.lines.append(f"{words} {count:,} more {'box' if count == 1 else 'boxes'}")
     return kept

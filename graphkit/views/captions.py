@@ -33,7 +33,7 @@ class Captions:
         self.named = named  # whether every node has its own name on its box
         self._size = cache(self._size_in_words)
         self._has_long_sizes = False
-        # Estimates among formulas would be hard to compare, so a drawing has one kind or the other.
+        # Estimates among formulas are hard to compare, so a large drawing has one kind or the other.
         self._estimates = len(str(meter.total)) > (_LONGEST_TOTAL if named else _LONGEST_COUNT // 2)
 
     def title(self) -> str:
@@ -50,10 +50,10 @@ class Captions:
         if missing := len(self.flow.costs.uncounted):
             notes.append(f"Incomplete, with {_count(missing, 'uncounted node')}: shares are of what is known.")
         total = self.meter.total
-        if isinstance(total, Expr):
-            if self._amount(total) != str(total) and len(str(total)) <= _LONGEST_TOTAL:
+        if self.meter.symbols:
+            if isinstance(total, Expr) and self._amount(total) != str(total) and len(str(total)) <= _LONGEST_TOTAL:
                 notes.append(f"{'At least' if missing else 'In all'}: {total}.")
-            names = {symbol.name for symbol in total.symbols}
+            names = {symbol.name for symbol in self.meter.symbols}
             taken = (each for each in self.meter.estimate.assumptions.split(", ") if re.split("[= ]", each)[0] in names)
             notes.append(f"Colours and values marked ≈ assume {shorten(', '.join(taken), 200, placeholder=' …')}.")
         if not self.named:
@@ -125,7 +125,7 @@ class Captions:
 
     def _with_share(self, amount: Dim) -> str:
         text, share = self._amount(amount), percent(self.meter.estimate(amount), self.meter.whole)
-        is_marked = isinstance(self.meter.total, int) or text.startswith("≈") or not share[0].isdigit()
+        is_marked = not self.meter.symbols or text.startswith("≈") or not share[0].isdigit()
         return f"{text} · {share}" if is_marked else f"{text} · ≈ {share}"
 
     def _size_in_words(self, size: Quantity) -> str:

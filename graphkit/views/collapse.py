@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from itertools import groupby
 
 from graphkit.views.heat import Meter
@@ -18,35 +17,48 @@ _FEWEST_JOINED = 3
 _CHEAP = 100  # where not everything fits, parts stay closed that together hold less than the whole over this
 
 
-def open_to_depth(tree: Tree, depth: int | None) -> None:
-    """Open the bodies, and the modules above `depth`. None opens everything."""
+def open_all(tree: Tree) -> None:
     pending = [tree.root]
     while pending:
         part = pending.pop()
         part.is_open = True
-        if depth is not None and sum(child.step.kind == "node" for child in tree.children(part)) > MOST_BOXES:
+        pending += (child for child in tree.children(part) if child.step.kind != "node")
+
+
+def open_to_depth(tree: Tree, meter: Meter, depth: int) -> None:
+    """Open the bodies, and the modules above `depth`."""
+    opener = _Opener(tree, meter, MOST_BOXES)
+    pending = [tree.root]
+    while pending:
+        part = pending.pop()
+        part.is_open = True
+        if not tree.flow.is_small:
+            opener.join_trifles(part)
+        if sum(child.step.kind == "node" for child in tree.children(part)) > _CROWD:
             _group_by_structure(tree, part, _MOST_STRETCHES)
         for child in tree.children(part):
-            is_above = depth is None or child.step.depth < depth
-            if child.step.kind == "body" or (child.step.kind == "module" and is_above):
+            if child.step.kind == "body" or (child.step.kind == "module" and child.step.depth < depth):
                 pending.append(child)
 
 
 def open_expensive(tree: Tree, meter: Meter, boxes: int) -> None:
     """Open the most expensive part, with those that are like it, for as long as there is room."""
     if len(tree.root.shown) <= boxes:
-        open_to_depth(tree, None)
-        return
-    weigh = meter.weigh if meter.weigh(tree.root.members) else len
-    _Opener(tree, lambda part: weigh(part.members), boxes).run()
+        open_all(tree)
+    else:
+        _Opener(tree, meter, boxes).run()
 
 
 class _Opener:
-    def __init__(self, tree: Tree, weigh: Callable[[Part], int], boxes: int) -> None:
-        self.tree, self.weigh = tree, weigh
-        self.whole = weigh(tree.root)
+    def __init__(self, tree: Tree, meter: Meter, boxes: int) -> None:
+        self.tree = tree
+        self._measure = meter.weigh if meter.weigh(tree.root.members) else len  # without costs, size decides
+        self.whole = self.weigh(tree.root)
         self.room = boxes * 5 // 6  # the rest is for inputs, outputs and connectors
         self.closed: dict[Part, int] = {}  # those that may yet be opened, with their weights
+
+    def weigh(self, part: Part) -> int:
+        return self._measure(part.members)
 
     def run(self) -> None:
         self._open([self.tree.root], must=True)
@@ -65,7 +77,7 @@ class _Opener:
         """All of them, or none."""
         for part in parts:
             if part.step.kind != "stretch":
-                part.children = self._with_trifles_joined(self.tree.children(part))
+                self.join_trifles(part)
         sizes = {part: len(self.tree.children(part)) for part in parts}
         if sum(sizes.values()) - len(parts) > self.room:
             crowded = [part for part in parts if sizes[part] > _CROWD or self.weigh(part) * _MAJOR >= self.whole]
@@ -84,7 +96,7 @@ class _Opener:
                     self.closed[child] = self.weigh(child)
         return True
 
-    def _with_trifles_joined(self, children: list[Part]) -> list[Part]:
+    def join_trifles(self, parent: Part) -> None:
         """Cheap nodes in a row, such as those that rearrange attention heads, share a box."""
 
         def is_trifle(part: Part) -> bool:
@@ -93,11 +105,11 @@ class _Opener:
             return is_plain and node.macs == 0 and self.weigh(part) * _CHEAP < self.whole
 
         tidy: list[Part] = []
-        for are_trifles, group in groupby(children, is_trifle):
+        for are_trifles, group in groupby(self.tree.children(parent), is_trifle):
             run = list(group)
             is_joined = are_trifles and len(run) >= _FEWEST_JOINED and sum(map(self.weigh, run)) * _CHEAP < self.whole
             tidy += [joined(run)] if is_joined else run
-        return tidy
+        parent.children = tidy
 
     def _past_wrappers(self, part: Part) -> Part:
         """Opening a part with one child takes no room, and says more."""

@@ -9,6 +9,7 @@ from math import sqrt
 from graphkit.views.cuts import crossings, narrow_cuts
 from graphkit.views.sketch import Arrow, Box, Sketch
 
+_BROADEST = 6  # boxes in the average row
 _TALLEST_SINGLE = 24  # rows of a sketch that is left as it is
 # A column's width, in the heights of a row: its own, and what each arrow that passes a row adds.
 _COLUMN_WIDTH, _ARROW_WIDTH = 1.2, 0.9
@@ -29,6 +30,14 @@ def wrapped(sketch: Sketch) -> tuple[list[list[Box]], list[Arrow]]:
     starts = _best_cuts(rows, widths, ideal)
     columns = [boxes[start:end] for start, end in pairwise([*starts, len(boxes)])]
     return columns, _connected(columns, sketch.arrows)
+
+
+def is_broad(sketch: Sketch) -> bool:
+    """Whether it has so many boxes side by side that it reads better from left to right."""
+    places = {box: place for place, box in enumerate(sketch.boxes)}
+    rows = _rows(len(places), [(places[arrow.source], places[arrow.target]) for arrow in sketch.arrows])
+    height = max(rows, default=0) + 1
+    return height <= _TALLEST_SINGLE and len(places) > _BROADEST * height
 
 
 def _best_cuts(rows: list[int], widths: list[int], ideal: float) -> list[int]:

@@ -9,7 +9,7 @@ from textwrap import wrap
 from graphkit.analysis.costs import Costs
 from graphkit.pause import collector_paused
 from graphkit.views.collapse import MOST_BOXES
-from graphkit.views.columns import wrapped
+from graphkit.views.columns import is_broad, wrapped
 from graphkit.views.escape import for_html, printable
 from graphkit.views.files import Framing
 from graphkit.views.heat import COLOURS, FIRST_DARK, NO_COST, Scale
@@ -30,7 +30,7 @@ _PREAMBLE = f"""\
 _TERMINAL = 'style=filled, fillcolor="#e3ecf7", color="#e3ecf7"'
 _STYLES = {
     "node": "",
-    "group": "shape=box3d, style=filled",
+    "group": 'shape=box3d, style=filled, margin="0.12,0.07"',
     "input": _TERMINAL,
     "output": _TERMINAL,
     "rest": 'style="rounded,filled,dotted"',
@@ -51,6 +51,8 @@ def dot_source(sketch: Sketch, *, wrap: bool) -> str:
     scale = Scale(max((box.weight for box in sketch.boxes), default=0), sketch.whole)
     numbers = {box: number for number, box in enumerate(box for column in columns for box in column)}
     lines = ["digraph model {", _PREAMBLE, f"  label=<{_legend(sketch, scale)}>;", '  tooltip=" ";']
+    if len(columns) == 1 and is_broad(sketch):
+        lines.append("  rankdir=LR; ranksep=0.8;")
     frame_numbers = count()
     for depth, item in chain.from_iterable(map(_nested, columns)):
         if isinstance(item, Box):

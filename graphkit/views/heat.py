@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 
 from graphkit.analysis.costs import Costs, NodeCost, Quantity
-from graphkit.symbolic import Dim, total
+from graphkit.symbolic import Dim, symbols_of, total
 from graphkit.views.units import estimator
 
 METRIC_TITLES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters", "memory": "activations written"}
@@ -22,11 +22,13 @@ _BAND_WIDTHS = sorted({15, 150, 1500, *(digit * power for digit in range(1, 10) 
 
 
 def amount_of(node: NodeCost, metric: str, costs: Costs) -> Quantity:
-    """Memory is the bytes of the activations that a node writes: unlike a peak, they add up."""
+    """Memory is the bytes of the activations that a node writes, on all its runs: unlike a peak, they add up."""
     if metric != "memory":
         return getattr(node, metric)
     is_weight = all(costs.tensors[key].kind == "weight" for key in node.outputs)
-    return 0 if is_weight or node.runs == 0 else node.output_bytes
+    if is_weight or node.runs == 0:
+        return 0
+    return None if node.output_bytes is None or node.runs is None else node.output_bytes * node.runs
 
 
 class Meter:
@@ -37,6 +39,7 @@ class Meter:
         self.estimate = estimator(costs)
         self.amounts = [amount_of(node, metric, costs) for node in costs.nodes]
         estimates = {amount: self.estimate(amount) for amount in dict.fromkeys(self.amounts)}
+        self.symbols = symbols_of(estimates)  # a total may have none of them, if two branches cost the same
         self.weights = [estimates[amount] for amount in self.amounts]
         self.total = costs.totals[metric] if metric in costs.totals else self.sum(range(len(costs.nodes)))
         self.whole = self.estimate(self.total)

@@ -55,7 +55,7 @@ def _what_is_missing(costs: Costs) -> str:
     examples = list({node.op: node for node in reversed(missing)}.values())[-_MOST_REASONS:]
     items = "".join(f"<li><b>{for_html(n.path)}</b>: {for_html(n.uncounted)}</li>" for n in reversed(examples))
     return (
-        f'<aside id="missing"><b>Incomplete: {len(missing):,} of {len(costs.nodes):,} nodes are uncounted.</b> '
+        f'<aside id="missing"><b>Uncounted nodes: {len(missing):,} of {len(costs.nodes):,}.</b> '
         f"Totals are lower bounds, and shares are of what is known. Search the nodes for “uncounted” to see all."
         f"<ul>{items}</ul></aside>"
     )

@@ -9,7 +9,7 @@ from typing import Literal
 from graphkit.analysis.costs import Costs
 from graphkit.views.arrows import arrows_between, without_hubs
 from graphkit.views.captions import Captions
-from graphkit.views.collapse import open_expensive, open_to_depth
+from graphkit.views.collapse import open_all, open_expensive, open_to_depth
 from graphkit.views.files import Framing
 from graphkit.views.flow import Flow
 from graphkit.views.heat import Meter
@@ -26,8 +26,10 @@ def sketch_of(costs: Costs, framing: Framing, most_boxes: int) -> Sketch:
     meter = Meter(costs, framing.metric)
     flow = Flow(costs, meter, framing.focus)
     tree = Tree(flow, keeps_lists=framing.depth is not None)
-    if framing.flat or framing.depth is not None:
-        open_to_depth(tree, framing.depth)
+    if framing.flat:
+        open_all(tree)
+    elif framing.depth is not None:
+        open_to_depth(tree, meter, framing.depth)
     else:
         open_expensive(tree, meter, most_boxes)
     captions = Captions(flow, meter, named=framing.flat or flow.is_small)

@@ -58,6 +58,12 @@ def test_depth(depth, expected):
     assert counted_in(dot) == 13 * MATMUL_MACS
 
 
+@pytest.mark.parametrize("depth", [None, 1])
+def test_cheap_nodes_in_a_row_share_a_box(depth):
+    steps = [("first", "MatMul"), *((f"n{n}", "Neg") for n in range(160)), ("last", "MatMul")]
+    assert titles(to_dot(costs_of(chain(steps)), Framing(depth=depth))) == ["MatMul", "160 Neg", "MatMul", "t0", "t162"]
+
+
 def test_a_module_that_is_called_twice_closes_no_cycle():
     shared = [[(f"/shared/Relu_{call}_{n}", "Relu") for n in range(3)] for call in range(2)]
     dot = to_dot(costs_of(chain([*shared[0], *block("a", 3), *shared[1]])), Framing(depth=1))
@@ -111,7 +117,9 @@ def test_a_cache_is_one_box_with_one_arrow():
         node.input.append(f"past.{n}.key")
         model.graph.input.append(helper.make_tensor_value_info(f"past.{n}.key", TensorProto.FLOAT, [1, 8]))
     dot = to_dot(costs_of(model))
-    assert [lines for lines in boxes_in(dot).values() if "past" in lines[0]] == [["past.*.key (60)", "also to 59 more"]]
+    assert [lines for lines in boxes_in(dot).values() if "past" in lines[0]] == [
+        ["past.*.key (60)", "also to 59 more boxes"]
+    ]
 
 
 def test_cuts_move_to_narrow_places():

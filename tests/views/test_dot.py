@@ -130,6 +130,30 @@ def test_bodies_are_clusters_and_their_trips_count():
     assert "again" in texts_in(laid_out(dot))
 
 
+def test_shares_state_their_assumption_even_if_the_total_needs_none():
+    model = with_bodies()
+    other = model.graph.node[0].attribute[1].g.node[0]
+    other.op_type = "MatMul"
+    other.input.append("w")
+    dot = to_dot(costs_of(model))
+    assert ": 256 MACs" in dot and "c true half of the time" in dot
+    assert ["MatMul", "yes", "64*c · ≈ 12.5%"] in labels(dot)
+
+
+def test_many_parallel_branches_run_from_left_to_right():
+    model = chain([(f"fc{n}", "MatMul") for n in range(40)])
+    assert "rankdir=LR" not in to_dot(costs_of(model))
+    for node in model.graph.node:
+        node.input[0] = "t0"
+    assert "rankdir=LR" in to_dot(costs_of(model))
+
+
+def test_a_body_writes_its_activations_on_every_trip():
+    dot = to_dot(costs_of(with_bodies(), values={"c": True}), Framing("memory"))
+    costs = {lines[1]: lines[2].partition(" ·")[0] for lines in labels(dot) if len(lines) == 3}
+    assert (costs["yes"], costs["again"]) == ("32 B", "96 B") and "no" not in costs
+
+
 def with_shape_arithmetic():
     model = chain([(f"fc{n}", "MatMul") for n in range(101)])
     model.graph.node.extend(

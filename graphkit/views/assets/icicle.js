@@ -66,7 +66,7 @@ function costCell(item, heat, depth) {
       title: `${isNode ? nodes.path[index] : branches.name[index] || branches.label[index]}: ${bound}${inFull(amount)}`,
       onclick: () => (isNode ? findNode(index) : zoom(depth ? index : Math.max(branches.parent[index], 0))),
     },
-    element("b", {}, isNode ? nodes.op[index] : branches.label[index]),
+    element("b", {}, isNode ? nodeLabel(index) : branches.label[index]),
     element("span", {}, element("span", { className: "amount" }, bound + rounded(amount, view.metric)), share(amount)),
   );
   const band = Math.min(Math.floor(heat * data.colours.length), data.colours.length - 1);
@@ -74,6 +74,11 @@ function costCell(item, heat, depth) {
   cell.classList.toggle("dark", band >= data.firstDark);
   cell.classList.toggle("uncounted", Boolean(bound));
   return cell;
+}
+
+function nodeLabel(index) {
+  const name = nodes.path[index].split("/").at(-1);
+  return name.includes(nodes.op[index]) ? name : `${name} (${nodes.op[index]})`;
 }
 
 function drawTrail() {
