@@ -5,7 +5,7 @@ DEMO = .venv/demo/bin
 TEST = .venv/test/bin
 BENCH = .venv/bench/bin
 
-.PHONY: demo test bench corpus clean
+.PHONY: demo test test-oldest bench corpus clean
 
 demo: .venv/demo/ready
 	mkdir -p build/demo
@@ -22,6 +22,13 @@ test: .venv/test/ready
 	$(TEST)/ruff format --check
 	$(TEST)/mypy
 	$(TEST)/pytest -q -n auto --maxprocesses 4
+
+# The tests that need no torch, with every dependency at its lower bound.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv/oldest
+	.venv/oldest/bin/python scripts/lower_bounds.py > .venv/oldest/bounds.txt
+	.venv/oldest/bin/python -m pip install --quiet --constraint .venv/oldest/bounds.txt --editable ".[runtime]" pytest
+	.venv/oldest/bin/pytest -q
 
 # The corpus needs torch. The benchmark runs without it, since onnxsim imports torch when it can.
 corpus: .venv/corpus/ready

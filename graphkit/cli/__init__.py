@@ -1,5 +1,7 @@
 """The command line. Commands parse, call the library and print; each imports the library on use."""
 
+import gc
+import os
 from typing import Annotated
 
 import typer
@@ -47,4 +49,10 @@ def _options(
 
 
 def main() -> None:
-    app(prog_name="graphkit")
+    # A short run is mostly imports, which the cycle collector would rescan again and again, and once more on exit.
+    gc.set_threshold(100_000, 20)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only be started, never used
+    try:
+        app(prog_name="graphkit")
+    finally:
+        gc.freeze()

@@ -259,12 +259,12 @@ def _build(terms: Terms) -> Dim:
     return expr
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _add(a: Expr, b: Dim) -> Dim:
     return total((a, b))
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _multiply(a: Expr, b: Dim) -> Dim:
     if isinstance(b, Expr):
         _check_length(a.length * len(b.terms) + b.length * len(a.terms))
@@ -283,7 +283,7 @@ def _check_length(length: int) -> None:
         raise Unknown(f"its formula would hold more than {MAX_LENGTH:,} symbols; give input shapes")
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _divide(numerator: Dim, denominator: Dim) -> Dim:
     if isinstance(denominator, Expr):
         return _divide_by_formula(numerator, denominator)
