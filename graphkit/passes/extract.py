@@ -12,7 +12,7 @@ from graphkit.ir import Graph, Node, Value
 from graphkit.ir.to_proto import model_proto
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
-from graphkit.runtime.probe import Probe
+from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import CannotRun
 
 
@@ -113,6 +113,6 @@ def _feed_new_inputs(graph: Graph, inputs: list[Value]) -> None:
     model = graph.model
     if model.feeds is not None and (names := [value.name for value in inputs if value not in graph.required_inputs]):
         try:
-            model.feeds = model.feeds | Probe(model_proto(graph), model.operators).run(model.feeds, names)
+            model.feeds = model.feeds | OpenedModel(model_proto(graph), model.operators).run(model.feeds, names)
         except CannotRun:
             model.feeds = None

@@ -15,8 +15,8 @@ from graphkit.ir import Graph
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, Snapshot, counted, option
 from graphkit.runtime.difference import Difference
+from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.plugins import around_plugins, plugin_nodes
-from graphkit.runtime.probe import Probe
 from graphkit.runtime.samples import Feeds, first_guess, valid_samples
 from graphkit.runtime.session import CannotRun, require_runtime
 from graphkit.runtime.trial import Trial, Verdict
@@ -52,7 +52,7 @@ class Verify(Pass):
 class _Version(NamedTuple):
     title: str  # of the pass that made it
     maker: str  # that pass's name
-    probe: Probe
+    opened: OpenedModel
 
     @property
     def is_cut(self) -> bool:
@@ -79,23 +79,25 @@ class _Check:
                 title = f"{title} ({reference})"
             elif names[title] > 1:
                 title = f"{title} (number {seen[title]} of {names[title]} that changed the model)"
-            like = self.versions[-1].probe if self.versions else None
-            self.versions.append(_Version(title, each.name if each else "", Probe(proto, graph.model.operators, like)))
+            like = self.versions[-1].opened if self.versions else None
+            self.versions.append(
+                _Version(title, each.name if each else "", OpenedModel(proto, graph.model.operators, like))
+            )
 
     def stretch(self, versions: list[_Version]) -> None:
         """Check versions that have the same outputs, against the first that runs."""
         interface = versions[1] if versions[1].is_cut else versions[0]
         for version in versions[1:]:
-            _check_outputs(interface.probe.outputs, version)
+            _check_outputs(interface.opened.outputs, version)
         if interface is not versions[0]:
-            self.samples = self._samples_at_cut(versions[0].probe, interface.probe)
+            self.samples = self._samples_at_cut(versions[0].opened, interface.opened)
         refusal = None
         for start, version in enumerate(versions[:-1]):
             try:
-                samples = self.samples or valid_samples((version if start else interface).probe.graph)
-                trials = [self._trial(version.probe, feeds, interface.probe.outputs) for feeds in samples]
+                samples = self.samples or valid_samples((version if start else interface).opened.graph)
+                trials = [self._trial(version.opened, feeds, interface.opened.outputs) for feeds in samples]
             except CannotRun as error:
-                refusal = refusal or _reason(version.probe, error)
+                refusal = refusal or _reason(version.opened, error)
                 continue
             self.samples = samples
             if refusal:
@@ -104,10 +106,10 @@ class _Check:
             return
         self._skip(versions, f"the model before that does not run: {refusal}")
 
-    def _trial(self, probe: Probe, feeds: Feeds, names: Sequence[str]) -> Trial:
-        return Trial(probe, feeds, names, self.limits.rtol, self.limits.atol)
+    def _trial(self, opened: OpenedModel, feeds: Feeds, names: Sequence[str]) -> Trial:
+        return Trial(opened, feeds, names, self.limits.rtol, self.limits.atol)
 
-    def _samples_at_cut(self, whole: Probe, part: Probe) -> list[Feeds]:
+    def _samples_at_cut(self, whole: OpenedModel, part: OpenedModel) -> list[Feeds]:
         """What the whole model passes to the part, or nothing if it does not run that far."""
         names = [value.name for value in part.graph.required_inputs]
         try:
@@ -117,9 +119,9 @@ class _Check:
             return []
 
     def _judge(self, trials: list[Trial], versions: list[_Version]) -> None:
-        plugins = {node.op for node in plugin_nodes(versions[0].probe.graph)}
+        plugins = {node.op for node in plugin_nodes(versions[0].opened.graph)}
         last = len(versions) - 1
-        while last and (added := {node.op for node in plugin_nodes(versions[last].probe.graph)} - plugins):
+        while last and (added := {node.op for node in plugin_nodes(versions[last].opened.graph)} - plugins):
             reason, last = f"ONNX Runtime cannot run the {', '.join(sorted(added))} that it brings in", last - 1
         if last < len(versions) - 1:
             self.notes.append(f"not checked: {_titles(versions[last + 1 :])}, since {reason}")
@@ -142,7 +144,7 @@ class _Check:
             self.compared += verdict.compared
             self.notes += verdict.notes
         self.sources.append(self._source(trials[0].feeds))
-        if random := versions[0].probe.random_nodes:
+        if random := versions[0].opened.random_nodes:
             more = f" and {len(random) - 1:,} more" * (len(random) > 1)
             self.notes.append(
                 f"the model is random ({random[0]}{more}): both versions drew the same seeded numbers for this "
@@ -151,11 +153,11 @@ class _Check:
 
     def _skip(self, versions: list[_Version], reason: str) -> None:
         """The first of `versions` does not run. What lies around its plugin nodes may."""
-        first = versions[0].probe
+        first = versions[0].opened
         plugins = {(node.op, node.output.name) for node in plugin_nodes(first.graph)}
         kept = 1
         for version in versions[1:]:
-            if version.is_cut or {(n.op, n.output.name) for n in plugin_nodes(version.probe.graph)} != plugins:
+            if version.is_cut or {(n.op, n.output.name) for n in plugin_nodes(version.opened.graph)} != plugins:
                 break
             kept += 1
         trial = None
@@ -193,7 +195,7 @@ class _Check:
 
 
 def _check_outputs(expected: list[str], version: _Version) -> None:
-    found = version.probe.outputs
+    found = version.opened.outputs
     if lost := [name for name in expected if name not in found]:
         raise Mismatch(f"the pass {version.title} removed or renamed the output {lost[0]!r}. Verify before that pass")
     if list(dict.fromkeys(name for name in found if name in expected)) != list(dict.fromkeys(expected)):
@@ -203,15 +205,15 @@ def _check_outputs(expected: list[str], version: _Version) -> None:
 def _verdict(trial: Trial, version: _Version, *, may_skip: bool = False) -> Verdict:
     """`may_skip` lets off a version between two others whose plugin nodes a later pass removes."""
     try:
-        return trial.judge(version.probe)
+        return trial.judge(version.opened)
     except CannotRun as error:
-        if may_skip and plugin_nodes(version.probe.graph):
+        if may_skip and plugin_nodes(version.opened.graph):
             return Verdict()
         return Verdict(Difference("", problem=f"the model no longer runs ({error})"))
 
 
-def _reason(probe: Probe, error: CannotRun) -> str:
-    plugins = sorted({node.op for node in plugin_nodes(probe.graph)})
+def _reason(opened: OpenedModel, error: CannotRun) -> str:
+    plugins = sorted({node.op for node in plugin_nodes(opened.graph)})
     return f"ONNX Runtime lacks {', '.join(plugins)}" if plugins else str(error)
 
 

@@ -9,7 +9,7 @@ from graphkit.analysis.inference import infer
 from graphkit.errors import GraphkitError
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Graph, Node, dtypes
-from graphkit.runtime.probe import Probe
+from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import known_to_runtime
 
 
@@ -18,13 +18,13 @@ def plugin_nodes(graph: Graph) -> list[Node]:
     return [node for node in graph.walk() if (node.domain, node.op) not in known and not graph.model.function_of(node)]
 
 
-def around_plugins(probe: Probe, feeds: dict[str, Any]) -> tuple[dict[str, Any], list[str]] | None:
+def around_plugins(opened: OpenedModel, feeds: dict[str, Any]) -> tuple[dict[str, Any], list[str]] | None:
     """Feeds with a seeded stand-in for each plugin's outputs, and the tensors that can then be compared.
 
     None if the shape of a stand-in is unknown.
     """
-    graph = from_model_proto(probe.proto)
-    graph.model.operators = probe.operators
+    graph = from_model_proto(opened.proto)
+    graph.model.operators = opened.operators
     graph.remove_dead_code()
     try:
         fix_inputs(graph, {value.name: np.shape(feeds[value.name]) for value in graph.required_inputs})

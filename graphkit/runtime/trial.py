@@ -14,7 +14,7 @@ from typing import Any
 
 from graphkit.ir import Graph, Value, dtypes
 from graphkit.runtime.difference import Difference, Tolerance, default_rtol, is_informative
-from graphkit.runtime.probe import Probe
+from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import CannotRun
 
 _JITTERS = (1, 3, 8)  # units in the last place; a fused node rounds several times
@@ -31,8 +31,8 @@ class Verdict:
 class _Baseline:
     """The original's results on some inputs, and how far a last-bit change moves them."""
 
-    def __init__(self, probe: Probe, feeds: Mapping[str, Any], results: dict[str, Any]) -> None:
-        self.probe, self.feeds, self.results = probe, feeds, results
+    def __init__(self, opened: OpenedModel, feeds: Mapping[str, Any], results: dict[str, Any]) -> None:
+        self.opened, self.feeds, self.results = opened, feeds, results
         self.movement: dict[str, float] = {}
         self._measured: dict[str, int] = {}  # how many of the jitters
 
@@ -42,7 +42,7 @@ class _Baseline:
             names = [each.tensor for each in differences if self._measured.get(each.tensor, 0) < count]
             self._measured |= dict.fromkeys(names, count)
             with suppress(CannotRun):
-                for name, moved in (self.probe.run(self.feeds, names, jitter=units) if names else {}).items():
+                for name, moved in (self.opened.run(self.feeds, names, jitter=units) if names else {}).items():
                     largest = tolerance.compare(name, self.results[name], moved).largest
                     self.movement[name] = max(largest, self.movement.get(name, 0))
         return [each for each in differences if not self._explains(each)]
@@ -55,12 +55,17 @@ class Trial:
     """Raises CannotRun if the original does not run."""
 
     def __init__(
-        self, original: Probe, feeds: Mapping[str, Any], names: Sequence[str], rtol: float | None, atol: float | None
+        self,
+        original: OpenedModel,
+        feeds: Mapping[str, Any],
+        names: Sequence[str],
+        rtol: float | None,
+        atol: float | None,
     ) -> None:
         self.original, self.feeds, self.rtol, self.atol = original, feeds, rtol, atol
         self.baseline = _Baseline(original, feeds, original.run(feeds, names))
 
-    def judge(self, rewritten: Probe) -> Verdict:
+    def judge(self, rewritten: OpenedModel) -> Verdict:
         """Raises CannotRun if `rewritten` does not run."""
         expected = self.baseline.results
         found = rewritten.run(self.feeds, list(expected))
@@ -79,7 +84,9 @@ class Trial:
             self._judge_pieces(rewritten, tolerance, wrong, verdict)
         return verdict
 
-    def _judge_pieces(self, rewritten: Probe, tolerance: Tolerance, moved: list[Difference], verdict: Verdict) -> None:
+    def _judge_pieces(
+        self, rewritten: OpenedModel, tolerance: Tolerance, moved: list[Difference], verdict: Verdict
+    ) -> None:
         outputs = list(self.baseline.results)
         shared = [name for name in _shared_tensors(self.original.graph, rewritten.graph) if name not in self.feeds]
         expected = self.original.run(self.feeds, [*outputs, *shared])

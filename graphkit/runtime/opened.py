@@ -28,10 +28,10 @@ _SEEDED = (
 _SETTING = 4  # elements of a stored tensor that may be an exponent or a scale, where the last bit matters
 
 
-class Probe:
+class OpenedModel:
     """One version of a model. Its random nodes draw what those of the version `like` draw."""
 
-    def __init__(self, proto: ModelProto, operators: dict[Any, Any], like: "Probe | None" = None) -> None:
+    def __init__(self, proto: ModelProto, operators: dict[Any, Any], like: "OpenedModel | None" = None) -> None:
         self.proto, self.operators, self.like = proto, operators, like
         self.outputs = [output.name for output in proto.graph.output]
 
