@@ -127,6 +127,6 @@ def state_bytes(graph: Graph) -> Dim:
     def key(name: str) -> str:
         return re.sub(r"present|past|key_values|[\W_]", "", name.lower())
 
-    pasts = {key(value.name) for value in graph.inputs if "past" in value.name.lower()}
+    pasts = {key(value.name) for value in graph.required_inputs}
     presents = (value for value in dict.fromkeys(graph.outputs) if "present" in value.name.lower())
     return total(known_bytes(value) or 0 for value in presents if key(value.name) in pasts)
