@@ -11,9 +11,9 @@ demo: .venv/demo/ready
 	mkdir -p build/demo
 	$(DEMO)/python scripts/example_model.py build/demo/example.onnx
 	cd build/demo && ../../$(DEMO)/graphkit run ../../passes.yaml example.onnx
-	$(DEMO)/graphkit cost build/demo/example.onnx --by module
+	$(DEMO)/graphkit cost build/demo/example.onnx --by module --depth 1
 	$(DEMO)/graphkit draw build/demo/example.onnx -o build/demo/example.html
-	@if command -v dot >/dev/null; then $(DEMO)/graphkit draw build/demo/example.onnx --depth 2 -o build/demo/example.svg; \
+	@if command -v dot >/dev/null; then $(DEMO)/graphkit draw build/demo/example.onnx --depth 1 -o build/demo/example.svg; \
 	else echo "Install Graphviz to get a picture as well."; fi
 
 test: .venv/test/ready
