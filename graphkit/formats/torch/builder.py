@@ -112,6 +112,10 @@ class GraphBuilder:
     def set_outputs(self, outputs: Iterable[Ref]) -> None:
         self.graph.set_outputs([self._read(ref) for ref in outputs])
 
+    def rename(self, ref: Ref, name: str) -> None:
+        if (value := self._read(ref)).producer is not None:
+            value.name = self.graph.fresh_name(name)
+
     def _add_node(self, proto: NodeProto, call: Call, inputs: list[Ref]) -> Node:
         node = Node(proto, self.graph)
         node.module = call.stack[-1] if call.stack else ""

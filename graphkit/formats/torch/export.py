@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from graphkit.analysis.given import fix_inputs
-from graphkit.errors import GraphkitError, ModelError
+from graphkit.errors import ModelError
 from graphkit.formats.onnx.reader import read_onnx
 from graphkit.formats.torch.archive import Archive, is_plain_data, pickled_globals
 from graphkit.formats.torch.examples import Example
@@ -40,7 +40,7 @@ def export_module(module: Any, example: Example, path: Path | None) -> Graph:
         raise ModelError("a model on the meta device has no weights to write. It can be costed, but not exported")
     modules = all_modules(module).values()
     export = _with_tracer if any(isinstance(each, torch.jit.ScriptModule) for each in modules) else _with_dynamo
-    with _unchanged(module, example):
+    with _for_inference(module, example):
         return _exported(lambda target: export(module, example, target), path)
 
 
@@ -53,8 +53,7 @@ def export_program(program: Any, request: Request, path: Path | None = None) -> 
 
     def write(target: Path) -> None:
         result = torch.onnx.export(program, (), dynamo=True, verbose=False)
-        if names:
-            _rename_sizes(result, names)
+        _rename_sizes(result, names)  # to those that they have when the program is costed
         result.save(target)
 
     graph = _exported(write, path)
@@ -63,7 +62,7 @@ def export_program(program: Any, request: Request, path: Path | None = None) -> 
 
 
 def _rename_sizes(result: Any, names: Mapping[str, str]) -> None:
-    """Give the dynamic sizes the names that they have when the program is costed."""
+    """The exporter leaves dynamic sizes with names like `s77`."""
     from torch.onnx._internal.exporter._ir_passes import rename_axis
 
     rename_axis(result.model, names)
@@ -124,6 +123,9 @@ def _with_dynamo(module: Any, example: Example, target: Path) -> None:
     result = torch.onnx.export(
         module, example.args, kwargs=example.kwargs, dynamo=True, dynamic_shapes=dynamic, verbose=False
     )
+    inputs = {value.name: value.shape for value in result.model.graph.inputs}
+    wanted = ((inputs[name][axis], text) for name, axes in example.open_sizes.items() for axis, text in axes.items())
+    _rename_sizes(result, {str(size): text for size, text in wanted if str(size).isidentifier()})
     result.save(target)
 
 
@@ -137,6 +139,7 @@ def _with_tracer(module: Any, example: Example, target: Path) -> None:
         dynamo=False,
         opset_version=_SCRIPT_OPSET,
         input_names=list(tensors_in(example.by_name, each_once=False)),
+        output_names=["output"],
         dynamic_axes=example.open_sizes or None,
     )
 
@@ -147,9 +150,8 @@ def _exported(write: Callable[[Path], None], path: Path | None) -> Graph:
     try:
         with _quiet():
             write(target)
-    except GraphkitError:
-        raise
     except Exception as error:
+        folder.cleanup()
         raise ModelError(
             f"torch cannot export {path or 'the model'} to ONNX: {in_brief(_root_cause(error))}. It can still be costed"
         ) from error
@@ -164,8 +166,8 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 @contextmanager
-def _unchanged(module: Any, example: Example) -> Iterator[None]:
-    """The exporters run the model, and set its mode."""
+def _for_inference(module: Any, example: Example) -> Iterator[None]:
+    """The model in eval mode. The exporters run it, so it is put back afterwards."""
     snapshot, modules = Snapshot(), all_modules(module).values()
     modes = [(each, each.training) for each in modules if hasattr(each, "training")]
     snapshot.keep_arguments(example.by_name)
@@ -175,6 +177,8 @@ def _unchanged(module: Any, example: Example) -> Iterator[None]:
         snapshot.keep_tensor(tensor)
         snapshot.before_writing(tensor)
     try:
+        for each, _ in modes:
+            each.training = False
         with torch.random.fork_rng([]):
             yield
     finally:

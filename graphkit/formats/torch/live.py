@@ -42,6 +42,11 @@ def record(module: Any, example: Example, rules: Rules, path: Path | None = None
         error = run.attempt(with_autograd=needs_grad, is_fake=not needs_grad)
     if error is not None:
         raise ModelError(run.explained(error)) from error
+    if run.recorder.elsewhere:
+        raise ModelError(
+            f"the module {run.recorder.elsewhere[0]!r} runs on another thread, where its work cannot be counted. "
+            "Cost the model without its parallel wrapper"
+        )
     with collector_paused():
         graph = run.graph(path)
     if example.made_up:
@@ -82,7 +87,7 @@ class _Run:
         self.is_lazy = any(torch.nn.parameter.is_lazy(tensor) for _, tensor, _ in self.weights)
         tensors = (*(tensor for _, tensor, _ in self.weights), *tensors_in(example.by_name).values())
         self.is_meta = any(tensor.is_meta for tensor in tensors)
-        self.failed_in: dict[BaseException | None, str] = {}  # the innermost module that each error left
+        self.failed_in: tuple[BaseException | None, str] = None, ""  # the latest error, and where it began
 
     def attempt(self, *, with_autograd: bool = False, is_fake: bool = False) -> Exception | None:
         """Returns the model's error, if it raises one."""
@@ -94,7 +99,7 @@ class _Run:
             return error
         return None
 
-    def _call(self, with_autograd: bool, is_fake: bool) -> dict[str, Ref]:
+    def _call(self, with_autograd: bool, is_fake: bool) -> list[Ref]:
         recorder, example = self.recorder, self.example
         self.stored = [Stored(name, recorder.ref(tensor), is_parameter) for name, tensor, is_parameter in self.weights]
         self.aliases = first_names(self._identities())
@@ -111,8 +116,10 @@ class _Run:
             stack.enter_context(_plain_execution(with_autograd))
             with recorder:
                 result = self.root(*example.args, **example.kwargs)
-            outputs = tensors_in({"": result}).items()  # before a cache among them is put back
-            return {name[1:]: recorder.ref(tensor, is_result=True) for name, tensor in outputs}
+            # A cache that was passed in now holds other tensors, until the snapshot puts it back.
+            held = {name: recorder.ref(tensor, is_result=True) for name, tensor in tensors_in(example.by_name).items()}
+            self.renewed = {name: ref for name, ref in held.items() if ref.key != self.inputs.get(name, ref).key}
+            return [recorder.ref(tensor, is_result=True) for tensor in tensors_in({"": result}).values()]
 
     def graph(self, path: Path | None) -> Graph:
         builder = GraphBuilder(getattr(self.root, "original_name", type(self.root).__name__), path)
@@ -126,17 +133,16 @@ class _Run:
                 builder.add_input(name, ref)
         for call in self.recorder.calls:
             builder.add_call(call)
-        builder.set_outputs(self.outputs.values())
-        for name, value in zip(self.outputs, builder.graph.outputs, strict=True):
-            if "past" in name and name in self.inputs and value.producer is not None:  # a cache, named as in ONNX
-                value.name = builder.graph.fresh_name(name.replace("past", "present"))
+        builder.set_outputs(dict.fromkeys([*self.outputs, *self.renewed.values()]))
+        for name, ref in self.renewed.items():
+            builder.rename(ref, f"present.{name}")  # as ONNX models name their state
         builder.graph.model.operators.update({(DOMAIN, op): rule for op, rule in self.recorder.classed.items()})
         return builder.graph
 
     def explained(self, error: Exception) -> str:
         inputs = tensors_in(self.example.by_name).items()
         shown = ", ".join(f"{name} {str(t.dtype).removeprefix('torch.')}{list(t.shape)}" for name, t in inputs)
-        where = f" in {self.failed_in[error]}" if self.failed_in.get(error) else ""
+        where = f" in {self.failed_in[1]}" if self.failed_in[0] is error and self.failed_in[1] else ""
         problem = f"the model fails{where} on {shown[:300] or 'its arguments'}: {in_brief(error)}"
         if self.is_meta and (
             "meta" in str(error).lower() or "DataDependent" in repr(error) or "Dynamic" in repr(error)
@@ -156,14 +162,14 @@ class _Run:
             module = self.modules[name]
             self.snapshot.keep_module(module)
             if _is_script(module):
-                vars(module)["_call_impl"] = partial(self._call_script, name)
+                vars(module)["forward"] = partial(self._call_script, name)
             else:
                 module.register_forward_pre_hook(lambda *_, name=name: self.recorder.enter(name), prepend=True)
                 module.register_forward_hook(lambda *_: self._leave(), always_call=True)
 
     def _leave(self) -> None:
-        if self.recorder.stack:
-            self.failed_in.setdefault(sys.exception(), self.recorder.stack[-1])
+        if sys.exception() is not self.failed_in[0] and self.recorder.stack:
+            self.failed_in = sys.exception(), self.recorder.stack[-1]
         self.recorder.leave()
 
     def _call_script(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

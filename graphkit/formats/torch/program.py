@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 from graphkit.analysis.given import fix_inputs
 from graphkit.errors import ModelError, UsageError
 from graphkit.formats.torch.archive import Archive
-from graphkit.formats.torch.builder import BRANCHES, Call, GraphBuilder, Ref, dtype_named, operator_name
+from graphkit.formats.torch.builder import BRANCHES, Call, GraphBuilder, Ref, operator_name
 from graphkit.formats.torch.modules import Stored, add_modules, first_names, identities_by_weights
 from graphkit.formats.torch.program_inputs import name_sizes, settled
-from graphkit.formats.torch.program_weights import saved_identities, ties_by_use
+from graphkit.formats.torch.program_weights import saved_dtype, ties_by_use, weights_in_file, weights_in_memory
 from graphkit.formats.torch.request import Request
 from graphkit.formats.torch.size_text import SizeReader
 from graphkit.ir import Graph, Shape, dtypes
@@ -23,11 +23,6 @@ from graphkit.pause import collector_paused
 SCHEMA_VERSION = 8
 MALFORMED = (AttributeError, LookupError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError)
 
-_TYPE_NAMES = {
-    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
-    9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16", 29: "float8_e4m3fn",
-    30: "float8_e5m2", 31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
-}  # fmt: skip
 _WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
 _WRAPPERS = ("wrap", "wrap_with_set_grad_enabled", "wrap_with_autocast", "invoke_subgraph", "hints_wrapper")
 _CHECKS = ("_assert", "sym_")  # operators that export adds to compute and check sizes
@@ -39,7 +34,7 @@ Scope = dict[str, Ref]  # one graph's tensors, by name
 def read_saved_program(archive: Archive, request: Request) -> Graph:
     try:
         with collector_paused():
-            return Program(saved_graph(archive), archive.path).graph(saved_identities(archive), request)
+            return Program(saved_graph(archive), archive.path).graph(weights_in_file(archive), request)
     except MALFORMED as error:
         raise damaged(archive, error) from error
 
@@ -62,8 +57,7 @@ def damaged(archive: Archive, error: Exception) -> ModelError:
 
 def read_program(program: Any, request: Request) -> Graph:
     """An ExportedProgram, by way of the JSON that it would be saved as."""
-    held = {**program.state_dict, **program.constants}
-    return Program(serialized(program)).graph({name: id(tensor) for name, tensor in held.items()}, request)
+    return Program(serialized(program)).graph(weights_in_memory(program), request)
 
 
 def serialized(program: Any) -> Json:
@@ -100,16 +94,15 @@ class Program:
         """What the request says of the inputs, as `dims` alone."""
         if request.args is not None or request.kwargs:
             request = request._replace(shapes={**self._shapes_of_arguments(request), **(request.shapes or {})})
-        types = {name: _dtype(self.body["tensor_values"][name]) for name in self.inputs}
+        types = {name: saved_dtype(self.body["tensor_values"][name]) for name in self.inputs}
         return settled(request, self.inputs, types, self.sizes, self.saved["range_constraints"])
 
-    def graph(self, identities: Mapping[str, Hashable], request: Request) -> Graph:
-        """Weights with the same identity, by dotted name, are one tensor."""
+    def graph(self, held: list[Stored], request: Request) -> Graph:
         dims = self.settle(request).dims
         classes = {"": "", **{entry["fqn"]: "" for entry in self.module["module_call_graph"]}}
         classes.update((name, kind) for node in _nodes(self.body) for name, kind in _stack(node) if name in classes)
         scope: Scope = {}
-        stored = self._weights(identities, scope)
+        stored = self._weights(held, scope)
         self.builder = builder = GraphBuilder(classes[""].rpartition(".")[2] or "program", self.path)
         self.aliases = first_names(identities_by_weights(classes, stored))
         self.table = add_modules(builder, self.aliases, stored)
@@ -134,31 +127,34 @@ class Program:
             for name, tensor in (dict(zip(self.inputs, given, strict=False)) | keywords).items()
         }
 
-    def _weights(self, identities: Mapping[str, Hashable], scope: Scope) -> list[Stored]:
-        stored: dict[str, Stored] = {}
+    def _weights(self, held: list[Stored], scope: Scope) -> list[Stored]:
+        """The graph's own weights go into `scope`. A strict export has only those that it reads, but holds them all."""
+        stored = {each.name: each for each in held}
+        names: dict[str, str] = {}  # dotted, by the graph's names
         for kind, spec in self.specs:
             if kind in _WEIGHT_KINDS:
-                name, ref = spec[f"{kind}_name"], self._define(spec["arg"]["name"], self.body, scope)
-                stored[spec["arg"]["name"]] = Stored(
-                    name, ref._replace(key=identities.get(name, name)), kind == "parameter"
+                local, name = spec["arg"]["name"], spec[f"{kind}_name"]
+                ref = self._define(local, self.body, scope)._replace(
+                    key=stored[name].ref.key if name in stored else None
                 )
-        anonymous = {local: each for local, each in stored.items() if each.name not in identities}
+                names[local], stored[name] = name, Stored(name, ref, kind == "parameter")
         uses = (
-            (next((name for name, _ in reversed(_stack(node))), ""), anonymous[local].name)
+            (next((module for module, _ in reversed(_stack(node))), ""), names[local])
             for node in _nodes(self.body)
             for argument in node["inputs"]
             for local in _tensor_names(argument["arg"])
-            if local in anonymous
+            if local in names
         )
-        ties = ties_by_use(anonymous.values(), uses) if anonymous else {}
-        for local, each in stored.items():
-            scope[local] = each.ref._replace(key=ties.get(each.name, each.ref.key))
-        return [each._replace(ref=scope[local]) for local, each in stored.items()]
+        keyless = [each for each in stored.values() if each.ref.key is None]
+        ties = ties_by_use(keyless, uses) if keyless else {}
+        stored |= {name: Stored(name, ref._replace(key=ties.get(name, name)), flag) for name, ref, flag in keyless}
+        scope.update((local, stored[name].ref) for local, name in names.items())
+        return list(stored.values())
 
     def _define(self, name: str, body: Json, scope: Scope) -> Ref:
         meta = body["tensor_values"][name]
         sizes = (size if isinstance(size, int) else str(size) for size in map(self.sizes.size, meta["sizes"]))
-        scope[name] = Ref(next(self._keys), _dtype(meta), tuple(sizes))
+        scope[name] = Ref(next(self._keys), saved_dtype(meta), tuple(sizes))
         return scope[name]
 
     def _add_nodes(self, body: Json, scope: Scope, outer: tuple[str, ...]) -> None:
@@ -206,10 +202,6 @@ def _only(union: Json) -> tuple[str, Any]:
     """torch saves a union as an object with one key."""
     (item,) = union.items()
     return item
-
-
-def _dtype(meta: Json) -> int:
-    return dtype_named(_TYPE_NAMES.get(meta["dtype"], ""))
 
 
 def _nodes(body: Json) -> Iterator[Json]:

@@ -1,12 +1,19 @@
-"""Which of a saved program's weights are one tensor under several names."""
+"""An exported program's weights, and which of them are one tensor under several names."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphkit.errors import GraphkitWarning
 from graphkit.formats.torch.archive import Archive
+from graphkit.formats.torch.builder import Ref, dtype_named
 from graphkit.formats.torch.modules import Stored
+
+_TYPE_NAMES = {
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32", 8: "float64",
+    9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16", 29: "float8_e4m3fn",
+    30: "float8_e5m2", 31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
+}  # fmt: skip
 
 
 def saved_weights(archive: Archive) -> dict[str, Any]:
@@ -21,13 +28,32 @@ def saved_weights(archive: Archive) -> dict[str, Any]:
     }
 
 
-def saved_identities(archive: Archive) -> dict[str, Hashable]:
-    """Weights are the same if they are the same view of one entry. All meta tensors share one, so it says nothing."""
-    return {
-        name: (each["path_name"], repr([meta[key] for key in ("storage_offset", "sizes", "strides")]))
-        for name, each in saved_weights(archive).items()
-        if (meta := each["tensor_meta"]) and meta["device"]["type"] != "meta"
-    }
+def weights_in_file(archive: Archive) -> list[Stored]:
+    """Weights are the same if they are the same view of one entry. All meta tensors share one, so they get no key."""
+    stored = []
+    for name, each in saved_weights(archive).items():
+        if meta := each["tensor_meta"]:
+            view = each["path_name"], repr([meta[key] for key in ("storage_offset", "sizes", "strides")])
+            shape = tuple(size["as_int"] for size in meta["sizes"])
+            ref = Ref(None if meta["device"]["type"] == "meta" else view, saved_dtype(meta), shape)
+            stored.append(Stored(name, ref, each["is_param"]))
+    return stored
+
+
+def weights_in_memory(program: Any) -> list[Stored]:
+    import torch
+
+    return [
+        Stored(
+            name, Ref(id(each), dtype_named(str(each.dtype)), tuple(each.shape)), isinstance(each, torch.nn.Parameter)
+        )
+        for name, each in {**program.state_dict, **program.constants}.items()
+        if torch.is_tensor(each)
+    ]
+
+
+def saved_dtype(meta: Mapping[str, Any]) -> int:
+    return dtype_named(_TYPE_NAMES.get(meta["dtype"], ""))
 
 
 def ties_by_use(stored: Iterable[Stored], uses: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import count
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import torch
@@ -78,21 +79,27 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.called: set[str] = set()
         self.stack: tuple[str, ...] = ()
         self.classed: dict[str, Operator] = {}  # what the pack lacks, but torch's tags and schemas describe
+        self.elsewhere: list[str] = []  # modules that ran on another thread, where nothing is seen
         self.is_in_script = False
         self.failure: Exception | None = None  # TorchScript's interpreter drops the message of one that passes it
         self._keys: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._numbers = count()
+        self._thread = get_ident()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # skipping it means importing it, which takes longer than costing most models
 
     def enter(self, module: str) -> None:
+        if get_ident() != self._thread:
+            self.elsewhere.append(module)
+            return
         self.called.add(module)
         self.stack += (module,)
 
     def leave(self) -> None:
-        self.stack = self.stack[:-1]
+        if get_ident() == self._thread:
+            self.stack = self.stack[:-1]
 
     def ref(self, tensor: Any, *, is_result: bool = False) -> Ref:
         if not self._knows(tensor):
@@ -197,7 +204,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 def _run(func: Any, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
     """Real tensors that meet meta ones become meta, so inputs and buffers may stay where they are."""
     if _signature(func).op == "_grouped_mm" and any(tensor.is_meta for tensor in tensors):
-        return _grouped_product(*args[:2], args[2] if len(args) > 2 else kwargs.get("offs"))
+        return _grouped_product(args[0], args[1], args[2] if len(args) > 2 else kwargs.get("offs"))
     if len({tensor.is_meta for tensor in tensors}) < 2:
         return func(*args, **kwargs)
     moved = {id(tensor): tensor if tensor.is_meta else tensor.to("meta") for tensor in tensors}

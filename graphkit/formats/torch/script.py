@@ -20,6 +20,7 @@ from graphkit.errors import ModelError
 from graphkit.formats.torch.archive import Archive
 from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.recorder import SCOPE_MARKER
+from graphkit.formats.torch.signature import script_forward
 
 _FORWARD = re.compile(r"forward(\d+|__\d+)?")  # a trace numbers the calls of a module, and a script its overloads
 _UNSEEN = re.compile(r"prim::(mkldnn_|MKLDNN|TensorExpr|FusionGroup|oneDNN)")
@@ -56,14 +57,15 @@ def is_frozen(module: Any) -> bool:
 def run_marked(module: Any, name: str, aliases: Mapping[str, str], args: Any, kwargs: Mapping[str, Any]) -> Any:
     """Call the `forward` of the ScriptModule whose dotted name is `name`."""
     _define_marker()
-    rest = module.forward.schema.arguments[1 + len(args) :]
+    forward = script_forward(module, takes_tensor=not args or torch.is_tensor(args[0]))
+    rest = forward.schema.arguments[1 + len(args) :]
     unexpected = set(kwargs) - {each.name for each in rest}
     if unexpected or any(each.name not in kwargs and not each.has_default_value() for each in rest):
-        raise TypeError(f"the arguments do not fit {module.forward.schema}")
+        raise TypeError(f"the arguments do not fit {forward.schema}")
     filled = [kwargs.get(each.name, each.default_value) for each in rest]
     # With gradients on, scripted attention avoids its fused path, as the recorded Python does.
     with torch.jit.optimized_execution(False), torch.enable_grad():
-        graph = _marked("forward", [(module._c, name)], aliases)
+        graph = _marked(forward.name, [(module._c, name)], aliases)
         torch._C._jit_pass_inline(graph)
         _refuse_hidden_work(graph)
         return torch._C._create_function_from_graph("forward", graph)(module._c, *args, *filled)
@@ -94,6 +96,7 @@ def _marked(method: str, passed: list[Any], aliases: Mapping[str, str]) -> Any:
     """
     module = passed[0][0]
     graph = module._get_method(method).graph.copy()
+    torch._C._jit_pass_inline_fork_wait(graph)  # so that everything runs in order, on this thread
     owners = {value.unique(): each for value, each in zip(graph.inputs(), passed, strict=False) if each}
     for node in list(_nodes(graph)):
         if node.kind() not in ("prim::GetAttr", "prim::CallMethod") or node.inputsAt(0).unique() not in owners:

@@ -1,6 +1,7 @@
 """What a model's `forward` takes."""
 
 import inspect
+import re
 from typing import Any, NamedTuple
 
 import torch
@@ -17,14 +18,22 @@ class Parameters(NamedTuple):
     lists: tuple[str, ...] = ()  # those that take a list of tensors, as detectors do
 
 
+def script_forward(module: Any, *, takes_tensor: bool = True) -> Any:
+    """A ScriptModule's method. A recurrent layer has one overload for a tensor, and one for a packed sequence."""
+    names = module._c._method_names()
+    for name in ("forward", "forward__0" if takes_tensor else "forward__1"):
+        if name in names:
+            return module._c._get_method(name)
+    raise ModelError(
+        f"the model has no forward, only {', '.join(names) or 'attributes'}. Call it from a module that has"
+    )
+
+
 def parameters_of(module: Any) -> Parameters:
     if isinstance(module, torch.jit.ScriptModule):
-        if not module._c._has_method("forward"):
-            methods = ", ".join(module._c._method_names()) or "none"
-            raise ModelError(f"the model has no forward method (it has: {methods}). Wrap it in a module that calls one")
-        arguments = module.forward.schema.arguments[1:]
+        arguments = script_forward(module).schema.arguments[1:]
         kinds = {"int": int, "float": float, "bool": bool}
-        types = {each.name: str(each.type).removeprefix("Optional[").removesuffix("]") for each in arguments}
+        types = {each.name: re.sub(r"^Optional\[(.*)\]$", r"\1", str(each.type)) for each in arguments}
         return Parameters(
             list(types),
             [],

@@ -56,7 +56,7 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._containers: list[tuple[Any, Any]] = []
-        self._tensors: list[tuple[Any, Any, bool]] = []
+        self._tensors: list[tuple[Any, Any, bool, Any]] = []
         self._storages: set[int] = set()
         self._overwritten: dict[Hashable, tuple[Any, Any]] = {}
 
@@ -78,7 +78,9 @@ class Snapshot:
         """A tensor that was there before the run."""
         if (storage := _storage_of(tensor)) is not None:
             self._storages.add(storage)
-            self._tensors.append((tensor, tensor.detach(), tensor.requires_grad))
+            self._tensors.append(
+                (tensor, tensor.detach(), tensor.requires_grad, tensor.grad if tensor.is_leaf else None)
+            )
 
     def before_writing(self, tensor: Any) -> None:
         if (storage := _storage_of(tensor)) in self._storages:
@@ -90,11 +92,11 @@ class Snapshot:
         with torch.inference_mode():  # the only mode in which every kind of tensor may be written
             for view, elements in reversed(self._overwritten.values()):
                 view.data.copy_(elements)
-        for tensor, original, required_grad in self._tensors:
+        for tensor, original, required_grad, grad in self._tensors:
             if tensor.shape != original.shape or _storage_of(tensor) != _storage_of(original):
                 tensor.data = original
-            if tensor.requires_grad != required_grad and tensor.is_leaf:
-                tensor.requires_grad = required_grad
+            if tensor.is_leaf and (tensor.requires_grad != required_grad or tensor.grad is not grad):
+                tensor.requires_grad, tensor.grad = required_grad, grad
         for container, content in self._containers:
             if container or content:
                 _refill(container, content)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from graphkit.formats.torch.archive import Archive
+from graphkit.formats.torch.signature import script_forward
 
 _ENTRY = "traced_inputs.pkl"
 
@@ -26,9 +27,10 @@ def saved_inputs(archive: Archive) -> list[Any]:
 
 def traced_inputs(module: Any, saved: list[Any]) -> dict[str, Any]:
     """By name. A scripted module has none."""
-    names = [argument.name for argument in module.forward.schema.arguments[1:]]
+    forward = script_forward(module)
+    names = [argument.name for argument in forward.schema.arguments[1:]]
     # A graph that was never saved knows the shapes by name. The inputs are kept in the order that they were given in.
-    alike = {name: _like(value.type()) for name, value in zip(names, list(module.graph.inputs())[1:], strict=True)}
+    alike = {name: _like(value.type()) for name, value in zip(names, list(forward.graph.inputs())[1:], strict=True)}
     kept = saved or dict(module._c._retrieve_traced_inputs().items()).get("forward", ())
     found = dict(zip(names, kept, strict=True)) if len(kept) == len(names) else {}
     for name, like in alike.items():

@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -216,6 +217,8 @@ def test_a_forward_that_takes_gradients():
     x = torch.ones(3, 10)
     report = graphkit.analyze(Calling(force, fc=fc), x)
     assert (report.status, report.total(), x.requires_grad) == ("exact", 60, False)
+    graphkit.analyze(Calling(lambda x: fc(x).sum().backward(), fc=fc), x)
+    assert fc.weight.grad is None
 
 
 def test_wrappers_do_not_hide_the_work():
@@ -241,3 +244,9 @@ def test_meta_weights_work_with_real_inputs_and_buffers():
     assert graphkit.analyze(model, x).to_dict() == graphkit.analyze(real, x).to_dict()
     with pytest.raises(ModelError, match="needs real weights"):
         graphkit.analyze(Calling(lambda x: x if model(x).sum() > 0 else -x, model=model), x)
+
+
+def test_work_on_another_thread_is_not_missed_in_silence():
+    fc = nn.Linear(10, 10)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ModelError, match="'fc' runs on another thread"):
+        graphkit.analyze(Calling(lambda x: pool.submit(fc, x).result(), fc=fc), X)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from contextlib import nullcontext
 
 import pytest
 
@@ -51,12 +52,13 @@ def dynamic(tmp_path_factory):
     return saved(Pyramid().eval(), (torch.ones(2, 3, 20, 9),), path, dynamic_shapes=sizes)
 
 
-@pytest.mark.parametrize("form", ["memory", "file", "meta file"])
+@pytest.mark.parametrize("form", ["memory", "file", "strict file", "meta file"])
 def test_modules_are_counted_as_in_python(form, tmp_path):
     with torch.device("meta" if "meta" in form else "cpu"):
         model, args = Tangled(), (torch.ones(1, 10),)
-    source = torch.export.export(model, args) if form == "memory" else saved(model, args, tmp_path / "m.pt2")
-    with pytest.warns(graphkit.GraphkitWarning, match="unused.weight") if "meta" in form else torch.no_grad():
+    path = tmp_path / "m.pt2"
+    source = saved(model, args, path, strict="strict" in form) if "file" in form else torch.export.export(model, args)
+    with pytest.warns(graphkit.GraphkitWarning, match="unused.weight") if "meta" in form else nullcontext():
         report = graphkit.analyze(source)
     assert dict(report.by_module()) == TANGLED_MACS
     assert report.uncalled_modules() == {"helper", "unused", "listed"}

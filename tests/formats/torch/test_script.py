@@ -101,7 +101,7 @@ def test_work_that_cannot_be_seen_is_refused():
     if not torch.backends.mkldnn.is_available():
         pytest.skip("torch was built without oneDNN")
     model = torch.jit.optimize_for_inference(torch.jit.script(nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()).eval()))
-    with pytest.raises(ModelError, match="before torch.jit.optimize_for_inference"):
+    with pytest.raises(ModelError, match="optimize_for_inference"):
         graphkit.analyze(model, shapes="1x3x8x8")
 
 
@@ -112,3 +112,19 @@ def test_a_shape_may_stand_for_a_list_of_one_and_a_value_may_fill_it():
 
     script = torch.jit.script(Listed())
     assert [graphkit.analyze(script, shapes="3x3", values={"": each}).total() for each in ("1", "0")] == [27, 0]
+
+
+def test_overloads_forks_and_repeated_calls():
+    class Forking(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(10, 10)
+
+        def forward(self, x):
+            future = torch.jit.fork(self.fc, x)
+            return x.T @ x + x.T @ x + torch.jit.wait(future)
+
+    assert graphkit.analyze(torch.jit.script(Forking()), X).by_module() == {"": 300, "fc": 100}
+    lstm = torch.jit.script(nn.LSTM(10, 20))
+    assert graphkit.analyze(lstm, shapes="5x3x10").total() == 36000
+    assert graphkit.analyze(Parent(lstm), nn.utils.rnn.pack_sequence([X])).total("inner") == 2400
