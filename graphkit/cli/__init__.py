@@ -1,7 +1,5 @@
 """The command line. Commands parse, call the library and print; each imports the library on use."""
 
-import gc
-import os
 from typing import Annotated
 
 import typer
@@ -46,13 +44,3 @@ def _options(
     debug: DebugOption = False,
 ) -> None:
     pass
-
-
-def main() -> None:
-    # A short run is mostly imports, which the cycle collector would rescan again and again, and once more on exit.
-    gc.set_threshold(100_000, 20)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only be started, never used
-    try:
-        app(prog_name="graphkit")
-    finally:
-        gc.freeze()
