@@ -68,7 +68,7 @@ def _read_module(module: Any, request: Request, rules: Rules, path: Path | None,
     if request.export:
         from graphkit.formats.torch.export import export_module
 
-        return export_module(module, example, path)
+        return export_module(module, example, request, path)
     from graphkit.formats.torch.live import record
 
     return record(module, example, rules, path)

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map
 
 from graphkit.errors import GraphkitWarning, UsageError, no_such
-from graphkit.formats.torch.made_inputs import InputMaker
+from graphkit.formats.torch.made_inputs import InputMaker, with_elements
 from graphkit.formats.torch.request import Request
 from graphkit.formats.torch.signature import Parameters, parameters_of
+from graphkit.formats.torch.snapshot import tensors_in
 from graphkit.formats.torch.traced import traced_inputs
 
 
@@ -25,6 +27,18 @@ class Example(NamedTuple):
     @property
     def by_name(self) -> dict[str, Any]:
         return dict(zip(self.names, self.args, strict=True)) | self.kwargs
+
+    def made_real(self) -> Example | None:
+        """With elements in the large inputs that were made up without. None if there are no such."""
+        blanks = {
+            id(each)
+            for name, each in tensors_in(self.by_name).items()
+            if name.split(".")[0] in self.made_up and each.is_meta
+        }
+        if not blanks:
+            return None
+        args, kwargs = tree_map(lambda item: with_elements(item) if id(item) in blanks else item, self[:2])
+        return self._replace(args=args, kwargs=kwargs)
 
 
 def example_for(module: Any, request: Request, saved_inputs: list[Any]) -> Example:

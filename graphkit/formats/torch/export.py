@@ -26,7 +26,7 @@ from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.live import all_modules
 from graphkit.formats.torch.program import MALFORMED, Program, damaged, saved_graph, serialized
 from graphkit.formats.torch.program_weights import saved_weights
-from graphkit.formats.torch.request import Request
+from graphkit.formats.torch.request import Request, by_input
 from graphkit.formats.torch.script import register_torchvision
 from graphkit.formats.torch.size_text import is_plain_size
 from graphkit.formats.torch.snapshot import Snapshot, tensors_in
@@ -35,13 +35,23 @@ from graphkit.ir import Graph
 _SCRIPT_OPSET = 20  # the newest that the TorchScript exporter writes
 
 
-def export_module(module: Any, example: Example, path: Path | None) -> Graph:
+def export_module(module: Any, example: Example, request: Request, path: Path | None) -> Graph:
     if any(tensor.is_meta for tensor in (*module.parameters(), *module.buffers())):
         raise ModelError("a model on the meta device has no weights to write. It can be costed, but not exported")
     modules = all_modules(module).values()
     export = _with_tracer if any(isinstance(each, torch.jit.ScriptModule) for each in modules) else _with_dynamo
     with _for_inference(module, example):
-        return _exported(lambda target: export(module, example, target), path)
+        graph = _exported(lambda target: export(module, example, target), path)
+    tensors, model = tensors_in(example.by_name, each_once=False), graph.model
+    inputs = {value.name: tensors[value.name] for value in graph.required_inputs if value.name in tensors}
+    if request.feeds and len(inputs) == len(graph.required_inputs):
+        model.feeds = {name: tensor.numpy(force=True) for name, tensor in inputs.items()}
+    if request.shapes or request.feeds:  # so that a pipeline's own shapes do not replace them
+        model.given.update(("dim", name) for name in request.dims or ())
+        for name, tensor in inputs.items():
+            fixed = set(range(tensor.dim())) - set(example.open_sizes.get(name, ()))
+            model.given.update(("axis", name, axis) for axis in fixed)
+    return graph
 
 
 def export_program(program: Any, request: Request, path: Path | None = None) -> Graph:
@@ -57,7 +67,8 @@ def export_program(program: Any, request: Request, path: Path | None = None) -> 
         result.save(target)
 
     graph = _exported(write, path)
-    fix_inputs(graph, dims=dims, feeds=request.feeds)
+    names_of_inputs = list(reading.inputs)
+    fix_inputs(graph, dims=dims, feeds=by_input(request.feeds, names_of_inputs, names_of_inputs) or None)
     return graph
 
 

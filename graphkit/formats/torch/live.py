@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import sys
 import warnings
 from collections.abc import Hashable, Iterator
@@ -34,8 +35,11 @@ def record(module: Any, example: Example, rules: Rules, path: Path | None = None
     """One run is recorded. If it fails in a way that another manner of running avoids, that one is tried."""
     run = _Run(module, example, rules)
     if run.is_lazy:
+        example = example.made_real() or example
         return record(_initialized_copy(module, example), example, rules, path)
     error = run.attempt()
+    if error is not None and not run.has_meta_weights and (real := example.made_real()):
+        return record(module, real, rules, path)
     needs_grad = "require grad" in str(error)
     if needs_grad or (run.is_meta and "meta" in str(error).lower()):
         run = _Run(module, example, rules)
@@ -85,8 +89,8 @@ class _Run:
             if tensor is not None
         ]
         self.is_lazy = any(torch.nn.parameter.is_lazy(tensor) for _, tensor, _ in self.weights)
-        tensors = (*(tensor for _, tensor, _ in self.weights), *tensors_in(example.by_name).values())
-        self.is_meta = any(tensor.is_meta for tensor in tensors)
+        self.has_meta_weights = any(tensor.is_meta for _, tensor, _ in self.weights)
+        self.is_meta = self.has_meta_weights or any(each.is_meta for each in tensors_in(example.by_name).values())
         self.failed_in: tuple[BaseException | None, str] = None, ""  # the latest error, and where it began
 
     def attempt(self, *, with_autograd: bool = False, is_fake: bool = False) -> Exception | None:
@@ -144,9 +148,7 @@ class _Run:
         shown = ", ".join(f"{name} {str(t.dtype).removeprefix('torch.')}{list(t.shape)}" for name, t in inputs)
         where = f" in {self.failed_in[1]}" if self.failed_in[0] is error and self.failed_in[1] else ""
         problem = f"the model fails{where} on {shown[:300] or 'its arguments'}: {in_brief(error)}"
-        if self.is_meta and (
-            "meta" in str(error).lower() or "DataDependent" in repr(error) or "Dynamic" in repr(error)
-        ):
+        if self.is_meta and re.search("(?i)meta|DataDependent|DynamicOutput", repr(error)):
             return f"{problem}. What it does depends on its tensors' elements, so it needs real weights, not meta ones"
         return problem + (". Check --shape and --dtype, or give real --inputs" if self.example.made_up else "")
 

@@ -12,7 +12,15 @@ from graphkit.formats.torch.request import Request, by_input
 from graphkit.formats.torch.signature import Parameters
 from graphkit.symbolic import parse
 
+_LARGE = 1 << 20  # elements of an input that is first tried without any, on the meta device
 _OPEN_SIZE = 2  # for a named size that nothing settles; torch takes a size of 1 to be fixed
+
+
+def with_elements(blank: Any) -> Any:
+    """A real tensor for a meta one."""
+    if blank.dtype.is_floating_point or blank.dtype.is_complex:
+        return torch.rand(blank.shape, generator=torch.Generator().manual_seed(0)).to(blank.dtype)
+    return torch.ones_like(blank, device="cpu")  # a token that every vocabulary has, and a mask that hides nothing
 
 
 def _dtype_named(name: object) -> Any:
@@ -40,7 +48,6 @@ class InputMaker:
         self._models: dict[str, Any] = {}  # tensors whose types and sizes stand in for those that are not given
         self._unbound: dict[str, int] = {}
         self._used: set[str] = set()
-        self._generator = torch.Generator().manual_seed(0)
 
     def filled(self, given: Mapping[str, Any], like: Mapping[str, Any]) -> dict[str, Any]:
         """The `given` inputs, with those that the options add or replace."""
@@ -53,7 +60,7 @@ class InputMaker:
         for name, item in {**self.feeds, **self.values}.items():
             value, old = self._of_value(name, item), inputs.get(name)
             fills = name in self.values and torch.is_tensor(old) and torch.is_tensor(value) and not value.dim()
-            inputs[name] = torch.full_like(old, value.item()) if fills else value
+            inputs[name] = torch.full_like(old, value.item(), device="cpu") if fills else value
         inputs |= {name: [inputs[name]] for name in self.parameters.lists if torch.is_tensor(inputs.get(name))}
         if unused := [name for name in self.dims if name not in self._used]:
             raise no_such("size", unused[0], sorted(self._used))
@@ -66,9 +73,8 @@ class InputMaker:
         like = self._models[name].shape if name in self._models and self._models[name].dim() == len(formulas) else None
         shape = [self._size(name, axis, text, like[axis] if like else _OPEN_SIZE) for axis, text in enumerate(formulas)]
         dtype = self._dtype(name, torch.float32)
-        if dtype.is_floating_point or dtype.is_complex:
-            return torch.rand(shape, generator=self._generator).to(dtype)
-        return torch.ones(shape, dtype=dtype)  # a token that every vocabulary has, and a mask that hides nothing
+        blank = torch.empty(shape, dtype=dtype, device="meta")
+        return blank if blank.numel() > _LARGE and not self.may_stay_open else with_elements(blank)
 
     def _of_array(self, name: str, data: Any) -> Any:
         try:

@@ -56,7 +56,9 @@ def settled(
                 raise UsageError(f"{problem}{_with(size, dims)}. {_AGAIN}")
     for old, name in renamed.items():
         text = dims.get(name, "")
-        _check_range(name, dims.get(text, text), ranges.get(old) or {})
+        if (text := dims.get(text, text)).isdigit():
+            sizes.numbers[name] = int(text)
+            _check_range(name, int(text), ranges.get(old) or {})
     return Request(dims=dims)
 
 
@@ -80,9 +82,9 @@ def _with(size: Dim, dims: Mapping[str, str]) -> str:
     return "".join(f" when {each.name} is {dims[each.name]}" for each in symbols_of([size]) if each.name in dims)
 
 
-def _check_range(name: str, text: str, limits: Mapping[str, Any]) -> None:
+def _check_range(name: str, size: int, limits: Mapping[str, Any]) -> None:
     low, high = limits.get("min_val") or 0, limits.get("max_val") or inf
     low = low if low > 2 else 0  # torch writes 2 for a size that may also be 0 or 1
-    if text.isdigit() and not low <= int(text) <= high:
-        allowed = f"at least {low}" if int(text) < low else f"at most {high}"
-        raise UsageError(f"the size {name!r} cannot be {text}: the program was exported for {allowed}")
+    if not low <= size <= high:
+        allowed = f"at least {low}" if size < low else f"at most {high}"
+        raise UsageError(f"the size {name!r} cannot be {size}: the program was exported for {allowed}")

@@ -1,7 +1,4 @@
-"""Notes every aten call that runs, with its shapes and the modules that it runs in.
-
-torch's private interfaces are used here, in `live` and in `script` only.
-"""
+"""Notes every aten call that runs, with its shapes and the modules that it runs in."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from graphkit.errors import GraphkitError, Unknown
-from graphkit.symbolic import Dim, Ratio, Symbol, maximum, minimum, variable
+from graphkit.symbolic import Dim, Ratio, Symbol, maximum, minimum, substituter, variable
 
 _MAX_POWER = 16
 
@@ -52,6 +52,7 @@ class SizeReader:
 
     def __init__(self) -> None:
         self.symbols: dict[str, Symbol] = {}  # by torch's name; they may be renamed
+        self.numbers: dict[str, int] = {}  # what the user has set them to, by their new names
         self._sizes: dict[str, Dim] = {}
 
     def size(self, saved: Mapping[str, Any]) -> Dim:
@@ -68,6 +69,15 @@ class SizeReader:
     def _symbol(self, name: str) -> Dim:
         return variable(self.symbols.setdefault(name, Symbol(name)))
 
+    def _scaled(self, size: Ratio, scale: Ratio) -> Ratio:
+        """A formula has the scale as a fraction. A size that is set rounds as in torch, where 100 * 0.29 < 29."""
+        given = {each: self.numbers[each.name] for each in self.symbols.values() if each.name in self.numbers}
+        number = substituter(given)(size.numerator)
+        if not isinstance(number, int):
+            return size * scale
+        product = number / int(size.denominator) * (int(scale.numerator) / int(scale.denominator))
+        return Ratio(*product.as_integer_ratio())
+
     def _value(self, tree: ast.expr) -> Ratio:
         match tree:
             case ast.Constant(value=int(number) | float(number)):
@@ -78,6 +88,8 @@ class SizeReader:
                 return Ratio(self._symbol(name))
             case ast.Call(func=ast.Name(id="Float"), args=[ast.Constant(value=str(digits))]):
                 return Ratio.of(float(digits))
+            case ast.Call(func=ast.Name(id="Mul"), args=[ast.Call(func=ast.Name(id="Float")) as scale, size]):
+                return self._scaled(self._value(size), self._value(scale))
             case ast.Call(func=ast.Name(id=name), args=arguments) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](*map(self._value, arguments))
         raise Unknown("this is no formula")

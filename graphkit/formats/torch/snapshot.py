@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from enum import Enum
+from operator import is_
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -56,6 +57,7 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._containers: list[tuple[Any, Any]] = []
+        self._empty: list[Any] = []  # containers too: most of a module's are
         self._tensors: list[tuple[Any, Any, bool, Any]] = []
         self._storages: set[int] = set()
         self._overwritten: dict[Hashable, tuple[Any, Any]] = {}
@@ -97,21 +99,26 @@ class Snapshot:
                 tensor.data = original
             if tensor.is_leaf and (tensor.requires_grad != required_grad or tensor.grad is not grad):
                 tensor.requires_grad, tensor.grad = required_grad, grad
+        for container in filter(None, self._empty):
+            container.clear()
         for container, content in self._containers:
-            if container or content:
-                _refill(container, content)
+            _refill(container, content)
 
     def _keep_container(self, container: Any) -> None:
-        self._containers.append((container, list(container.items() if isinstance(container, dict) else container)))
+        if container:
+            self._containers.append((container, dict(container) if isinstance(container, dict) else list(container)))
+        else:
+            self._empty.append(container)
 
 
-def _refill(container: Any, content: list[Any]) -> None:
+def _refill(container: Any, content: dict[Any, Any] | list[Any]) -> None:
     """A container that is unchanged is left alone, since it may be read-only."""
-    if isinstance(container, dict):
-        if [(id(key), id(item)) for key, item in container.items()] != [(id(key), id(item)) for key, item in content]:
-            container.clear()
-            for key, item in content:
-                container[key] = item
-    elif list(map(id, container)) != list(map(id, content)):
-        container.clear()
+    is_same = len(container) == len(content) and all(map(is_, container, content))
+    if is_same and (isinstance(content, list) or all(map(is_, container.values(), content.values()))):
+        return
+    container.clear()
+    if isinstance(content, dict):
+        for key, item in content.items():
+            container[key] = item
+    else:
         (container.update if isinstance(container, set) else container.extend)(content)

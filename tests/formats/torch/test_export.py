@@ -4,8 +4,10 @@ import copy
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import graphkit
+from graphkit.cli import app
 from graphkit.errors import ModelError
 from tests.helpers import run_onnx
 
@@ -60,3 +62,13 @@ def test_a_failing_export_is_a_short_error(capfd):
     assert capfd.readouterr() == ("", "")
     with pytest.raises(ModelError, match="meta device"):
         graphkit.load(small().to("meta"), X, export=True)
+
+
+def test_a_pipeline_runs_on_a_file_with_real_inputs(tmp_path):
+    torch.jit.script(small()).save(tmp_path / "model.pt")
+    np.savez(tmp_path / "inputs.npz", X.numpy())
+    (tmp_path / "passes.yaml").write_text("passes: [simplify, verify]\nshapes: {x: 5x3x6x6}\n")
+    files = [str(tmp_path / name) for name in ("passes.yaml", "model.pt", "inputs.npz", "out.onnx")]
+    result = CliRunner().invoke(app, ["run", *files[:2], "--inputs", files[2], "-o", files[3]])
+    assert result.exit_code == 0, result.output
+    assert graphkit.analyze(files[3]).total() == 2 * 128 * (27 + 9)

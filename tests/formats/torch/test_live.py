@@ -250,3 +250,10 @@ def test_work_on_another_thread_is_not_missed_in_silence():
     fc = nn.Linear(10, 10)
     with ThreadPoolExecutor(1) as pool, pytest.raises(ModelError, match="'fc' runs on another thread"):
         graphkit.analyze(Calling(lambda x: pool.submit(fc, x).result(), fc=fc), X)
+
+
+def test_a_large_shape_takes_no_memory_unless_its_elements_are_read():
+    assert graphkit.analyze(nn.Linear(10, 10), shapes=(10**12, 10)).total() == 10**14
+    with pytest.warns(GraphkitWarning, match="made up"):
+        report = graphkit.analyze(Calling(lambda x: -x if x.max() > 0 else x), shapes=(2**21,))
+    assert report.by_operator(metric="flops")["neg"] == 2**21

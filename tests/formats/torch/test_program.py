@@ -152,3 +152,11 @@ def test_a_size_is_never_run_as_code(dynamic, tmp_path, export):
 def test_a_damaged_program_is_explained(dynamic, tmp_path, old, new, message):
     with pytest.raises(ModelError, match=message):
         graphkit.analyze(edited(dynamic, tmp_path / "m.pt2", old, new))
+
+
+@pytest.mark.parametrize(("scale", "size"), [(0.29, 100), (0.7, 10)])
+def test_a_scaled_size_that_is_set_is_rounded_as_torch_does(scale, size):
+    model = nn.Upsample(scale_factor=scale, mode="linear")
+    program = torch.export.export(model, (torch.ones(1, 1, 37),), dynamic_shapes=({2: torch.export.Dim.AUTO},))
+    outputs = model(torch.ones(1, 1, size)).numel()
+    assert graphkit.analyze(program, shapes=(1, 1, size)).total(metric="flops") == 4 * outputs
