@@ -12,11 +12,12 @@ import numpy as np
 from onnx import ModelProto
 
 from graphkit.analysis.activations import ActivationCosts
+from graphkit.analysis.declarations import declare_shapes
 from graphkit.analysis.given import ShapeSpec, fix_inputs
 from graphkit.errors import UsageError
 from graphkit.formats.detect import detect
 from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_text
-from graphkit.formats.text import read_text
+from graphkit.formats.text import pairs, read_text
 from graphkit.ir import Array, Graph
 from graphkit.outputs import write_outputs
 from graphkit.report import Report
@@ -45,6 +46,8 @@ def load(
     `rules` adds or overrides the costs of aten operators. A PyTorch model becomes a graph of aten calls,
     which can be costed, or with `export` an ONNX graph, which can also be rewritten and saved.
     """
+    if isinstance(shapes, str):
+        shapes = pairs([shapes], "shapes", may_omit_name=True)
     by_input = shapes if shapes is None or isinstance(shapes, Mapping) else {"": shapes}
     feeds = inputs if inputs is None or isinstance(inputs, Mapping) else _read_arrays(Path(inputs))
     source: Any = Path(model) if isinstance(model, str | PathLike) else model
@@ -91,6 +94,8 @@ def save(graph: Graph, path: FilePath, *, external_data: bool = False) -> None:
 
     Weights go to a `.data` file beside an ONNX model if they exceed 2 GB, or with `external_data`.
     """
+    if graph.model.has_given_inputs and graph.model.modules is None:
+        declare_shapes(graph)  # those in the file were for other inputs
     write_outputs(graph, [Path(path)], lambda: costs_of(graph), external_data=external_data)
 
 

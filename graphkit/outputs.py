@@ -1,11 +1,12 @@
 """Writes a graph or its costs to files. The extension picks the format."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from graphkit.analysis.costs import Costs
 from graphkit.analysis.modules import keep_modules
-from graphkit.errors import GraphkitError, no_such
+from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
 from graphkit.formats.staging import staged
 from graphkit.ir import Graph
@@ -18,8 +19,10 @@ def check_outputs(paths: Sequence[Path]) -> None:
     """Refuse before any work is done."""
     for path in paths:
         suffix = path.suffix.lower()
-        if path.is_dir():
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
             raise GraphkitError(f"cannot write {path}: it is a folder. Name a file")
+        if not suffix:
+            raise UsageError(f"the output {path} has no extension to pick its format. Add one, such as .onnx or .json")
         if suffix not in (*MODEL_FORMATS, *REPORT_FORMATS):
             raise no_such("output format", suffix, (*MODEL_FORMATS, *REPORT_FORMATS), str(path))
         if suffix in REPORT_FORMATS:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from importlib import resources
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from graphkit.analysis.activations import ActivationCosts
 from graphkit.analysis.declarations import declare_shapes
 from graphkit.analysis.given import ShapeSpec, fix_inputs
 from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.formats.text import pairs
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
 from graphkit.ir import Graph
 from graphkit.ir.to_proto import model_proto
@@ -59,7 +60,7 @@ class Pipeline:
     folder: Path = Path()
 
     @staticmethod
-    def from_yaml(path: str | PathLike[str]) -> Pipeline:
+    def from_yaml(path: str | os.PathLike[str]) -> Pipeline:
         """`path` is a YAML file, or the name of a ready pipeline."""
         file = _located(Path(path))
         where, content = str(file), read_yaml(file)
@@ -70,13 +71,14 @@ class Pipeline:
         if isinstance(entries, Mapping):
             entries = [{name: given} for name, given in entries.items()]
         folder = file.absolute().parent
+        operator_files = _read(options.names, keys.get("ops") or [], f"{where}: ops")
         return Pipeline(
             passes=[_read_pass(entry, where) for entry in (entries if isinstance(entries, list) else [entries])],
             outputs=_read(options.names, keys.get("outputs") or [], f"{where}: outputs"),
             shapes=_by_name(keys, "shapes", where),
             dims=_by_name(keys, "dims", where),
             values=_by_name(keys, "values", where),
-            ops=tuple(folder / name for name in _read(options.names, keys.get("ops") or [], f"{where}: ops")),
+            ops=tuple(folder / os.path.expanduser(name) for name in operator_files),  # noqa: PTH111
             folder=folder,
         )
 
@@ -136,7 +138,9 @@ def ready_pipelines() -> dict[str, Path]:
 
 
 def _located(path: Path) -> Path:
-    if path.is_file():
+    if path.suffix.lower() in (".onnx", ".onnxtxt", ".pt", ".pt2"):
+        raise UsageError(f"{path} is a model. The pipeline comes first: graphkit run PIPELINE MODEL")
+    if path.is_file() or path.is_fifo():
         return path
     ready = ready_pipelines()
     if path.suffix or len(path.parts) != 1:
@@ -149,9 +153,16 @@ def _located(path: Path) -> Path:
 
 
 def _by_name(keys: Mapping[str, Any], key: str, where: str) -> dict[str, Any]:
+    """A mapping, a list of mappings, or text as the command line takes it."""
     given = keys.get(key)
-    if given is None or isinstance(given, Mapping):
-        return dict(given or {})
+    entries = [] if given is None else given if isinstance(given, list) else [given]
+    if all(isinstance(entry, Mapping) for entry in entries):
+        found = {name: each for entry in entries for name, each in entry.items()}
+        if len(found) < sum(map(len, entries)):
+            raise UsageError(f"{where}: {key} has a name twice; keep one")
+        return found
+    if all(isinstance(entry, str) and ("=" in entry or ":" in entry) for entry in entries):
+        return pairs(entries, f"{where}: {key}")
     if key == "shapes":  # of the only input
         return {"": given}
     raise UsageError(f"{where}: {key} must be `name: value` pairs, not {str(given)[:60]!r}")

@@ -39,6 +39,7 @@ def read(tmp_path, content):
         CLEAN.replace("infer_shapes", "infer_shapes: {}").replace("annotate_costs", "annotate_costs:"),
         CLEAN.replace("2048", "2 KiB").replace("[Neg]", "Neg"),
         CLEAN.replace("2048", "2048e0"),
+        *(CLEAN.replace("{x: 2x4}", shapes) for shapes in ("\n  - x: 2x4", "x=2x4", "\n  - x:2x4")),
         CLEAN.replace(" {max_bytes: 2048, skip: [Neg]}", "\n    max_bytes: 2048\n    skip: [Neg]"),
     ],
     ids=lambda content: "",

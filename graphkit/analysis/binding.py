@@ -59,11 +59,12 @@ def declare_sizes(graph: Graph, wanted: dict[Value, list[str]], bindings: dict[s
             _rewrite(value, sizes, rank=len(sizes))
         else:
             sizes = _rebind(value, declared or [], binder)
+        _check_against_stored(value, sizes)
         graph.model.given.update(("axis", value.name, axis) for axis in sizes)
     for value in (value for each in graph.graphs() for value in each.values() if value not in formulas):
         if value.proto is not None:
             stored = tensor_type(value.proto.type).shape.dim
-            if is_stale and value.tensor is None and value.producer is not None:
+            if is_stale and value.tensor is None and (value.producer is not None or value.graph is not graph):
                 _rewrite(value, dict.fromkeys(range(len(stored))))
             else:
                 _rebind(value, [formula_in(str(dim.dim_param)) if dim.dim_param else "0" for dim in stored], binder)
@@ -100,7 +101,16 @@ def _learn_names(
             if old in explicit:
                 raise UsageError(f"the size {old!r} is given as {bindings[old]}, but as {new} in a shape")
             is_stale = True
+            message = f"the model names several sizes {old!r}, but they are given as {binder.size(old)} and as {new}"
+            warnings.warn(message, GraphkitWarning, stacklevel=4)
     return is_stale
+
+
+def _check_against_stored(value: Value, sizes: Mapping[int, Dim]) -> None:
+    """An input that is also an initializer is costed as it is stored, so it can have no other size."""
+    stored = () if value.tensor is None else value.tensor.shape
+    if any(isinstance(sizes.get(axis), int) and sizes[axis] != size for axis, size in enumerate(stored)):
+        raise UsageError(f"the input {value.name!r} is a stored tensor of shape {list(stored)}; leave its sizes out")
 
 
 def _rebind(value: Value, formulas: Sequence[str], binder: _Binder) -> dict[int, Dim]:

@@ -32,10 +32,21 @@ def declare_shapes(graph: Graph) -> None:
         return types[key]
 
     for each in graph.graphs():
+        for value in each.inputs if each.parent else ():
+            if value.items is None and not value.is_optional and _is_outdated(value):
+                _declare(value, type_of(value), keeps_open_sizes=False)
         for node in each.nodes:
             for value in node.outputs:
                 if value.name and value.dtype and value.items is None and not value.is_optional:
                     _declare(value, type_of(value), keeps_open_sizes=not graph.model.has_given_inputs)
+
+
+def _is_outdated(value: Value) -> bool:
+    """Whether a size is declared as one number and found to be something else."""
+    declared = () if value.proto is None else value.proto.type.tensor_type.shape.dim
+    if value.dims is None or len(declared) != len(value.dims):
+        return False
+    return any(is_number(old) and old.dim_value != new for old, new in zip(declared, value.dims, strict=True))
 
 
 def _declare(value: Value, found: TypeProto, keeps_open_sizes: bool) -> None:

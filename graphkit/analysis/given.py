@@ -3,6 +3,7 @@
 It is written into the inputs' declarations, so a model that is saved afterwards has it.
 """
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from operator import index as as_integer
@@ -121,19 +122,25 @@ def _binding(name: str, formula: int | str) -> str:
     return text
 
 
+def _words_in(text: str) -> object:
+    """`7`, `1, 2`, `1 2` or `[[1, 2], [3, 4]]` as nested lists of words, for NumPy to convert without rounding."""
+    text = text.lower().replace("true", "1").replace("false", "0").replace("(", "[").replace(")", "]")
+    tokens = [each if each in "[]" else json.dumps(each) for each in re.findall(r"[\[\]]|[^\s,\[\]]+", text)]
+    items = json.loads(f"[{','.join(tokens)}]".replace("[,", "[").replace(",]", "]"))
+    return items[0] if len(items) == 1 else items
+
+
 def _fix_value(graph: Graph, value: Value, given: object) -> None:
     assert value.proto is not None
     kind = value.proto.type.tensor_type
     if kind.elem_type not in dtypes.PLAIN:
         raise UsageError(f"the input {value.name!r} is no tensor of numbers, so it cannot be given a value")
-    if isinstance(given, str):
-        words = re.split(r"[\s,]+", given.strip().strip("[]()").strip().lower())
-        given = [{"true": "1", "false": "0"}.get(word, word) for word in words]
     dtype = dtypes.PLAIN[kind.elem_type]
     shape = [dim.dim_value if is_number(dim) else -1 for dim in kind.shape.dim]
     try:
-        numbers = np.asarray(given).astype(np.float64)
-        data = np.asarray(given).astype(dtype if dtype.kind != "b" else np.int64).astype(dtype)
+        items = np.asarray(_words_in(given) if isinstance(given, str) else given)
+        numbers = items.astype(np.float64)
+        data = items.astype(dtype if dtype.kind != "b" else np.int64).astype(dtype)
         if dtype.kind != "f" and not np.array_equal(data.astype(np.float64), numbers):
             raise ValueError
         if kind.HasField("shape") and data.size == 1 and np.prod(np.abs(shape), dtype=float) <= MAX_ON_DEMAND:
@@ -144,8 +151,11 @@ def _fix_value(graph: Graph, value: Value, given: object) -> None:
                 if data.ndim == len(shape)
                 else shape
             )
-    except (ValueError, TypeError, OverflowError):
-        raise UsageError(f"{given!r} is no value for the input {value.name!r}, which is {dtype}{shape}") from None
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        declared = ", ".join(input_formulas(graph)[value] or ())
+        raise UsageError(f"{given!r} is no value for the input {value.name!r}, which is {dtype}[{declared}]") from None
+    if -1 in shape and value.tensor is None:  # other inputs may share the names of its sizes
+        declare_sizes(graph, {value: [str(size) for size in data.shape]}, dict(graph.model.dims))
     graph.inputs.remove(value)
     graph.store(value, data).proto = None
     graph.model.has_given_inputs = True

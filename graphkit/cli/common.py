@@ -1,10 +1,11 @@
 """What all commands share: errors without tracebacks, and the options of reading a model."""
 
 import inspect
+import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from graphkit.errors import GraphkitError, GraphkitWarning, UsageError
+from graphkit.formats.text import pairs as pairs
 from graphkit.views.escape import printable
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from graphkit.pipeline import Pipeline
 
 FAILED, WRONG_USAGE, NOT_SHOWN_TO_HOLD = 1, 2, 3
+_KEPT_AT_EACH_END = 500  # characters of a line in an error
 
 ModelArgument = Annotated[Path, typer.Argument(help="An ONNX, ONNX text, TorchScript or .pt2 file.", readable=False)]
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
@@ -74,18 +77,6 @@ class Reading:
             raise typer.Exit(NOT_SHOWN_TO_HOLD)
 
 
-def pairs(texts: Iterable[str] | None, option: str, *, may_omit_name: bool = False) -> dict[str, Any]:
-    """`NAME=VALUE` or, since names may hold colons, the part after the last colon as the value."""
-    found: dict[str, str] = {}
-    for text in texts or ():
-        name, _, given = text.rpartition("=" if "=" in text else ":")
-        if not given.strip() or not (name or may_omit_name):
-            raise UsageError(f"{option} takes NAME=VALUE, not {text!r}")
-        if found.setdefault(name.strip(), given) != given:
-            raise UsageError(f"{option} is given twice for {name or 'the input'!r}; name each input, as NAME=...")
-    return found
-
-
 def tell(message: str) -> None:
     """Progress, warnings and errors go to standard error."""
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
@@ -103,6 +94,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(*, debug: bool, **arguments: Any) -> None:
         if shared:
             arguments["reading"] = Reading(**{each.name: arguments.pop(each.name) for each in shared})
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may be beyond the console's encoding
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -125,11 +118,18 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
+def _shortened(line: str) -> str:
+    """A damaged model can have names and shapes of any length. The cause and the remedy are at the ends."""
+    return line if len(line) <= 2 * _KEPT_AT_EACH_END else f"{line[:_KEPT_AT_EACH_END]} ... {line[-_KEPT_AT_EACH_END:]}"
+
+
 def _explained(error: BaseException) -> str:
-    if isinstance(error, GraphkitError | OSError):
-        return str(error)
+    if isinstance(error, GraphkitError):
+        return "\n".join(map(_shortened, str(error).split("\n")))
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot use {error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, KeyboardInterrupt):
         return "interrupted; no file was left half-written"
     if isinstance(error, MemoryError):
-        return "out of memory"
+        return "out of memory. Free some, or lower the max_tensor_bytes of folding"
     return f"unexpected {type(error).__name__}: {error}\nThis is a fault in graphkit; --debug shows where"

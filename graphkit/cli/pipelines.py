@@ -1,5 +1,7 @@
 """`run`, `init` and `passes`."""
 
+import os
+import re
 import textwrap
 from dataclasses import MISSING, fields
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from graphkit.cli.common import ModelArgument, Reading, tell
-from graphkit.errors import GraphkitError
+from graphkit.errors import GraphkitError, no_such
 from graphkit.views.escape import printable
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def run(
     from graphkit.views.table import totals_side_by_side
 
     passes = Pipeline.from_yaml(pipeline)
-    paths = [Path(name.replace("{stem}", model.stem)) for name in output or passes.outputs or [_DEFAULT_OUTPUT]]
+    paths = [_output_path(name, model) for name in output or passes.outputs or [_DEFAULT_OUTPUT]]
     check_outputs(paths)
     with progress(f"reading {model.name}") as say:
         graph = reading.load(model, export=True, pipeline=passes)
@@ -47,6 +49,14 @@ def run(
     for path in paths:
         tell(f"wrote {path}")
     reading.enforce_strict(result.after.costs)
+
+
+def _output_path(pattern: str, model: Path) -> Path:
+    """No shell has seen a name in a pipeline, so `~` is expanded here."""
+    for placeholder in re.findall(r"\{[a-z_]+\}", Path(pattern).name):
+        if placeholder != "{stem}":
+            raise no_such("placeholder", placeholder, ["{stem}"], pattern)
+    return Path(os.path.expanduser(pattern).replace("{stem}", model.stem))  # noqa: PTH111 (Path's raises on `~x`)
 
 
 def _log_entry(step: "Step") -> str:

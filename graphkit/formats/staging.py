@@ -1,21 +1,28 @@
 """Outputs appear whole and together, or not at all."""
 
+import errno
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from graphkit.errors import GraphkitError
 
+_TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 class Stage:
-    """Holds each output in a temporary file beside its target."""
+    """Holds each output in a temporary file beside its target.
+
+    A target that is a link is replaced, never followed: in a download cache, other models share the file behind it.
+    """
 
     def __init__(self) -> None:
         self.pending: dict[Path, Path] = {}
+        self.new_folders: list[Path] = []  # innermost first
 
     @contextmanager
     def open(self, target: Path) -> Iterator[IO[bytes]]:
@@ -28,6 +35,7 @@ class Stage:
                 return
             if target.exists() and not os.access(target, os.W_OK):
                 raise GraphkitError(f"cannot write {target}: it is read-only. Choose another output")
+            self.new_folders[:0] = [folder for folder in target.parents if not folder.exists()]
             target.parent.mkdir(parents=True, exist_ok=True)
             temporary = self.pending.setdefault(target, target.with_name(f".graphkit-{os.urandom(6).hex()}.tmp"))
             with temporary.open("wb") as stream:
@@ -41,40 +49,54 @@ class Stage:
         with self.open(target) as stream:
             stream.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
 
+    def commit(self) -> None:
+        """A model and its data file must be replaced together, so a signal comes too late here."""
+        with _handling([signal.SIGINT, *_TERMINATIONS], signal.SIG_IGN):
+            for target, temporary in self.pending.items():
+                try:
+                    temporary.replace(target)
+                except OSError as error:
+                    raise _cannot_write(target, error) from error
+
+    def discard(self) -> None:
+        for remove in [path.unlink for path in self.pending.values()] + [path.rmdir for path in self.new_folders]:
+            with suppress(OSError):
+                remove()
+
 
 @contextmanager
 def staged() -> Iterator[Stage]:
     """Renames all that was written into place when the block ends well, and removes it otherwise."""
     stage = Stage()
-    try:
-        yield stage
-        with _uninterrupted():
-            for target, temporary in stage.pending.items():
-                try:
-                    temporary.replace(target)
-                except OSError as error:
-                    raise _cannot_write(target, error) from error
-    finally:
-        for temporary in stage.pending.values():
-            if temporary.exists():
-                temporary.unlink()
+
+    def discard_and_die(number: int, frame: object) -> None:
+        stage.discard()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    with _handling([each for each in _TERMINATIONS if signal.getsignal(each) is signal.SIG_DFL], discard_and_die):
+        try:
+            yield stage
+            stage.commit()
+        except BaseException:
+            stage.discard()
+            raise
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A model and its data file must be replaced together, so Ctrl-C comes too late here."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _handling(numbers: list[int], handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
+    """Only the main thread may set handlers, and one that was set outside Python could not be put back."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {each: signal.signal(each, handler) for each in numbers if is_main and signal.getsignal(each) is not None}
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def _cannot_write(target: Path, error: OSError) -> GraphkitError:
-    reason = error.strerror or str(error)
-    return GraphkitError(
-        f"cannot write {target}: {reason}. Free some space or choose another output; no file was changed"
-    )
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    remedy = "Free some space or choose another output" if is_full else "Choose another output"
+    reason = f"{error.filename} is no folder" if error.errno == errno.EEXIST else error.strerror or str(error)
+    return GraphkitError(f"cannot write {target}: {reason}. {remedy}; no file was changed")

@@ -1,7 +1,9 @@
-"""Text files as people save them."""
+"""Text as people save and type it."""
 
 import codecs
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from graphkit.errors import UsageError
 
@@ -19,7 +21,7 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
         with path.open("rb") as stream:
             data = stream.read(-1 if max_bytes is None else max_bytes + 1)
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path") from error
     if max_bytes is not None and len(data) > max_bytes:
         raise UsageError(f"{path} is larger than {max_bytes:,} bytes, the limit for such a file")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
@@ -30,3 +32,15 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def pairs(texts: Iterable[str] | None, option: str, *, may_omit_name: bool = False) -> dict[str, Any]:
+    """`NAME=VALUE` or, since names may hold colons, the part after the last colon as the value."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, _, given = text.rpartition("=" if "=" in text else ":")
+        if not given.strip() or not (name or may_omit_name):
+            raise UsageError(f"{option} takes NAME=VALUE, not {text!r}")
+        if found.setdefault(name.strip(), given) != given:
+            raise UsageError(f"{option} is given twice for {name or 'the input'!r}; name each input, as NAME=...")
+    return found

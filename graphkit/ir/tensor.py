@@ -101,10 +101,13 @@ class Tensor:
     def _densified(self, proto: SparseTensorProto) -> Array:
         values, indices = Tensor(proto.values).array(), Tensor(proto.indices).array()
         dense = np.zeros(self.shape, values.dtype)
-        if indices.ndim == 1:
-            dense.reshape(-1)[indices] = values
-        else:
-            dense[tuple(indices.T)] = values
+        try:
+            if indices.ndim == 1:
+                dense.reshape(-1)[indices] = values
+            else:
+                dense[tuple(indices.T)] = values
+        except (IndexError, ValueError) as error:
+            raise ModelError(f"the sparse tensor {proto.values.name!r} has wrong indices: {error}") from error
         return dense
 
 

@@ -8,6 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, StringStringEntryProto, Tens
 from graphkit.ir.graph import Graph
 from graphkit.ir.model import opsets_of
 from graphkit.ir.node import Node
+from graphkit.ir.tensor import field_header
 from graphkit.ir.value import Value
 
 
@@ -95,4 +96,8 @@ def _write_metadata(
 ) -> None:
     del entries[:]
     for key, text in metadata.items():
-        entries.add(key=key, value=text)
+        if type(key) is type(text) is str:
+            entries.add(key=key, value=text)
+        else:  # protobuf reads text that is not UTF-8 as bytes, and takes it back only from the wire
+            parts = (part.encode() if isinstance(part, str) else part for part in (key, text))
+            entries.add().MergeFromString(b"".join(field_header(n, len(p)) + p for n, p in enumerate(parts, 1)))

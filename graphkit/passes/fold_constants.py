@@ -59,6 +59,7 @@ class Folder:
         self.folded = 0
         self.dequantized: set[Value] = set()
         self.refused: dict[Node, str] = {}
+        self.inner_names: dict[Graph, set[str]] = {}
 
     def fold(self, graph: Graph, only: Callable[[Node], bool] = lambda node: True) -> None:
         graph.remove_dead_code()
@@ -86,6 +87,11 @@ class Folder:
         if node.op.lower() in self.skipped or (node.op == "Constant" and _must_stay_a_node(node.output)):
             return
         outputs = [value for value in node.outputs if value.name]
+        if node.op == "Identity" and _copies_a_weight(node) and not self._is_reused_within(node.inputs[0], node.graph):
+            node.graph.replace_uses(node.output, node.inputs[0])
+            node.graph.remove(node)
+            self.folded += 1
+            return
         try:
             contents = self._contents(node, outputs)
         except (Unknown, MissingWeights) as refusal:
@@ -101,10 +107,19 @@ class Folder:
                 graph.add("Constant", [], {"value": tensor}, outputs=[value], before=node, like=node)
                 value.tensor = tensor
             else:
+                if self._is_reused_within(value, graph) and not value.exports:
+                    value.name = graph.fresh_name(value.name)  # as an initializer it is in scope for earlier bodies
                 graph.store(value, content).data = data
                 value.proto = value.proto if value.exports else None
         graph.remove(node)
         self.folded += 1
+
+    def _is_reused_within(self, value: Value, graph: Graph) -> bool:
+        """Whether a body within `graph` has a tensor of its own with that name."""
+        if graph not in self.inner_names:
+            bodies = (each for each in graph.graphs() if each is not graph)
+            self.inner_names[graph] = {inner.name for body in bodies for inner in body.values()}
+        return value.name in self.inner_names[graph]
 
     def _contents(self, node: Node, outputs: list[Value]) -> list[Tensor | Array] | None:
         """What to store for each output. None if an input was itself left unfolded."""
@@ -123,6 +138,8 @@ class Folder:
         freed = {value: value.tensor.nbytes for value in inputs if value.tensor and _is_last_user(node, value)}
         if sum(int(value.nbytes) for value in outputs) - sum(freed.values()) > self.limits.max_bytes:
             raise Unknown(f"the model would grow by more than max_bytes ({self.limits.max_bytes:,})")
+        if _copies_a_weight(node):
+            raise Unknown("a weight that several nodes share would be stored, and counted, twice")
         if any(value.data is not None and has_formulas(value.data) for value in (*inputs, *outputs)):
             return None
         if all(value.data is not None for value in outputs):
@@ -142,6 +159,14 @@ def _dequantizes(node: Node) -> bool:
     if node.op in ("Cast", "CastLike"):
         return node.inputs[0].dtype in dtypes.NARROW_INTEGERS and bool(node.inputs[0].dims)
     return node.op in _DEQUANTIZERS
+
+
+def _copies_a_weight(node: Node) -> bool:
+    source, operator = node.input(0), find(node)
+    if source.tensor is None or source.dtype not in dtypes.FLOATS or source.tensor.size <= 1 or node.output.exports:
+        return False
+    is_shared = any(user is not node and user.op not in ("Shape", "Size") for user in source.users)
+    return is_shared and operator is not None and operator.forwards_weight
 
 
 def _must_stay_a_node(value: Value) -> bool:

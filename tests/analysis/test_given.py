@@ -125,3 +125,48 @@ def test_a_symbol_from_data_is_bound_in_the_costs_only():
     assert sizes(written.graph.output[0]) == [1, None]
     with pytest.raises(UsageError, match=r"0\.\.10"):
         graphkit.analyze(model, dims={"nonzero_1": 11})
+
+
+@pytest.mark.filterwarnings("ignore::graphkit.GraphkitWarning")
+@pytest.mark.parametrize("batch", ["1", "N"])
+def test_a_saved_body_is_declared_for_the_given_shape(tmp_path, batch):
+    text = f"""g (float[{batch},4] x) => (float[1,4] y) {{
+        y = Loop(trips, , x) <body = b (int64 i, bool go, float[1,4] s) => (bool more, float[1,4] t) <float[1,4] h> {{
+            more = Identity(go) h = MatMul(s, w) t = Tanh(h) }}> }}"""
+    graphkit.save(graphkit.load(parsed(text, trips=np.array(2), w=random(4, 4)), shapes="x:8,4"), tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    x, w = random(8, 4), random(4, 4)
+    np.testing.assert_allclose(run_onnx(tmp_path / "m.onnx", {"x": x})[0], np.tanh(np.tanh(x @ w) @ w), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("declared", "text", "expected"),
+    [
+        ("int64[?,?]", "[[1, 2, 3], [4, 5, 6]]", [[1, 2, 3], [4, 5, 6]]),
+        ("int64[2,2]", "1 2 3 4", [[1, 2], [3, 4]]),
+        ("int64[1]", "(9007199254740993,)", [2**53 + 1]),
+        ("int64[0]", "[]", []),
+        ("int64[]", "7", 7),
+        ("bool[2]", "True", [True, True]),
+    ],
+)
+def test_values_as_people_type_them(declared, text, expected):
+    written, _ = rewritten(parsed(f"g ({declared} v) => (y) {{ y = Identity(v) }}"), values={"v": text})
+    assert run_onnx(written, {})[0].tolist() == expected
+
+
+def test_a_value_binds_its_names_in_the_other_inputs():
+    model = parsed("g (float[N,4] x, float[N,1] m) => (float[N,4] y) { y = Mul(x, m) }")
+    assert sizes(rewritten(model, values={"m": "1,2,3"})[0].graph.input[0]) == [3, 4]
+
+
+def test_one_name_given_two_sizes_warns():
+    model = parsed("g (float[N] a, float[N] b) => (y) { y = Concat <axis = 0> (a, b) }")
+    with pytest.warns(graphkit.GraphkitWarning, match="'N', but they are given as 2 and as 3"):
+        assert graphkit.analyze(model, shapes={"a": [2], "b": [3]}).to_dict()["tensors"]["y"]["shape"] == [5]
+
+
+@pytest.mark.parametrize("options", [{"shapes": {"w": "4x7"}}, {"dims": {"M": 7}}])
+def test_a_stored_input_takes_no_other_size(options):
+    with pytest.raises(UsageError, match=r"'w' is a stored tensor of shape \[4, 3\]"):
+        graphkit.load(linear("float[1,4] x, float[4,M] w"), **options)

@@ -62,7 +62,11 @@ def test_an_incomplete_count_says_so_and_strict_exits_with_3():
         (["profile", "my model.onnx", "--shape", "1x2x3"], 1, "Gemm node 'fc'"),
         (["profile", "my model.onnx", "--inputs", "odd.onnx"], 2, "np.savez"),
         (["profile", "my model.onnx", "-o", "out.onx"], 2, "Did you mean '.onnx'"),
-        (["profile", "my model.onnx", "-o", "odd.onnx/out.json"], 1, "cannot write"),
+        (["profile", "my model.onnx", "-o", "out"], 2, "no extension"),
+        (["profile", "my model.onnx", "-o", "{name}.json"], 2, "Did you mean '{stem}'"),
+        (["profile", "my model.onnx", "-o", "odd.onnx/out.json"], 1, "odd.onnx is no folder"),
+        (["profile", "my model.onnx", "-o", "x" * 2000 + ".json"], 1, "x ... x"),
+        (["my model.onnx", ROOT_PIPELINE], 2, "The pipeline comes first"),
     ],
 )
 def test_a_failure_is_short_and_changes_nothing(folder, arguments, status, cause):
@@ -95,3 +99,15 @@ def test_passes_and_version():
     listing = graphkit_command("passes").stdout
     assert all(word in listing for word in ("fold_constants", "max_bytes", "verify", "rtol", "portable"))
     assert graphkit_command("--version").stdout == f"graphkit {graphkit.__version__}\n"
+
+
+def test_an_output_in_the_home_folder(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder / "home"))
+    assert graphkit_command("run", "profile", "odd.onnx", "-o", "~/{stem}.json").exit_code == 0
+    assert (folder / "home" / "odd.json").is_file()
+
+
+def test_a_name_beyond_the_encoding_of_the_console():
+    onnx.save(parsed('g (float[2] x) => (float[2] y) { ["é"] y = Mystery(x) }'), "odd.onnx")
+    result = CliRunner(charset="ascii").invoke(app, ["run", "profile", "odd.onnx"])
+    assert result.exit_code == 0 and r"\xe9" in result.stdout

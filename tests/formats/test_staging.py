@@ -1,4 +1,7 @@
 import errno
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -14,7 +17,7 @@ def test_a_failure_leaves_every_file_as_it_was(tmp_path, failure, seen):
     (tmp_path / "a").write_text("old")
     with pytest.raises(seen), staged() as stage:
         stage.write(tmp_path / "a", "new")
-        with stage.open(tmp_path / "b") as stream:
+        with stage.open(tmp_path / "new" / "folder" / "b") as stream:
             stream.write(b"half")
             raise failure
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "old"}
@@ -31,3 +34,23 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path):
     with staged() as stage:
         stage.write(tmp_path / "a", "new")
     assert ((tmp_path / "a").stat().st_mode & 0o777, (tmp_path / "a").read_text()) == (0o640, "new")
+
+
+def test_a_terminated_process_leaves_every_file_as_it_was(tmp_path):
+    (tmp_path / "a").write_text("old")
+    script = """if True:
+        import pathlib, signal
+        from graphkit.formats.staging import staged
+        with staged() as stage:
+            stage.write(pathlib.Path("a"), "new")
+            signal.raise_signal(signal.SIGTERM)"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == -signal.SIGTERM
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "old"}
+
+
+def test_a_link_is_replaced_and_the_file_behind_it_stays(tmp_path):
+    (tmp_path / "blob").write_text("old")
+    (tmp_path / "link").symlink_to("blob")
+    with staged() as stage:
+        stage.write(tmp_path / "link", "new")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"blob": "old", "link": "new"}

@@ -100,3 +100,19 @@ def test_an_unknown_operator_with_constant_inputs_is_left_alone():
     graph = graphkit.load(parsed("g (float[4] x) => (float[4] y) { k = Mystery(w) y = Add(x, k) }", w=random(4)))
     assert graphkit.Pipeline.from_yaml("profile").run(graph).after.status == "incomplete"
     assert [node.op_type for node in whole_proto(graph).graph.node] == ["Mystery", "Add"]
+
+
+@pytest.mark.parametrize(("op", "left"), [("Identity", []), ("Transpose", ["Transpose"])])
+def test_a_shared_weight_is_not_stored_twice(op, left):
+    text = f"g (float[1,4] x) => (float[1,4] y) {{ v = {op}(w) h = MatMul(x, v) y = MatMul(h, w) }}"
+    model = parsed(text, w=random(4, 4))
+    assert folded(model, {"x": random(1, 4)})[0] == [*left, "MatMul", "MatMul"]
+    assert rewritten(model, FoldConstants())[1].after.total(metric="params") == 16
+
+
+def test_a_folded_name_does_not_clash_with_one_in_an_earlier_body():
+    text = """g (float[4] x, bool c) => (float[4] z) {
+        y = If(c) <then_branch = t () => (float[4] r) { k = Neg(x) r = Abs(k) },
+                   else_branch = e () => (float[4] r) { r = Relu(x) }>
+        k = Neg(w) z = Add(y, k) }"""
+    assert folded(parsed(text, w=random(4)), {"x": random(4), "c": np.array(True)})[0] == ["If", "Add"]

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
-from onnx import NodeProto
+from onnx import FunctionProto, NodeProto, TensorProto
 
 from graphkit.analysis.inference import MAX_EXPANDED_NODES
 from graphkit.errors import ModelError
 from graphkit.ir import Graph, Tensor, dtypes
 from graphkit.ir.model import FunctionKey
+from graphkit.ir.storage import LARGE, RAW_DATA, Span
+
+_FIXED_WIDTH_FIELDS = (TensorProto.FLOAT_DATA_FIELD_NUMBER, TensorProto.DOUBLE_DATA_FIELD_NUMBER)
 
 
 def check_model(graph: Graph) -> None:
@@ -18,27 +21,60 @@ def check_model(graph: Graph) -> None:
         model.opsets[""] = 1
     for each in graph.graphs():
         for node in each.nodes:
-            if not node.outputs or not (type(node.op) is type(node.name) is type(node.domain) is str):
-                raise ModelError(f"{node} has no output, or a name that is not text. Export the model again")
+            if not node.outputs:
+                raise ModelError(f"{node} has no output. Export the model again")
+            if not (type(node.op) is type(node.name) is type(node.domain) is str):
+                raise ModelError(f"{node} has a name that is not UTF-8 text. Export the model again")
         for value in each.values():
             if not isinstance(value.name, str):
                 raise ModelError(f"the name {value.name!r} is not text. Export the model again")
             if value.tensor is not None:
-                _check_tensor(value.name, value.tensor)
+                _check_tensor(value.name, value.tensor, model.path is not None)
+    for function in model.functions.values():
+        _check_names(function)
     if model.functions:
         _check_calls(graph)
 
 
-def _check_tensor(name: str, tensor: Tensor) -> None:
+def _check_tensor(name: str, tensor: Tensor, is_from_file: bool) -> None:
     if tensor.dtype not in dtypes.NAMES or min(tensor.shape, default=0) < 0:
         raise ModelError(f"the tensor {name!r} has an unknown type or a negative size. Export the model again")
+    is_cheap = is_from_file or tensor.nbytes < LARGE  # protobuf copies a field in memory to tell its length
+    if is_cheap and isinstance(tensor.proto, TensorProto) and tensor.dtype in dtypes.PLAIN:
+        held = _bytes_held(tensor.proto)
+        if held and held != tensor.nbytes:  # with no bytes at all it is a stand-in, which can still be costed
+            raise ModelError(
+                f"the tensor {name!r} holds {held:,} bytes, which is not what {dtypes.NAMES[tensor.dtype]}"
+                f"{list(tensor.shape)} takes. Export or download the model again"
+            )
+
+
+def _bytes_held(proto: TensorProto) -> int | None:
+    """None where only reading a large tensor would tell."""
+    if proto.HasField("raw_data"):
+        span = Span.of(raw := proto.raw_data)
+        if span is None:
+            return len(raw)
+        return span.length if span.field in (RAW_DATA, *_FIXED_WIDTH_FIELDS) else None
+    integers = len(proto.int32_data) + len(proto.int64_data) + len(proto.uint64_data)
+    return 4 * len(proto.float_data) + 8 * len(proto.double_data) + integers * dtypes.BITS[proto.data_type] // 8
+
+
+def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _walk(attribute.g.node)
 
 
 def _calls(nodes: Iterable[NodeProto]) -> Iterator[FunctionKey]:
-    for node in nodes:
-        yield node.domain, node.op_type, node.overload
-        for attribute in node.attribute:
-            yield from _calls(attribute.g.node)
+    return ((node.domain, node.op_type, node.overload) for node in _walk(nodes))
+
+
+def _check_names(function: FunctionProto) -> None:
+    for node in _walk(function.node):
+        if not all(type(name) is str for name in (function.name, node.name, node.domain, node.op_type, *node.output)):
+            raise ModelError(f"the function {function.name!r} has a name in it that is not UTF-8. Export it again")
 
 
 def _check_calls(graph: Graph) -> None:
@@ -49,7 +85,7 @@ def _check_calls(graph: Graph) -> None:
         callees_first = [key for key in TopologicalSorter(calls).static_order() if key in calls]
     except CycleError as error:
         chain = " -> ".join(name for _, name, _ in reversed(error.args[1]))
-        raise ModelError(f"a function is recursive ({chain}), which ONNX does not allow") from None
+        raise ModelError(f"a function is recursive ({chain}), which ONNX does not allow. Export it again") from None
     sizes: dict[FunctionKey, int] = {}
     for key in callees_first:
         sizes[key] = sum(1 + sizes.get(callee, 0) for callee in calls[key])

@@ -53,7 +53,11 @@ def attach_external_data(model: ModelProto, path: Path) -> list[WeightFile]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in files:
-            files[location] = _opened(_resolved(location, path, tensor.name), keep=len(files) < _OPEN_FILES)
+            try:
+                files[location] = _opened(_resolved(location, path, tensor.name), keep=len(files) < _OPEN_FILES)
+            except (OSError, RuntimeError) as error:  # the second is pathlib's word for links in a loop
+                reason = getattr(error, "strerror", error)
+                raise ModelError(f"cannot read the external data {location!r}: {reason}. Check that file") from error
         file, size = files[location]
         needed = Tensor(tensor).nbytes
         try:
@@ -80,7 +84,7 @@ def _opened(path: Path, keep: bool) -> tuple[WeightFile, int | None]:
     if not path.exists():
         return file, None
     if not path.is_file():
-        raise ModelError(f"the external data {path} is not a regular file")
+        raise ModelError(f"the external data {path} is not a regular file. Put the weight file there")
     file.read(0, 0)
     return file, path.stat().st_size
 

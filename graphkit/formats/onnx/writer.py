@@ -66,10 +66,15 @@ def _pieces(proto: ModelProto) -> tuple[list[bytes | Span], int]:
 def _data_path(graph: Graph, path: Path) -> Path:
     """A name that does not take another model's weights away: the input's, unless that is being replaced."""
     source = graph.model.path
-    replaces_source = source is not None and source.absolute() == path.absolute()
+    replaces_source = source is not None and _entry(source) == _entry(path)
     in_use = set() if replaces_source else {file.path for file in graph.model.files}
     names = (f"{path.name}.data" if number == 0 else f"{path.name}.{number}.data" for number in count())
     return next(path.with_name(name) for name in names if path.with_name(name).resolve() not in in_use)
+
+
+def _entry(path: Path) -> Path:
+    """The same for every spelling of a path, but not for a link and the file behind it."""
+    return path.parent.resolve() / path.name
 
 
 def _move_out(proto: ModelProto, stream: IO[bytes], location: str) -> None:

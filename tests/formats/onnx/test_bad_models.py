@@ -139,3 +139,46 @@ def test_fuzzed_files_run_or_are_refused(tmp_path):
         except graphkit.GraphkitError:
             outcomes.add("refused")
     assert outcomes >= {"refused", "symbolic", "incomplete"}
+
+
+@pytest.mark.parametrize(
+    ("size", "content"),
+    [
+        (4, {"raw_data": bytes(12)}),
+        (4, {"float_data": [1] * 5}),
+        (4000, {"raw_data": bytes(8000)}),
+        (4000, {"float_data": [1] * 3999}),
+    ],
+)
+def test_a_tensor_whose_bytes_do_not_fit_its_shape(tmp_path, size, content):
+    model = parsed("g (float[1] x) => (float[?] y) { y = Add(x, w) }")
+    model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[size], **content)
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(graphkit.GraphkitError, match=rf"'w' holds .* float32\[{size}\]"):
+        graphkit.load(tmp_path / "m.onnx")
+
+
+def test_a_sparse_tensor_with_an_index_outside_it():
+    model = parsed("g () => (float[4] y) { y = Neg(w) }")
+    values, indices = onnx.numpy_helper.from_array(random(1), "w"), helper.make_tensor("i", 7, [1], [9])
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4]))
+    with pytest.raises(graphkit.GraphkitError, match="'w' has wrong indices"):
+        graphkit.Pipeline.from_yaml("profile").run(graphkit.load(model))
+
+
+@pytest.mark.parametrize("name", [b"inner", b"Neg"])
+def test_a_name_in_a_function_that_is_not_text(name):
+    data = functions_calling({"F0": "[inner] q = Neg(p)"}).SerializeToString()
+    with pytest.raises(graphkit.GraphkitError, match="not UTF-8"):
+        graphkit.load(onnx.ModelProto.FromString(data.replace(name, b"\xff" + name[1:])))
+
+
+def test_metadata_that_is_not_utf_8_is_kept(tmp_path):
+    model = onnx.ModelProto.FromString(GOOD)
+    model.metadata_props.add(key="author", value="Ren?e")
+    model.graph.node[0].metadata_props.add(key="Ren?e", value="note")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(b"Ren?e", b"Ren\xe9e"))
+    graph = graphkit.load(tmp_path / "m.onnx")
+    graphkit.Pipeline.from_yaml("profile").run(graph)
+    graphkit.save(graph, tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes().count(b"Ren\xe9e") == 2

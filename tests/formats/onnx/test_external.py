@@ -72,3 +72,25 @@ def test_a_file_for_each_of_many_tensors(tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0)
     graphkit.save(graphkit.load(tmp_path / "m.onnx"), tmp_path / "out.onnx")
     assert run_onnx(tmp_path / "out.onnx", {"x": np.zeros(2, np.float32)})[0].tolist() == [sum(range(300))] * 2
+
+
+@pytest.mark.parametrize("location", ["loop", "x" * 300])
+def test_a_location_that_cannot_be_followed(tmp_path, location):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(graphkit.GraphkitError, match=location):
+        graphkit.save(graphkit.load(write_model(tmp_path / "m.onnx", location)), tmp_path / "out.onnx")
+
+
+def test_writing_over_a_model_in_a_cache_leaves_the_blobs_alone(tmp_path):
+    blobs, snapshot, weight = tmp_path / "blobs", tmp_path / "snapshot", random(64, 64)
+    write_model(blobs / "1111", "m.onnx.data", weight.shape)
+    (blobs / "2222").write_bytes(weight.tobytes())
+    before = {path: path.read_bytes() for path in blobs.iterdir()}
+    snapshot.mkdir()
+    (snapshot / "m.onnx").symlink_to("../blobs/1111")
+    (snapshot / "m.onnx.data").symlink_to("../blobs/2222")
+    graphkit.save(graphkit.load(snapshot / "m.onnx"), blobs / ".." / "snapshot" / "m.onnx", external_data=True)
+    assert {path: path.read_bytes() for path in blobs.iterdir()} == before
+    assert sorted(path.name for path in snapshot.iterdir()) == ["m.onnx", "m.onnx.data"]
+    x = random(1, 64)
+    np.testing.assert_allclose(run_onnx(snapshot / "m.onnx", {"x": x})[0], x @ weight, atol=1e-4)
