@@ -38,4 +38,5 @@ def activation_weights(setting: ActivationCosts) -> dict[str, int]:
             raise no_such("activation", str(name), _NAMES, "activation_costs")
         if type(weight) is not int or weight < 0:
             raise UsageError(f"activation_costs: the weight of {name} must be a whole number, not {weight!r}")
-    return {activation_key(name): weight for name, weight in setting.items()}
+    weights = {activation_key(name): weight for name, weight in setting.items()}
+    return {"relu6": weights["clip"]} | weights if "clip" in weights else weights  # in ONNX a Relu6 is a Clip

@@ -7,13 +7,14 @@ from onnx import TensorShapeProto, TypeProto
 
 from graphkit.analysis.carrying import is_tracked
 from graphkit.errors import GraphkitError
-from graphkit.ir import Array, Graph, Items, Shape, Value
+from graphkit.ir import Array, Graph, Items, Shape, Value, dtypes
 from graphkit.ir.value import is_unknown
 from graphkit.ops import data_size, unknown_size
-from graphkit.ops.values import symbols_for
+from graphkit.ops.values import conformed, symbols_for
 from graphkit.symbolic import Dim, FormulaError, Symbol, as_symbol, identifier, parse, read_syntax, symbols_of, variable
 
 _PLACEHOLDERS = ("", "?", "None", "-1", "*")
+_LARGEST_ELEMENT = 2**31 - 1  # fits an input of any index type
 _CACHE_WORDS = ("past", "cache", "prev")
 
 
@@ -81,6 +82,7 @@ class Sizes:
 
     def __init__(self, graph: Graph, solved: Mapping[str, int]) -> None:
         self.formulas = input_formulas(graph)
+        self._model = graph.model
         self.solved = solved  # the only values at which the model runs
         self.symbols: dict[str, Symbol] = {}
         self.elements: dict[str, Symbol] = {}  # of small inputs, named after them
@@ -95,9 +97,11 @@ class Sizes:
         for value in inputs:
             if for_costs:
                 self._rule_out_empty(value)
-            if is_tracked(value) and value.size:
+            if (is_tracked(value) and value.size) or _is_condition(value):
                 value.data = symbols_for(value)
                 self._name_elements(value, value.data, are_sizes=for_costs)
+                if for_costs:
+                    self._bind_elements(value, value.data)
 
     def _describe_input(self, value: Value) -> None:
         formulas = self.formulas.get(value)
@@ -132,6 +136,15 @@ class Sizes:
             self.elements[symbol.name] = symbol
             if are_sizes:
                 symbol.node = None
+
+    def _bind_elements(self, value: Value, data: Array) -> None:
+        """A number from `--dim` takes its symbol's place at once, since it may settle a branch or a loop's trips."""
+        for position, symbol in enumerate(symbols_of(data.flat)):
+            text = self._model.dims.get(symbol.name, "")
+            if text.isdecimal() and int(text) <= min(symbol.high, _LARGEST_ELEMENT):
+                data.flat[position] = int(text)
+                self._model.known_dims.add(symbol.name)
+        value.data = conformed(data, value)
 
     def fill_from_declaration(self, value: Value, reason: str) -> None:
         """Use what the file says of a value wherever no rule has answered."""
@@ -204,6 +217,10 @@ def _describe(value: Value, shape: Shape | None) -> None:
         value.items = Items(data_size("length"), shape)
     else:
         value.dims = shape
+
+
+def _is_condition(value: Value) -> bool:
+    return value.dtype == dtypes.BOOL and value.is_static and value.size == 1 and not value.is_optional
 
 
 def _sounds_like_cache(name: str) -> bool:

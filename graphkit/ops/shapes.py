@@ -51,10 +51,9 @@ def equate(a: Dim, b: Dim, what: str = "sizes") -> Dim:
     """The simpler of two sizes that must be equal. A named size that this forces to a number is solved."""
     if a == b:
         return a
-    difference = a - b
-    low, high = bounds(difference)
-    if low > 0 or high < 0:
+    if _differ(a, b):
         raise ShapeError(f"{what} {a} and {b} differ")
+    difference = a - b
     assert isinstance(difference, Expr)
     (atom, *more), slope = next(iter(difference.terms.items()))
     offset = difference.terms.get((), 0)
@@ -70,6 +69,35 @@ def equate_shapes(a: Shape, b: Shape) -> Shape:
     if len(a) != len(b):
         raise ShapeError(f"{format_shape(a)} and {format_shape(b)} differ in rank")
     return tuple(map(equate, a, b))
+
+
+def check_size(value: Value, size: Dim, what: str) -> None:
+    """Refuse a tensor, such as a bias, that cannot have `size` elements. An omitted or unknown one passes."""
+    if value and value.dims is not None and _differ(value.size, size):
+        raise ShapeError(f"{value.name!r} has {value.size} elements for {size} {what}")
+
+
+def check_shape(value: Value, shape: Shape, *, may_stretch: bool = False) -> None:
+    """Refuse a tensor that cannot have this shape, or be broadcast to it. An omitted or unknown one passes."""
+    if not value or value.dims is None:
+        return
+    rank_fits = value.rank <= len(shape) if may_stretch else value.rank == len(shape)
+    pairs = zip(reversed(value.dims), reversed(shape), strict=False)
+    if not rank_fits or any(_differ(a, b) and (not may_stretch or _differ(a, 1)) for a, b in pairs):
+        verb = "broadcast to" if may_stretch else "have the shape"
+        raise ShapeError(f"{value.name!r} is {format_shape(value.dims)}, but must {verb} {format_shape(shape)}")
+
+
+def check_multiple(size: Dim, divisor: Dim, what: str) -> None:
+    """Refuse a size that does not split evenly."""
+    if divisor == 0 or _differ(size % divisor, 0):
+        raise ShapeError(f"{what}, {size}, is no multiple of {divisor}")
+
+
+def _differ(a: Dim, b: Dim) -> bool:
+    """Whether they differ for every value of their symbols."""
+    low, high = bounds(a - b)
+    return low > 0 or high < 0
 
 
 def _complexity(dim: Dim) -> tuple[bool, bool, int]:

@@ -1,5 +1,6 @@
 import ml_dtypes
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper
 
 import graphkit
@@ -46,3 +47,49 @@ def test_the_scales_of_dynamic_quantization_are_no_parameters():
     body = """q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) f = Cast <to = 1> (p)
         scale = Mul(s, column_scales) r = Mul(f, scale) y = Mul(r, gain)"""
     assert params(body, w=np.ones((4, 6), np.int8), column_scales=random(6), gain=random(6))[0] == {"p": 24, "y": 6}
+
+
+BYTES = np.ones((4, 4), np.int8)
+ONE = np.float32(1)
+
+
+def test_a_weight_is_followed_out_of_a_branch():
+    body = """s = ReduceSum <keepdims = 0> (x) c = Less(s, one)
+        w = If(c) <then_branch = t () => (a) { a = Identity(u) }, else_branch = e () => (b) { b = Transpose(v) }>
+        y = MatMul(x, w)"""
+    assert params(body, u=random(4, 4), v=random(4, 4), one=ONE)[0] == {"y": 32}
+
+
+def test_weights_and_their_scales_are_followed_into_a_loop():
+    layers = "b (h, q, s) => (next) { d = DequantizeLinear(q, s) next = MatMul(h, d) }"
+    body = f"y = Scan(x, stack, scales) <num_scan_inputs = 2, body = {layers}>"
+    assert params(body, stack=np.stack([BYTES] * 3), scales=random(3))[0] == {"d": 48}
+
+
+def test_a_quantized_weight_is_followed_through_splitting_and_joining():
+    body = """a, b = Split <num_outputs = 2> (w) j = Concat <axis = 0> (b, a, v)
+        d = DequantizeLinear(j, one) y = MatMul(d, x)"""
+    assert params(body, w=BYTES, v=BYTES, one=ONE)[0] == {"d": 32}
+
+
+def test_the_integer_bias_of_an_integer_product_counts_and_its_scales_do_not():
+    body = """q = Cast <to = 2> (x) p = MatMulInteger(q, w) a = Add(p, bias) f = Cast <to = 1> (a) y = Mul(f, scales)"""
+    assert params(body, w=BYTES, bias=np.ones(4, np.int32), scales=random(4))[0] == {"p": 16, "a": 4}
+
+
+def test_rotary_tables_are_no_parameters_when_their_rows_are_looked_up_first():
+    body = """r = Reshape(x, rows) i = ArgMax <axis = 2, keepdims = 0> (r) c = Gather(cos, i) s = Gather(sin, i)
+        y = RotaryEmbedding(x, c, s)"""
+    assert params(body, 23, cos=random(9, 2), sin=random(9, 2), rows=np.array([1, 4, 4]))[0] == {}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Shape(x) f = Cast <to = 1> (s) m = Mul(f, w) k = Cast <to = 7> (m) y = Expand(x, k)",
+        "k = Cast <to = 7> (w) y = Tile(x, k)",
+        "y = RandomNormalLike(w)",
+    ],
+)
+def test_floats_that_only_give_a_shape_are_no_parameters(body):
+    assert params(body, w=np.float32([2, 3, 1, 1]))[0] == {}

@@ -238,3 +238,25 @@ def test_a_scan_over_stored_flags_counts_the_branches_that_they_pick():
         h2 = If(flag) <then_branch = a () => (p) { p = MatMul(h, w) },
                        else_branch = e () => (q) { q = Relu(h) }> }> }"""
     assert macs(report_of(model_of(text, flags=np.array([True, False, True, True])))) == 3 * 32
+
+
+LIMITED_BY_INPUT = """g (float[2,4] x, int64 n) => (y) { y = Loop(n, , x) <body = b (int64 i, bool k, h) => (on, next) {
+    on = Identity(k) a = MatMul(h, w) next = Concat <axis = 0> (a, x) }> }"""
+
+
+def test_a_limit_that_is_an_input_is_the_trips():
+    report = report_of(parsed(LIMITED_BY_INPUT.replace("Concat <axis = 0>", "Add"), w=random(4, 4)))
+    assert (report["totals"]["macs"], report["symbols"]["n"]["min"]) == ("32*n", 0)
+
+
+def test_trips_given_as_a_dim_are_followed_one_by_one():
+    report = report_of(parsed(LIMITED_BY_INPUT, w=random(4, 4)), dims={"n": 3})
+    assert (report["status"], report["totals"]["macs"]) == ("exact", (2 + 4 + 6) * 16)
+
+
+def test_a_condition_of_any_rank_names_its_symbol_and_a_dim_picks_its_branch():
+    text = """g (float[2,4] x, bool[1,1] flat) => (y) { r = If(flat) <then_branch = t () => (a) { a = Reshape(x, s) },
+        else_branch = e () => (b) { b = Identity(x) }> y = Relu(r) }"""
+    model = parsed(text, s=np.array([-1]))
+    assert list(report_of(model)["symbols"]) == ["flat"]
+    assert report_of(model, dims={"flat": 1})["tensors"]["y"]["shape"] == [8]

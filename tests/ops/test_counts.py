@@ -257,3 +257,14 @@ def test_sizes_from_data_have_bounds():
         "g (float[1,9,4] b, float[1,2,9] s) => (y) { y = NonMaxSuppression(b, s, most) }", most=np.array([4])
     )
     assert report_of(model)["symbols"] == {"nms_1": {"origin": "data", "node": "y", "min": 0, "max": 8}}
+
+
+def test_a_weight_for_clip_also_holds_for_a_clip_to_six():
+    model = parsed("g (float[2,4] x) => (y) { y = Clip(x, low, high) }", low=np.float32(0), high=np.float32(6))
+    assert report_of(model, activation_costs={"Clip": 3})["totals"]["flops"] == 3 * 8
+
+
+def test_padding_to_an_even_size_gives_a_short_formula():
+    steps = "n = Shape(x) odd = Mod(n, two) pads = Concat <axis = 0> (zero, odd) y = Pad(x, pads)"
+    model = parsed(f"g (float[N] x) => (y) {{ {steps} }}", two=np.array([2]), zero=np.array([0]))
+    assert report_of(model)["tensors"]["y"]["shape"] == ["2*((N + 1)//2)"]

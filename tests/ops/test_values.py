@@ -52,6 +52,9 @@ CASES = [
     ("CumSum", 14, [SIGNED, np.int64(-1)], {"exclusive": 1, "reverse": 1}),
     ("NonZero", 13, [SIGNED], {}),
     ("OneHot", 11, [np.array([0, -1, 5]), np.int64(3), HALVES[:2]], {"axis": 0}),
+    ("ScatterElements", 18, [SIGNED, np.array([[-1, 0]]), SIGNED[:1, :2] * 3], {"axis": 1}),
+    ("GatherND", 18, [IMAGE, np.array([[1, -1], [0, 2]])], {}),
+    ("Relu", 18, [np.append(HALVES, np.float32("inf")).astype(np.float16)], {}),
     ("Trilu", 14, [IMAGE, np.int64(-1)], {"upper": 0}),
     ("DepthToSpace", 13, [IMAGE], {"blocksize": 2, "mode": "CRD"}),
     ("PRelu", 16, [IMAGE, random(4, 1, 1)], {}),
@@ -70,6 +73,8 @@ DOUBTFUL = [
     ("Div", 18, [SIGNED, np.array([1, 1, -1])], {}),
     ("Pow", 18, [DIVISORS, np.int64(-1)], {}),
     ("Pad", 18, [IMAGE, np.array([0, 0, -2, 1, 0, 0, 1, -3])], {"mode": "edge"}),
+    ("MeanVarianceNormalization", 13, [np.ones_like(IMAGE)], {}),
+    ("DFT", 17, [np.arange(100, dtype=np.float32).reshape(1, 10, 10, 1)], {}),
     ("Unique", 11, [np.array([3, 1, 3, 2], np.float32)], {"sorted": 0}),
     ("Upsample", 9, [IMAGE, np.array([1, 1, 1.5, 2], np.float32)], {"mode": "linear"}),
     ("Resize", 10, [IMAGE, np.array([1, 1, 1.5, 0.6], np.float32)], {"mode": "linear"}),
@@ -113,6 +118,15 @@ def test_corner_cases_are_the_runtimes_or_left_alone(case):
     is_computed_as_by_runtime(stored_node(*case))  # it compares whatever is computed
 
 
+def test_masked_attention_scores_are_left_alone():
+    inputs = dict.fromkeys("qkv", IMAGE)
+    model = single_node("Attention", inputs, inputs, ["y", "", "", "scores"], 23, is_causal=1, qk_matmul_output_mode=2)
+    graph = graphkit.load(model)
+    infer(graph)
+    with pytest.raises(Unknown, match="different results"):
+        compute(next(iter(graph.nodes)), [IMAGE] * 3)
+
+
 @pytest.mark.parametrize("make", ["conv", "conv_transpose", "pool", "slice_", "resize", "reshape", "broadcasting"])
 def test_random_nodes_are_the_runtimes_or_left_alone(make):
     rng, computed = Random(make), 0
@@ -144,10 +158,19 @@ def test_random_nodes_are_the_runtimes_or_left_alone(make):
         "a = Less(n, five) k = Where(a, two, n)",
         "a = Equal(n, five) k = Cast<to=7>(a)",
         "k = Clip(n, two, five)",
+        "a = Sub(n, five) k = Sign(a)",
+        "a = Sub(n, five) f = Cast<to=1>(a) b = Mul(f, half) r = Round(b) k = Cast<to=7>(r)",
+        "a = Sub(n, five) f = Cast<to=1>(a) b = Relu(f) k = Cast<to=7>(b)",
+        "f = Cast<to=1>(n) a = Mul(f, half) b = Clip(a, third, three) k = Cast<to=7>(b)",
+        "f = Cast<to=1>(n) a = Mod<fmod=1>(f, three) b = Pow(a, three) k = Cast<to=7>(b)",
+        "f = Cast<to=1>(n) a = Less(f, three) b = Where(a, three, f) k = Cast<to=7>(b)",
+        "a = Add(n, pair) f = Cast<to=1>(a) b = ReduceMin<keepdims=0>(f) k = Cast<to=7>(b)",
+        "a = Add(n, pair) b = Mul(a, a) c = ScatterElements(a, pair, b) k = GatherND(c, first)",
     ],
 )
 def test_arithmetic_on_open_sizes_gives_exact_formulas(steps):
     stored = {"five": np.int64(5), "two": np.int64(2), "third": np.float32(1 / 3), "low": np.int64(-9)}
+    stored |= {"half": np.float32(0.5), "three": np.float32(3), "pair": np.array([1, 0]), "first": np.array([0])}
     model = parsed(
         f"g (float[N] x) => (y) {{ n = Size(x) {steps} one = Constant<value_int=1>() y = Range(low, k, one) }}",
         **stored,

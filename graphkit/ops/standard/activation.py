@@ -8,11 +8,18 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, array, broadcast, op
-from graphkit.ops.values import object_array
-from graphkit.symbolic import maximum, minimum
+from graphkit.ops.standard.formulas import combined
 
 
-@op("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu")
+def _limited(node: Node, pick: str, data: Array, limit: Any) -> Array:
+    """`pick` is Min or Max."""
+    limit = np.asarray(limit).reshape(())
+    if object in (data.dtype, limit.dtype):
+        return combined(pick, [data, limit], is_float=node.output.dtype in dtypes.FLOATS)
+    return np.maximum(data, limit) if pick == "Max" else np.minimum(data, limit)
+
+
+@op("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu")
 @op("Shrink", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "ThresholdedRelu")
 class Activation(Operator):
     def shape(self, node: Node) -> Shape:
@@ -23,6 +30,23 @@ class Activation(Operator):
         return Cost(activations={node.op: node.output.size})
 
 
+@op("Relu")
+class Relu(Activation):
+    takes_formulas = True
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        return _limited(node, "Max", inputs[0], 0)
+
+
+@op("PRelu")
+class PRelu(Activation):
+    def shape(self, node: Node) -> Shape:
+        x, slope = node.inputs
+        if node.opset >= 7:  # before, a slope of rank 1 lay along the channels
+            broadcast(x.shape, slope.dims or ())
+        return x.shape
+
+
 @op("Clip")
 class Clip(Activation):
     settings = (1, 2)
@@ -30,17 +54,8 @@ class Clip(Activation):
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         data, (low, high) = inputs[0], (*inputs[1:], None, None)[:2]
-        limits = [(node.attrs.get("min", low), np.maximum, maximum), (node.attrs.get("max", high), np.minimum, minimum)]
-        for limit, on_numbers, on_formulas in limits:
-            if limit is None:
-                continue
-            limit = np.asarray(limit).reshape(())
-            if object not in (data.dtype, limit.dtype):
-                data = on_numbers(data, limit)
-            elif node.output.dtype in dtypes.INTEGERS:
-                data = object_array([on_formulas(item, limit.item()) for item in data.ravel().tolist()], data.shape)
-            else:
-                raise Unknown("clipping a fraction gives no formula")
+        for pick, limit in (("Max", node.attrs.get("min", low)), ("Min", node.attrs.get("max", high))):
+            data = data if limit is None else _limited(node, pick, data, limit)
         return data
 
     def cost(self, node: Node) -> Cost:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Context, Cost, Factors, Operator, broadcast, check_rank, equate, op
+from graphkit.ops.shapes import check_multiple, check_shape
+from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.symbolic import Dim
 
 
@@ -54,12 +56,16 @@ def split_heads(value: Value, heads: int | None) -> Heads:
         return Heads(*shape)
     if not heads:
         raise ShapeError(f"{value.name!r} has rank 3, so the number of heads must be given")
-    equate(shape[2] % heads, 0, f"{value.name!r} does not split into {heads} heads:")
+    check_multiple(shape[2], heads, f"the width of {value.name!r}")
     return Heads(shape[0], heads, shape[1], shape[2] // heads)
 
 
 @op("Attention")
-class Attention(Operator):
+class Attention(PartlyTrusted):
+    def is_plain(self, node: Node) -> bool:
+        """The reference and runtimes differ in what they write for a score that is masked out."""
+        return not any(node.outputs[3:])
+
     def operands(self, node: Node) -> tuple[Heads, Heads, Heads]:
         """The queries, and the keys and values with their past."""
         q = split_heads(node.inputs[0], node.attrs.get("q_num_heads"))
@@ -67,7 +73,8 @@ class Attention(Operator):
         (batch,) = broadcast((q.batch,), (k.batch,), (v.batch,))
         size = equate(q.size, k.size, "the head sizes of queries and keys")
         length = equate(k.length, v.length, "the lengths of keys and values")
-        equate(q.heads % k.heads, 0, "the query heads are no multiple of the key heads:")
+        equate(k.heads, v.heads, "the heads of keys and values")
+        check_multiple(q.heads, k.heads, "the number of query heads")
         if node.input(4) and node.input(5):
             past_key, past_value = (Heads(*check_rank(value, 4)) for value in node.inputs[4:6])
             equate(past_key.size, size, "the head sizes of past and new keys")
@@ -82,6 +89,8 @@ class Attention(Operator):
 
     def shape(self, node: Node) -> list[Shape]:
         q, k, v = self.operands(node)
+        if (mask := node.input(3)).dims:  # its last axis may be short, and is then padded
+            check_shape(mask, (*q[:3], mask.dims[-1]), may_stretch=True)
         y = (*q[:3], v.size) if node.inputs[0].rank == 4 else (q.batch, q.length, q.heads * v.size)
         return [y, k, v, (*q[:3], k.length)]
 

@@ -70,5 +70,5 @@ def _merge(node: Node, output: Value, taken: Dim, a: Value, b: Value) -> None:
     output.why_unknown = a.why_unknown or b.why_unknown
     if output.dims is None and output.items is None and not output.why_unknown:
         output.why_unknown = (
-            f"the rank of {output.name!r} depends on which branch {node} takes; give --value, --dim or --inputs"
+            f"the rank of {output.name!r} depends on which branch {node} takes; give --value, --shape or --inputs"
         )

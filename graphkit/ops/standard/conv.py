@@ -5,6 +5,7 @@ from math import prod
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Factors, equate, op
+from graphkit.ops.shapes import check_multiple, check_size
 from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.ops.standard.windows import keeps_size, positions, windows
 from graphkit.symbolic import Dim, minimum
@@ -14,9 +15,12 @@ def conv_macs(outputs: Shape, weight: Shape) -> Factors:
     return {"|Y|": prod(outputs), "Cin/group": weight[1], "kernel": prod(weight[2:])}
 
 
-def _check_ranks(x: Shape, weight: Shape) -> None:
+def _check_weight(node: Node, x: Shape, weight: Shape) -> None:
     if len(x) != len(weight) or len(x) < 3:
         raise ShapeError("the input and the weight must have the same rank, of at least 3")
+    check_multiple(weight[0], node.attrs.get("group", 1), "the weight's first size")
+    for stated, size in zip(node.attrs.get("kernel_shape", ()), weight[2:], strict=False):
+        equate(stated, size, "kernel_shape's and the weight's sizes")
 
 
 @op("Conv")
@@ -29,7 +33,9 @@ class Conv(PartlyTrusted):
 
     def shape(self, node: Node) -> Shape:
         x, weight = node.inputs[0].shape, node.inputs[self.weight].shape
-        _check_ranks(x, weight)
+        _check_weight(node, x, weight)
+        if self.bias is not None:
+            check_size(node.input(self.bias), weight[0], "channels")
         equate(x[1], weight[1] * node.attrs.get("group", 1), "the input's and the weight's channels")
         sizes = positions(node.attrs, x[2:], weight[2:])
         if any(isinstance(size, int) and size < 1 for size in sizes):
@@ -72,6 +78,8 @@ def deform_conv_cost(outputs: Shape, channels: Dim, weight: Shape, *, has_mask: 
 
 @op("DeformConv")
 class DeformConv(Conv):
+    bias = 3
+
     def cost(self, node: Node) -> Cost:
         """The MACs of a Conv. Each tap of each input channel is also interpolated, and masked."""
         x, weight, _, bias, mask = node.inputs_padded(5)
@@ -85,9 +93,10 @@ class ConvTranspose(PartlyTrusted):
 
     def shape(self, node: Node) -> Shape:
         x, weight, attrs = node.inputs[0].shape, node.inputs[1].shape, node.attrs
-        _check_ranks(x, weight)
+        _check_weight(node, x, weight)
         equate(x[1], weight[0], "the input's and the weight's channels")
         leading = (x[0], weight[1] * attrs.get("group", 1))
+        check_size(node.input(2), leading[1], "channels")
         if attrs.get("output_shape"):
             return (*leading, *attrs["output_shape"][2 - len(x) :])
         extras = attrs.get("output_padding") or [0] * (len(x) - 2)

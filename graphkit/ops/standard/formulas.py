@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphkit.errors import Unknown
-from graphkit.ir import Array, Node, dtypes
+from graphkit.ir import Array, Node, Value, dtypes
 from graphkit.ops.shapes import is_from_data
-from graphkit.ops.values import object_array
+from graphkit.ops.standard.scaling import scaled
+from graphkit.ops.values import array, object_array
 from graphkit.symbolic import Dim, Expr, Ratio, at_most, maximum, minimum
 
 
@@ -39,9 +40,18 @@ def truncated(a: Dim, b: Dim) -> Dim:
     return maximum(a, 0) // b - maximum(-a, 0) // b
 
 
+def rounded(ratio: Ratio) -> Dim:
+    """To the nearest integer, and a half to the even one."""
+    top, bottom = 2 * ratio.numerator + ratio.denominator, 2 * ratio.denominator
+    if not isinstance(bottom, int) or bottom < 0:
+        raise Unknown("rounding this fraction gives no formula")
+    return top // (2 * bottom) + (top + bottom - 1) // (2 * bottom)  # the steps up to even numbers, and to odd ones
+
+
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": truncated, "Mod": operator.mod,
     "Fmod": lambda a, b: a - truncated(a, b) * b, "Pow": operator.pow, "Neg": operator.neg, "Abs": abs,
+    "Sign": lambda a: exceeds(a, 0) - exceeds(0, a),
     "Sum": lambda *terms: reduce(operator.add, terms), "Min": minimum, "Max": maximum,
     "Greater": exceeds, "Less": lambda a, b: exceeds(b, a), "Equal": lambda a, b: 1 - differs(a, b),
     "LessOrEqual": lambda a, b: 1 - exceeds(a, b), "GreaterOrEqual": lambda a, b: 1 - exceeds(b, a),
@@ -50,14 +60,37 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 _ON_RATIOS: dict[str, Callable[..., Any]] = {
     "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": operator.truediv, "Neg": operator.neg,
-    "Floor": lambda a: Ratio(a.floor()), "Ceil": lambda a: Ratio(a.ceil()),
+    "Floor": lambda a: Ratio(a.floor()), "Ceil": lambda a: Ratio(a.ceil()), "Round": lambda a: Ratio(rounded(a)),
 }  # fmt: skip
 _SCALE_FREE = {"Min", "Max", "Abs", "Greater", "Less", "Equal", "LessOrEqual", "GreaterOrEqual"}
 
 
 def on_formulas(node: Node, inputs: Sequence[Array]) -> Array:
     name = "Fmod" if node.op == "Mod" and node.attrs.get("fmod") else node.op
-    is_float = any(value.dtype in dtypes.FLOATS for value in node.inputs)
+    if name == "Floor":
+        inputs = [with_products_floored(node.inputs[0], inputs[0])]
+    return combined(name, inputs, is_float=any(value.dtype in dtypes.FLOATS for value in node.inputs))
+
+
+def with_products_floored(value: Value, data: Array) -> Array:
+    """The value's elements, about to be rounded down. A size times a float32 factor is rounded as runtimes do it."""
+    node = value.producer
+    if value.dtype != dtypes.FLOAT or node is None or (node.domain, node.op) != ("", "Mul"):
+        return data
+
+    def floored(product: Any, *factors: Any) -> Any:
+        for size, factor in (factors, factors[::-1]):
+            is_size = isinstance(size, Ratio) and size.denominator == 1 and at_most(0, size.numerator)
+            if is_size and not isinstance(factor, Ratio) and factor > 0:
+                return simplest(Ratio(scaled(size.numerator, factor)))
+        return product
+
+    columns = (column.ravel().tolist() for column in np.broadcast_arrays(data, *map(array, node.inputs)))
+    return object_array(list(map(floored, *columns)), data.shape)
+
+
+def combined(name: str, inputs: Sequence[Array], *, is_float: bool) -> Array:
+    """The elementwise operator `name`, with broadcasting."""
     columns = np.broadcast_arrays(*inputs)
     rows = zip(*(column.ravel().tolist() for column in columns), strict=True)
     return object_array(
@@ -77,6 +110,8 @@ def _on_floats(name: str, operands: Sequence[Any]) -> Any:
     ratios = [Ratio.of(operand) for operand in operands]
     if name in _ON_RATIOS:
         return simplest(_ON_RATIOS[name](*ratios))
+    if name in ("Where", "Fmod", "Pow", "Sign") and all(ratio.denominator == 1 for ratio in ratios):
+        return simplest(Ratio(_on_integers(name, [ratio.numerator for ratio in ratios])))
     if name not in _SCALE_FREE or not all(isinstance(r.denominator, int) and r.denominator > 0 for r in ratios):
         raise Unknown(f"{name} of a fraction is no formula")
     common = reduce(operator.mul, (ratio.denominator for ratio in ratios))

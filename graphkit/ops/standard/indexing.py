@@ -1,14 +1,15 @@
 """Operators that take or replace some of a tensor's elements."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from graphkit.errors import ShapeError, Unknown
+from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, Value, dtypes
-from graphkit.ops import Cost, Free, Operator, axis_of, data_size, op, replaced, scalar, setting
-from graphkit.ops.shapes import is_from_data
+from graphkit.ops import Cost, Free, Operator, axis_of, check_rank, data_size, op, replaced, scalar, setting
+from graphkit.ops.shapes import check_shape, is_from_data
 from graphkit.symbolic import Dim, Expr, at_most, ceil_div, maximum, minimum, total
 
 _ENDLESS = 10**9  # exporters write "to the end" as this or any larger number
@@ -18,6 +19,18 @@ def _numbers(indices: Array) -> Array:
     if indices.dtype == object:
         raise Unknown("the indices are formulas")
     return indices
+
+
+def _addresses(indices: Array) -> tuple[Array, ...]:
+    """NumPy's index for a tensor whose last axis holds coordinates."""
+    return tuple(np.moveaxis(_numbers(indices), -1, 0))
+
+
+def _along_axis(node: Node, indices: Array) -> tuple[Array, ...]:
+    """NumPy's index for a tensor that holds one coordinate of each element, whose place gives the others."""
+    where: list[Array] = list(np.indices(indices.shape, sparse=True))
+    where[node.attrs.get("axis", 0)] = _numbers(indices)
+    return tuple(where)
 
 
 class Selection(Free):
@@ -47,12 +60,11 @@ class Gather(Selection):
 @op("GatherElements")
 class GatherElements(Selection):
     def shape(self, node: Node) -> Shape:
-        return node.inputs[1].shape
+        data, indices = node.inputs
+        return indices.shape if data.dims is None else check_rank(indices, data.rank)
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
-        where = list(np.indices(inputs[1].shape, sparse=True))
-        where[node.attrs.get("axis", 0)] = _numbers(inputs[1])
-        return inputs[0][tuple(where)]
+        return inputs[0][_along_axis(node, inputs[1])]
 
 
 @op("GatherND")
@@ -63,6 +75,11 @@ class GatherND(Selection):
         if used > data.rank:
             raise ShapeError(f"the indices address {used} axes")
         return indices.shape[:-1] + data.shape[used:]
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        if node.attrs.get("batch_dims") or not inputs[1].size:
+            raise Unknown("this GatherND is not computed here")
+        return inputs[0][_addresses(inputs[1])]
 
 
 @op("Slice")
@@ -123,8 +140,8 @@ def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
     return minimum(maximum(index + size * minimum(1, maximum(0, -index)), low), high)
 
 
-@op("Scatter", "ScatterElements", "TensorScatter")
-class Scatter(Operator):
+@op("TensorScatter")
+class Update(Operator):
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
 
@@ -134,17 +151,40 @@ class Scatter(Operator):
         return Cost(other={"|updates|": node.inputs[2].size} if reduces else 0)
 
 
-@op("ScatterND")
-class ScatterND(Scatter):
+@op("Scatter", "ScatterElements")
+class ScatterElements(Update):
     takes_formulas = True
 
+    def shape(self, node: Node) -> Shape:
+        data, indices, updates = node.inputs
+        with suppress(Unknown):
+            check_shape(updates, self.updates_shape(data, indices))
+        return data.shape
+
+    def updates_shape(self, data: Value, indices: Value) -> Shape:
+        return check_rank(indices, data.rank)
+
+    def places(self, node: Node, indices: Array) -> tuple[Array, ...]:
+        return _along_axis(node, indices)
+
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
-        data, indices, updates = inputs
-        if node.attrs.get("reduction", "none") != "none":
+        (data, indices, updates), reduction = inputs, node.attrs.get("reduction", "none")
+        if reduction == "mean":
+            raise Unsupported("ONNX's reference and ONNX Runtime give different means")
+        if reduction != "none":
             raise Unknown("a reducing scatter is not computed here")
         result = data.astype(object if updates.dtype == object else data.dtype)
-        result[tuple(np.moveaxis(_numbers(indices), -1, 0))] = updates if updates.ndim else updates.item()
+        result[self.places(node, indices)] = updates if updates.ndim else updates.item()
         return result
+
+
+@op("ScatterND")
+class ScatterND(ScatterElements):
+    def updates_shape(self, data: Value, indices: Value) -> Shape:
+        return indices.shape[:-1] + data.shape[int(indices.shape[-1]) :]
+
+    def places(self, node: Node, indices: Array) -> tuple[Array, ...]:
+        return _addresses(indices)
 
 
 @op("OneHot")

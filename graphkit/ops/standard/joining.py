@@ -34,6 +34,7 @@ class Concat(Free):
         axis = axis_of(node.attrs.get("axis", 1), len(shapes[0]))
         rest = replaced(shapes[0], axis, 1)
         for shape in shapes[1:]:
+            equate(len(rest), len(shape), "the ranks")
             rest = equate_shapes(rest, replaced(shape, axis, 1))
         return replaced(rest, axis, total(shape[axis] for shape in shapes))
 
@@ -106,7 +107,9 @@ class Pad(Free):
         return [given.get(axis, (0, 0)) for axis in range(rank)]
 
     def shape(self, node: Node) -> Shape:
-        return tuple(size + sum(pads) for size, pads in zip(node.inputs[0].shape, self.widths(node), strict=True))
+        pairs = zip(node.inputs[0].shape, map(sum, self.widths(node)), strict=True)
+        # Padding to an even size is common, and this spelling keeps later formulas short.
+        return tuple(2 * ceil_div(size, 2) if added == size % 2 else size + added for size, added in pairs)
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         widths = [(int(before), int(after)) for before, after in self.widths(node)]

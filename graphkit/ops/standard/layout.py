@@ -9,9 +9,9 @@ import numpy as np
 from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes, format_shape
 from graphkit.ir.value import is_unknown
-from graphkit.ops import Context, Free, axis_of, data_size, elements, equate, op, setting, unknown_size
-from graphkit.ops.shapes import is_from_data
-from graphkit.ops.standard.formulas import cast_formulas
+from graphkit.ops import Context, Free, axis_of, check_rank, data_size, elements, equate, op, setting, unknown_size
+from graphkit.ops.shapes import check_multiple, is_from_data
+from graphkit.ops.standard.formulas import cast_formulas, with_products_floored
 from graphkit.symbolic import Dim, Expr, at_most, bounds
 
 
@@ -97,7 +97,10 @@ class Unsqueeze(Relabel):
     def shape(self, node: Node) -> Shape:
         shape, axes = list(node.inputs[0].shape), setting(node, "axes", 1) or []
         rank = len(shape) + len(axes)
-        for axis in sorted(axis_of(int(axis), rank) for axis in axes):
+        added = {axis_of(int(axis), rank) for axis in axes}
+        if len(added) < len(axes):
+            raise ShapeError(f"the axes {axes} name one twice")
+        for axis in sorted(added):
             shape.insert(axis, 1)
         return tuple(shape)
 
@@ -138,7 +141,9 @@ class Cast(Free):
             raise Unsupported("runtimes differ in how they write and read numbers as text")
         if target not in dtypes.PLAIN or node.inputs[0].dtype not in dtypes.PLAIN:
             raise Unknown("NumPy lacks this type")
-        return cast_formulas(data, target) if data.dtype == object else data.astype(dtypes.PLAIN[target])
+        if data.dtype != object:
+            return data.astype(dtypes.PLAIN[target])
+        return cast_formulas(with_products_floored(node.inputs[0], data) if target in dtypes.INTEGERS else data, target)
 
     def traffic(self, node: Node) -> Dim:
         return node.inputs[0].nbytes + node.output.nbytes
@@ -147,16 +152,17 @@ class Cast(Free):
 @op("DepthToSpace")
 class DepthToSpace(Free):
     def shape(self, node: Node) -> Shape:
-        (batch, channels, height, width), block = node.inputs[0].shape, node.attrs["blocksize"]
-        equate(channels % block**2, 0, "the channels do not fill whole blocks:")
+        (batch, channels, height, width), block = check_rank(node.inputs[0], 4), node.attrs["blocksize"]
+        check_multiple(channels, block**2, "the number of channels")
         return batch, channels // block**2, height * block, width * block
 
 
 @op("SpaceToDepth")
 class SpaceToDepth(Free):
     def shape(self, node: Node) -> Shape:
-        (batch, channels, height, width), block = node.inputs[0].shape, node.attrs["blocksize"]
-        equate(height % block + width % block, 0, "the image does not fill whole blocks:")
+        (batch, channels, height, width), block = check_rank(node.inputs[0], 4), node.attrs["blocksize"]
+        for side in (height, width):
+            check_multiple(side, block, "the image's side")
         return batch, channels * block**2, height // block, width // block
 
 

@@ -15,7 +15,7 @@ from graphkit.ops.standard.repeating import (
 )
 from graphkit.ops.standard.states import States, as_elements
 from graphkit.ops.standard.trips import trip_limits
-from graphkit.symbolic import Dim, Expr, at_most, maximum, minimum
+from graphkit.symbolic import Dim, Expr, as_symbol, assume_at_least, at_most, maximum, minimum
 
 _ENDLESS = 2**31 - 1  # exporters write "no limit" as this or any larger number
 
@@ -40,7 +40,11 @@ class Loop(Repeater):
             limit = scalar(node.inputs[0])
         except Unknown:
             return data_size("trips")
-        return data_size("trips") if is_from_data(limit) else maximum(limit, 0)
+        if is_from_data(limit):
+            return data_size("trips")
+        if (symbol := as_symbol(limit)) is not None and symbol.node is None:  # an input, in a report: it is the trips
+            assume_at_least(limit, 0)
+        return maximum(limit, 0)
 
     def infer(self, node: Node, context: Context) -> None:
         body = node.bodies["body"]

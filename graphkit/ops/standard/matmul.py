@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Factors, Operator, axis_of, broadcast, check_rank, equate, op
+from graphkit.ops.shapes import check_shape
 from graphkit.symbolic import Dim
 
 
@@ -70,7 +71,7 @@ class Gemm(Operator):
         rows, _, columns = self.sizes(node)
         a = node.inputs[self.operands[0]].shape
         shape = (*a[:-2], rows, columns) if len(a) > 1 else (columns,)
-        broadcast(shape, node.input(self.bias).dims or ())
+        check_shape(node.input(self.bias), shape, may_stretch=True)
         return shape
 
     def cost(self, node: Node) -> Cost:
@@ -87,7 +88,7 @@ class Contraction:
         terms = left.split(",")
         equate(len(terms), len(shapes), "the numbers of terms and of operands")
         self.terms = [self._indices(term, len(shape)) for term, shape in zip(terms, shapes, strict=True)]
-        self.operands = [dict(zip(term, shape, strict=True)) for term, shape in zip(self.terms, shapes, strict=True)]
+        self.operands = list(map(self._sizes_of, self.terms, shapes))
         self.sizes = self._merged(*self.operands)
         leading = sorted((index for index in self.sizes if index.startswith("...")), key=len, reverse=True)
         if not arrow:
@@ -121,6 +122,13 @@ class Contraction:
         if hidden < 0 or (hidden and not ellipsis):
             raise ShapeError(f"the term {term!r} does not fit an operand of rank {rank}")
         return [*before, *("..." + "'" * count for count in reversed(range(hidden))), *after]
+
+    @staticmethod
+    def _sizes_of(term: list[str], shape: Shape) -> dict[str, Dim]:
+        sizes: dict[str, Dim] = {}
+        for index, size in zip(term, shape, strict=True):
+            sizes[index] = equate(sizes.get(index, size), size, "the sides of a diagonal")
+        return sizes
 
     @staticmethod
     def _merged(*operands: dict[str, Dim]) -> dict[str, Dim]:

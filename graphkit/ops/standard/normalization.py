@@ -1,6 +1,7 @@
 """Normalizations, at a fixed number of FLOPs per element."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, Shapes, axis_of, broadcast, equate, op
+from graphkit.ops.shapes import check_multiple, check_size
 from graphkit.ops.standard.reduction import as_rows
+from graphkit.ops.standard.reference import Untrusted
 
 _FLOPS_PER_ELEMENT = {
     "Softmax": 5, "LogSoftmax": 5,
@@ -17,14 +20,45 @@ _FLOPS_PER_ELEMENT = {
 }  # fmt: skip
 
 
-@op("GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization", "LpNormalization")
+def _check_scales(node: Node) -> None:
+    """ONNX Runtime takes a scale or bias that broadcasts, or has one element for each that is normalized."""
+    shape = node.inputs[0].shape
+    normalized = prod(shape[axis_of(node.attrs.get("axis", -1), len(shape)) :])
+    for value in node.inputs[1:]:
+        if value.dims is not None and value.size != normalized:
+            broadcast(shape, value.dims)
+
+
+@op("LpNormalization")
 class Normalization(Operator):
     def shape(self, node: Node) -> Shapes:
-        return node.inputs[0].shape
+        shape = node.inputs[0].shape
+        if "axis" in node.attrs:
+            axis_of(node.attrs["axis"], len(shape))
+        return shape
 
     def cost(self, node: Node) -> Cost:
         """A fixed number of FLOPs per element."""
         return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": _FLOPS_PER_ELEMENT[node.op]})
+
+
+@op("MeanVarianceNormalization")
+class MeanVarianceNormalization(Untrusted, Normalization):
+    """Where the variance is zero, ONNX's reference and ONNX Runtime differ."""
+
+
+@op("GroupNormalization", "InstanceNormalization")
+class ChannelNormalization(Normalization):
+    def shape(self, node: Node) -> Shape:
+        shape = node.inputs[0].shape
+        channels = shape[axis_of(1, len(shape))]
+        groups = node.attrs.get("num_groups")
+        if groups:
+            check_multiple(channels, groups, "the number of channels")
+        if not groups or node.opset >= 21:  # before, exporters disagreed on whether a group shares its scale
+            for value in node.inputs[1:]:
+                check_size(value, channels, "channels")
+        return shape
 
 
 @op("Softmax", "LogSoftmax")
@@ -41,6 +75,10 @@ class RMSNormalization(Normalization):
     def dtype(self, node: Node) -> int:
         return node.inputs[1].dtype
 
+    def shape(self, node: Node) -> Shapes:
+        _check_scales(node)
+        return super().shape(node)
+
 
 @op("LayerNormalization")
 class LayerNormalization(Normalization):
@@ -51,7 +89,7 @@ class LayerNormalization(Normalization):
     def shape(self, node: Node) -> list[Shape]:
         shape = node.inputs[0].shape
         axis = axis_of(node.attrs.get("axis", -1), len(shape))
-        broadcast(shape, node.inputs[1].dims or ())
+        _check_scales(node)
         statistics = shape[:axis] + (1,) * (len(shape) - axis)
         return [shape, statistics, statistics]
 
@@ -65,6 +103,8 @@ class BatchNormalization(Operator):
         x, scale = node.inputs[:2]
         if x.rank > 1 and scale.dims:
             equate(x.shape[1], scale.dims[0], "channels")
+            for value in node.inputs[2:]:
+                check_size(value, scale.size, "channels")
         return [x.shape, *[scale.dims] * 4]
 
     def is_training(self, node: Node) -> bool:

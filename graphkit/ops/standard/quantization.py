@@ -1,14 +1,19 @@
 """Quantizing and dequantizing: a scale and a shift per element."""
 
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Operator, Shapes, op
+from graphkit.ops import Cost, Operator, Shapes, axis_of, op
+from graphkit.ops.shapes import check_size
 
 
 class Rescaling(Operator):
     settings = (1, 2)
 
     def shape(self, node: Node) -> Shapes:
-        return node.inputs[0].shape
+        shape, scale = node.inputs[0].shape, node.input(1)
+        is_per_axis = scale.is_static and scale.rank == 1 and scale.size != 1 and not node.attrs.get("block_size")
+        if is_per_axis and len(shape) > 1:
+            check_size(scale, shape[axis_of(node.attrs.get("axis", 1), len(shape))], "positions along its axis")
+        return shape
 
     def cost(self, node: Node) -> Cost:
         """A scale and a shift per element."""

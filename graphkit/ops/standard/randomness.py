@@ -3,10 +3,11 @@
 from graphkit.errors import Unknown
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, array, op
+from graphkit.symbolic import Dim
 
 
-@op("RandomNormalLike", "RandomUniformLike", "Bernoulli")
-class RandomLike(Operator):
+@op("Bernoulli")
+class Draw(Operator):
     def is_random(self, node: Node) -> bool:
         return True
 
@@ -21,14 +22,24 @@ class RandomLike(Operator):
         return Cost(other={"|Y|": node.output.size})
 
 
+@op("RandomNormalLike", "RandomUniformLike")
+class RandomLike(Draw):
+    """It looks at its input's shape, and reads none of its elements."""
+
+    settings = (0,)
+
+    def traffic(self, node: Node) -> Dim:
+        return node.output.nbytes
+
+
 @op("RandomNormal", "RandomUniform")
-class Random(RandomLike):
+class Random(Draw):
     def shape(self, node: Node) -> Shape:
         return tuple(node.attrs["shape"])
 
 
 @op("Multinomial")
-class Multinomial(RandomLike):
+class Multinomial(Draw):
     def dtype(self, node: Node) -> int:
         return node.attrs.get("dtype") or dtypes.INT32
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate, op
+from graphkit.ops.shapes import check_shape, check_size
 from graphkit.symbolic import Dim
 
 
@@ -73,9 +74,12 @@ class Recurrent(Operator):
 
     def shape(self, node: Node) -> list[Shape]:
         steps, batch, directions, hidden = self.sizes(node)
-        if node.attrs.get("layout"):
-            return [(batch, steps, directions, hidden), *[(batch, directions, hidden)] * 2]
-        return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
+        is_batch_first = node.attrs.get("layout")
+        state = (batch, directions, hidden) if is_batch_first else (directions, batch, hidden)
+        check_size(node.input(3), 2 * directions * CELLS[self.kind(node)].gates * hidden, "gate biases")
+        for initial in node.inputs[5:7]:
+            check_shape(initial, state)
+        return [(batch, steps, directions, hidden) if is_batch_first else (steps, *state), state, state]
 
     def cost(self, node: Node) -> Cost:
         """At each step, every sample meets each element of W and R once. Padded steps count too."""

@@ -1,6 +1,6 @@
 """Reductions and running totals: one FLOP per input element."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from math import prod
 from typing import Any
@@ -10,13 +10,14 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, op, replaced, setting
-from graphkit.symbolic import Expr, maximum, minimum
+from graphkit.ops.standard.formulas import combined
+from graphkit.symbolic import Expr
 
-_COMBINE: dict[str, tuple[np.ufunc, Callable[..., Any]]] = {
-    "ReduceSum": (np.add, lambda a, b: a + b),
-    "ReduceProd": (np.multiply, lambda a, b: a * b),
-    "ReduceMax": (np.maximum, maximum),
-    "ReduceMin": (np.minimum, minimum),
+_COMBINE: dict[str, tuple[np.ufunc, str]] = {
+    "ReduceSum": (np.add, "Add"),
+    "ReduceProd": (np.multiply, "Mul"),
+    "ReduceMax": (np.maximum, "Max"),
+    "ReduceMin": (np.minimum, "Min"),
 }
 
 
@@ -48,14 +49,14 @@ class CarriedReduction(Reduction):
     takes_formulas = True
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
-        data, (on_numbers, on_formulas) = inputs[0], _COMBINE[node.op]
+        data, (on_numbers, step) = inputs[0], _COMBINE[node.op]
         if not data.size or node.output.dtype not in dtypes.PLAIN:
             raise Unknown("this reduction is not computed here")
         if data.dtype != object:
             return np.reshape(on_numbers.reduce(data, self.axes(node), data.dtype), node.output.shape)
-        if node.output.size != 1 or node.output.dtype not in dtypes.INTEGERS:
-            raise Unknown("this reduction of formulas is not computed")
-        return np.full(node.output.shape, reduce(on_formulas, data.flat), object)
+        axes, is_float = self.axes(node), node.output.dtype in dtypes.FLOATS
+        rows = np.moveaxis(data, axes, range(len(axes))).reshape(-1, int(node.output.size))
+        return reduce(lambda *pair: combined(step, pair, is_float=is_float), rows).reshape(node.output.shape)
 
 
 @op("ArgMax", "ArgMin")

@@ -16,5 +16,12 @@ class PartlyTrusted(Operator):
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         if not self.is_plain(node):
-            raise Unsupported("with these attributes, ONNX's reference and ONNX Runtime give different results")
+            raise Unsupported("ONNX's reference and ONNX Runtime may give different results for it")
         raise Unknown("it is left to ONNX's reference")
+
+
+class Untrusted(PartlyTrusted):
+    """An operator that is never computed ahead."""
+
+    def is_plain(self, node: Node) -> bool:
+        return False

@@ -1,7 +1,6 @@
 """Interpolation. A sample over k axes costs 0 FLOPs if nearest, 2 * 2**k if linear and 2 * 4**k if cubic."""
 
-from functools import lru_cache
-from math import floor, prod
+from math import floor, inf, prod
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,8 @@ from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, array, axis_of, check_rank, data_size, elements, equate, op
 from graphkit.ops.standard.reference import PartlyTrusted
+from graphkit.ops.standard.scaling import scaled
 from graphkit.symbolic import Dim, Ratio, maximum, minimum
-
-_LARGEST_CHECKED = 1 << 14
 
 
 def flops_per_sample(mode: str, axes: int) -> int:
@@ -21,25 +19,12 @@ def flops_per_sample(mode: str, axes: int) -> int:
     return 2 * (4 if "cubic" in mode else 2) ** axes
 
 
-def scaled(size: Dim, scale: float | Ratio) -> Dim:
-    """`floor(size * scale)` as runtimes compute it, in float32."""
+def _resized(size: Dim, scale: float | Ratio) -> Dim:
     if isinstance(scale, Ratio):
         return (Ratio(size) * scale).floor()
-    if isinstance(size, int):
-        return size if scale == 1 else int(np.float32(size) * np.float32(scale))
-    ratio = _matching_ratio(scale)
-    return data_size("resized") if ratio is None else (Ratio(size) * ratio).floor()
-
-
-@lru_cache
-def _matching_ratio(scale: float) -> Ratio | None:
-    """A fraction that rounds as float32 does at every size up to 16,384, if there is one."""
-    sizes = np.arange(_LARGEST_CHECKED + 1)
-    wanted = (sizes.astype(np.float32) * np.float32(scale)).astype(np.int64)
-    for ratio in (Ratio.of(scale), Ratio(*scale.as_integer_ratio())):
-        if np.array_equal(sizes * int(ratio.numerator) // int(ratio.denominator), wanted):
-            return ratio
-    return None
+    if not 0 < scale < inf:
+        raise ShapeError(f"{scale} is no scale")
+    return scaled(size, scale)
 
 
 def _is_given(value: Value) -> bool:
@@ -85,7 +70,7 @@ class Resize(PartlyTrusted):
                 raise
             return [data_size("resized") for _ in old]
         equate(len(scales), len(old), "the numbers of scales and of axes")
-        return list(map(scaled, old, scales))
+        return list(map(_resized, old, scales))
 
     def by_sizes(self, node: Node, old: list[Dim]) -> list[Dim]:
         sizes, policy = elements(node.inputs[3]), node.attrs.get("keep_aspect_ratio_policy", "stretch")

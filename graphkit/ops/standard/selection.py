@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.errors import Unknown
+from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Array, Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Free, Operator, array, axis_of, check_rank, data_size, op, replaced, scalar
 from graphkit.ops.shapes import is_from_data
 from graphkit.ops.standard.creation import ConstantOfShape
 from graphkit.ops.standard.reduction import PerInputElement
 from graphkit.ops.values import MAX_CARRIED, compute
-from graphkit.symbolic import Dim, maximum, minimum
+from graphkit.symbolic import Dim, at_most, maximum, minimum
 
 
 def _numbers(value: Value) -> Array | None:
@@ -88,6 +88,8 @@ class TopK(PerInputElement):
         shape = node.inputs[0].shape
         axis = axis_of(node.attrs.get("axis", -1), len(shape))
         count = scalar(node.inputs[1]) if node.input(1) else node.attrs["k"]
+        if at_most(shape[axis] + 1, count):
+            raise ShapeError(f"it cannot take the top {count} of {shape[axis]}")
         return [replaced(shape, axis, data_size("top", shape[axis]) if is_from_data(count) else count)] * 2
 
 

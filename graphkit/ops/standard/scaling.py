@@ -1,0 +1,40 @@
+"""A size times a float32 factor, rounded down. The product is itself rounded: 90 * 1.3 gives 116, not 117."""
+
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from graphkit.symbolic import Dim, Ratio, bounds, maximum, minimum
+
+_LARGEST_EXACT = 1 << 16  # the formulas hold for sizes up to this
+_PRECISION = 24  # float32's significant bits
+
+
+def scaled(size: Dim, factor: float) -> Dim:
+    """`floor(size * factor)` as runtimes compute it, in float32."""
+    if factor == 1:
+        return size
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(factor))
+    largest = min(bounds(size)[1], _LARGEST_EXACT)
+    fraction, steps = _formula(factor, int(largest))
+    # Rounding lifts a product to the next integer from half a last place below it. That gap doubles with the product.
+    gap = maximum(0, *(width * minimum(1, size // start) for start, width in steps), prune=False)
+    return (size * fraction.numerator + gap) // fraction.denominator
+
+
+@lru_cache
+def _formula(factor: float, largest: int) -> tuple[Fraction, list[tuple[int, int]]]:
+    """A fraction that rounds as float32 does, or else the exact one, with each gap and the size where it starts."""
+    sizes = np.arange(1, max(largest, 1) + 1)
+    wanted = (sizes.astype(np.float32) * np.float32(factor)).astype(np.int64)
+    simple, tightest = Ratio.of(factor), int(np.argmax(wanted / sizes))
+    for numerator, denominator in ((simple.numerator, simple.denominator), (wanted[tightest], sizes[tightest])):
+        fraction = Fraction(int(numerator), int(denominator))
+        if np.array_equal(sizes.astype(object) * fraction.numerator // fraction.denominator, wanted):
+            return fraction, []
+    fraction = Fraction(factor)
+    powers = (2**exponent for exponent in range(int(wanted[-1]).bit_length()))
+    steps = [(-(-power // fraction), power * fraction.denominator >> _PRECISION) for power in powers]
+    return fraction, [(start, width) for start, width in steps if width]
