@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from inspect import getdoc
+from typing import Any
 
 from graphkit.analysis.activations import ActivationCosts, activation_key, activation_weights
 from graphkit.analysis.costs import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
 from graphkit.analysis.inference import Inference, Observations, infer
-from graphkit.analysis.memory import highest, known_bytes, live_bytes, state_bytes
+from graphkit.analysis.memory import Bind, highest, known_bytes, live_bytes, state_bytes, unchanged
 from graphkit.analysis.parameters import count_parameters, stored_bytes
 from graphkit.analysis.symbols import bind_dims, named_symbols
 from graphkit.analysis.work import Work, work_of
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.value import is_unknown
-from graphkit.ops import Operator
+from graphkit.ops import Cost, Operator
+from graphkit.ops.operator import Count
 from graphkit.pause import collector_paused
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 
@@ -146,9 +149,18 @@ class _Costing:
             parent=parent,
             body=body,
             runs=runs,
-            cost=work.cost,
+            cost=work.cost if work.cost is None or bind is unchanged else _bound(work.cost, bind),
             rule=_rule_in_words(self.findings.operators.get(node)),
         )
+
+
+def _bound(cost: Cost, bind: Bind) -> Cost:
+    def count(each: Count) -> Any:
+        if isinstance(each, Mapping):
+            return {name: bind(size) for name, size in each.items()}
+        return [count(part) for part in each] if isinstance(each, Sequence) else bind(each)
+
+    return Cost(count(cost.macs), count(cost.other), count(cost.activations or {}))
 
 
 def _symbols_in(value: Value) -> list[Symbol]:

@@ -14,6 +14,7 @@ class DataSymbols:
     def __init__(self) -> None:
         self._twins = Twins()
         self._first_symbols: dict[Hashable, list[Symbol]] = {}
+        self._counts: dict[int, tuple[bool, Dim]] = {}  # by mask: whether it was negated, and what NonZero found
         self._size_of: dict[Dim, Dim] = {}
 
     def adopt(self, node: Node, sizes: Sequence[Dim], *, repeats: bool) -> list[Symbol]:
@@ -36,6 +37,10 @@ class DataSymbols:
             return shape
         shape = tuple(self._as_size(size) if is_from_data(size) else size for size in shape)
         new = self.adopt(node, shape, repeats=repeats)
+        if new and not repeats and (node.domain, node.op) == ("", "NonZero"):
+            mask, is_negated = self._twins.mask(node)
+            was_negated, count = self._counts.setdefault(mask, (is_negated, shape[1]))
+            return shape[0], count if is_negated == was_negated else node.inputs[0].size - count
         if new and not repeats and len(node.outputs) == 1:
             first = self._first_symbols.setdefault(self._twins.key(node), new)
             if first is not new and len(first) == len(new):

@@ -71,7 +71,7 @@ class Inference:
         self.sizes = Sizes(graph, solved)
         self.findings = Findings()
         self._data_symbols = DataSymbols()
-        self._is_certain = True  # whether the present node runs whenever the model does
+        self.is_certain = True  # whether the present node runs whenever the model does
         self._is_repeated = False  # whether the findings must hold for every trip of a loop
         self._is_in_loop = False
         self._calls: list[FunctionProto] = []
@@ -92,9 +92,9 @@ class Inference:
     # The Context
 
     def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False, trip: int | None = None) -> None:
-        before = self._is_certain, self._is_repeated, self._is_in_loop, self._data_symbols, self.observed
+        before = self.is_certain, self._is_repeated, self._is_in_loop, self._data_symbols, self.observed
         forced = {symbol: symbol.forced for symbol in self.sizes.symbols.values()}
-        self._is_certain &= is_certain
+        self.is_certain &= is_certain
         self._is_repeated |= repeats
         if body.inputs:
             self._is_in_loop, self._data_symbols = True, DataSymbols()
@@ -105,10 +105,10 @@ class Inference:
             self._count(body)
             self._sweep(body)
         finally:
-            if not self._is_certain:
+            if not self.is_certain:
                 for symbol, number in forced.items():
                     symbol.forced = number
-            self._is_certain, self._is_repeated, self._is_in_loop, self._data_symbols, self.observed = before
+            self.is_certain, self._is_repeated, self._is_in_loop, self._data_symbols, self.observed = before
 
     def set_runs(self, body: Graph, runs: Dim) -> None:
         assert body.parent is not None
@@ -219,7 +219,7 @@ class Inference:
         except ShapeError as error:
             is_from_body = node.bodies and error.__cause__
             message = str(error) if is_from_body else f"{node} cannot take {_input_shapes(node)}: {error}"
-            if self._is_certain:
+            if self.is_certain:
                 raise ShapeError(message) from error
             for value in node.outputs:
                 value.dims = None
@@ -252,7 +252,7 @@ class Inference:
             self._data_symbols.adopt(node, [length, elements or 0, *(common or ())], repeats=self._is_repeated)
         if value.dims is not None:
             value.dims = self._data_symbols.output_shape(node, value.dims, repeats=self._is_repeated)
-            for size in value.dims if self._is_certain else ():
+            for size in value.dims if self.is_certain else ():
                 assume_at_least(size, 0)
 
     def _explain_gaps(self, node: Node, value: Value, problem: str) -> None:

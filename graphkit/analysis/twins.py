@@ -18,11 +18,18 @@ class Twins:
     def __init__(self) -> None:
         self._numbers: dict[Value, int] = {}
         self._by_key: dict[Hashable, int] = {}
+        self._negated: dict[int, int] = {}  # for the output of a Not, its input
 
     def key(self, node: Node) -> Hashable:
         """The same for nodes that give the same outputs."""
         self._number_ancestors(node)
         return self._node_key(node)
+
+    def mask(self, node: Node) -> tuple[int, bool]:
+        """The number of the node's first input, or of what that negates, and whether it does."""
+        self._number_ancestors(node)
+        number = self._numbers[node.inputs[0]]
+        return self._negated.get(number, number), number in self._negated
 
     def _number_ancestors(self, node: Node) -> None:
         stack = list(node.inputs)
@@ -45,7 +52,10 @@ class Twins:
         source = node.input(0)
         if node.op in _MAY_CHANGE_NOTHING and value.dims and (source.dtype, source.dims) == (value.dtype, value.dims):
             return self._numbers[source]
-        return self._numbered((self._node_key(node), node.outputs.index(value)))
+        number = self._numbered((self._node_key(node), node.outputs.index(value)))
+        if (node.domain, node.op) == ("", "Not"):
+            self._negated[number] = self._numbers[source]
+        return number
 
     def _numbered(self, key: Hashable) -> int:
         return self._by_key.setdefault(key, len(self._by_key))

@@ -51,6 +51,9 @@ class Context(Protocol):
     unfolded: int
     """How many nodes have been inferred in bodies so far. There is a limit."""
 
+    is_certain: bool
+    """Whether the present node runs whenever the model does."""
+
     def infer_body(self, body: Graph, *, is_certain: bool, repeats: bool = False, trip: int | None = None) -> None:
         """Infer a body whose inputs are set: for one `trip` of a loop or, with `repeats`, for them all."""
 
