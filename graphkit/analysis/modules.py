@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
+from itertools import islice
 
 from graphkit.analysis.module_names import (
     module_from_name,
@@ -59,14 +60,15 @@ def _recovered(graph: Graph) -> dict[Node, str]:
             module = _from_weights(node)
         if module is not None:
             modules[node] = module
-    repeats = _repeated_calls(scopes)
+    stated = set(modules)
     for scope, members in scopes.items():
-        modules.update(dict.fromkeys(members, module_from_scope(repeats.get(scope, scope))))
+        modules.update(dict.fromkeys(members, module_from_scope(scope)))
     if not any(modules.values()):
         return dict.fromkeys(nodes, "")
     for each in graph.graphs():
         _fill_gaps(each, modules)
-    return modules
+    repeats = _repeated_calls(scopes)  # last, since what lies between two calls of a module is not in it
+    return {node: module if node in stated else repeats.get(module, module) for node, module in modules.items()}
 
 
 def _from_metadata(node: Node) -> str | None:
@@ -107,15 +109,32 @@ def _scope(node: Node) -> str | None:
 def _from_weights(node: Node) -> str | None:
     if node.op == "Identity":  # an exporter's way to share equal weights between modules
         return None
-    if node.op == "MatMul" and node.input(1).tensor is not None and node.outputs:
+    owner = _owner(_own_weights(node))
+    if not owner and node.op == "MatMul" and _is_stored(node.input(1)) and node.outputs:
         users = list(node.output.users)
         if len(users) == 1 and users[0].op == "Add":  # a Linear's weight is renamed, but its bias is not
-            return _owner(node.inputs) or _owner(users[0].inputs)
-    return _owner(node.inputs)
+            return _owner(_own_weights(users[0]))
+    return owner
+
+
+def _own_weights(node: Node) -> list[Value]:
+    """Exporters store equal weights once, so one that has several users tells nothing of any of them."""
+    return [value for value in node.inputs if _is_stored(value) and _has_one_user(value)]
+
+
+def _has_one_user(value: Value) -> bool:
+    return len(list(islice((user for user in value.users if user.op != "Identity"), 2))) == 1
+
+
+def _is_stored(value: Value) -> bool:
+    """An Identity gives a stored tensor the name that another module has for it."""
+    if value.producer is not None and value.producer.op == "Identity":
+        value = value.producer.input(0)
+    return value.tensor is not None
 
 
 def _owner(values: Iterable[Value]) -> str | None:
-    return _enclosing(module_from_weight(value.name) for value in values if value.tensor is not None)
+    return _enclosing(module_from_weight(value.name) for value in values if _is_stored(value))
 
 
 def _repeated_calls(scopes: Mapping[str, list[Node]]) -> dict[str, str]:
@@ -132,13 +151,16 @@ def _repeated_calls(scopes: Mapping[str, list[Node]]) -> dict[str, str]:
     for scope in scopes:
         match = _NUMBERED.fullmatch(scope) if scope.startswith("/") and scope not in parents else None
         if match and (match[1] in scopes or match[1] in parents) and weights(scope) <= weights(match[1]):
-            repeats[scope] = match[1]
+            repeats[module_from_scope(scope)] = module_from_scope(match[1])
     return repeats
 
 
 def _weights(nodes: Iterable[Node]) -> set[Value]:
-    stored = ((value, value.tensor) for node in nodes for value in node.inputs if value.producer is None)
-    return {value for value, tensor in stored if tensor and (len(tensor.shape) > 1 or module_from_weight(value.name))}
+    def is_weight(value: Value) -> bool:
+        is_matrix = value.producer is None and value.tensor is not None and len(value.tensor.shape) > 1
+        return is_matrix or (_is_stored(value) and module_from_weight(value.name) is not None)
+
+    return {value for node in nodes for value in node.inputs if is_weight(value)}
 
 
 def _fill_gaps(graph: Graph, modules: dict[Node, str]) -> None:
@@ -149,7 +171,7 @@ def _fill_gaps(graph: Graph, modules: dict[Node, str]) -> None:
     after: dict[Node, str | None] = {}
 
     def source(value: Value) -> str | None:
-        if value.tensor is not None:
+        if _is_stored(value):
             return None
         if value.producer is None or value.graph is not graph:
             return outer
@@ -158,9 +180,9 @@ def _fill_gaps(graph: Graph, modules: dict[Node, str]) -> None:
     for node in gaps:
         before[node] = _enclosing(map(source, node.reads()))
     for node in reversed(gaps):
-        sinks = [modules.get(user, after.get(user)) for value in node.outputs for user in value.users]
+        onward = {} if before[node] is None else after  # a constant belongs where it is used, and no further on
+        sinks = [onward.get(user, modules.get(user)) for value in node.outputs for user in value.users]
         after[node] = _enclosing([*sinks, *(outer for value in node.outputs if value.exports)])
-    for node in gaps:
         modules[node] = _enclosing((before[node], after[node])) or outer
     if outer:
         modules.update({node: outer for node in graph.nodes if not modules[node]})

@@ -88,6 +88,35 @@ def test_renamed_nodes_go_by_outputs_weights_and_neighbours():
     assert modules(model) == ["", "enc.a", "enc", "enc.b", "head", ""]
 
 
+def test_a_weight_with_several_users_names_no_module():
+    shared = "layers.0.norm.weight"
+    model = chain(("", "stem.weight"), ("", shared), ("", "val_1"), ("", shared), ("", "head.weight"))
+    assert modules(model) == ["stem", "", "", "", "head"]
+
+
+def aliased(model, alias, stored):
+    """As the older exporter writes a weight that equals another."""
+    model.graph.initializer.remove(next(each for each in model.graph.initializer if each.name == alias))
+    model.graph.node.insert(0, helper.make_node("Identity", [stored], [alias]))
+    return model
+
+
+@pytest.mark.parametrize("names", [("", ""), ("/fc/MatMul", "/fc_1/MatMul")])
+def test_a_weight_behind_an_identity_names_its_own_module(names):
+    model = chain(*zip(names, ("fc.weight", "fc_1.weight"), strict=True))
+    assert modules(aliased(model, "fc_1.weight", "fc.weight")) == ["fc_1", "fc", "fc_1"]
+
+
+def test_a_node_between_two_calls_of_a_module_is_not_in_it():
+    assert modules(chain("/b/relu/Relu", ("Fused", "w"), "/b/relu_1/Relu")) == ["b.relu", "b", "b.relu"]
+
+
+def test_a_constant_belongs_where_it_is_used():
+    text = """g (float[2] x) => (float[2] y) {
+        ["/b/first/Relu"] h = Relu(x)  s = Sqrt(w)  m = Mul(h, s)  ["/b/last/Relu"] y = Relu(m) }"""
+    assert modules(parsed(text, w=random(2))) == ["b.first", "b", "b", "b.last"]
+
+
 def test_a_body_inherits_its_nodes_module():
     model = parsed("""g (float[2] x, bool c) => (float[2] y) { ["/gate/If"] y = If(c) <
         then_branch = a () => (float[2] p) { p = Relu(x) },
