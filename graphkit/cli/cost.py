@@ -34,7 +34,6 @@ def cost(
     """Print a model's MACs, FLOPs, parameters and memory."""
     from graphkit.views.blocks import Paragraph
     from graphkit.views.budget import Budget
-    from graphkit.views.csv import to_csv
     from graphkit.views.json import dumps, to_dict
     from graphkit.views.roofline import Machine, roofline_to_dict
     from graphkit.views.rows import Selection
@@ -50,6 +49,8 @@ def cost(
     if format == Format.json:
         show(dumps(to_dict(costs) | ({"roofline": roofline_to_dict(costs, machine)} if machine else {})))
     elif format == Format.csv:
+        from graphkit.views.csv import to_csv
+
         show(to_csv(costs, selection, machine))
     else:
         passed = [Paragraph(f"OK: {verdict.text}") for verdict in verdicts if verdict.holds]

@@ -13,6 +13,7 @@ from graphkit.analysis.costs import NodeCost, Quantity
 from graphkit.symbolic import Dim, Expr
 from graphkit.views.flow import Flow
 from graphkit.views.heat import METRIC_TITLES, Meter
+from graphkit.views.notes import counted
 from graphkit.views.parts import Part
 from graphkit.views.units import exact, human, percent
 
@@ -48,7 +49,7 @@ class Captions:
         """What a reader must know to read the numbers. Ask for it last."""
         notes = []
         if missing := len(self.flow.costs.uncounted):
-            notes.append(f"Incomplete, with {_count(missing, 'uncounted node')}: shares are of what is known.")
+            notes.append(f"Incomplete, with {counted(missing, 'uncounted node')}: shares are of what is known.")
         total = self.meter.total
         if self.meter.symbols:
             if isinstance(total, Expr) and self._amount(total) != str(total) and len(str(total)) <= _LONGEST_TOTAL:
@@ -99,7 +100,7 @@ class Captions:
 
     def tooltip(self, part: Part) -> str:
         nodes, meter = [self.flow.nodes[index] for index in part.members], self.meter
-        subject = nodes[0].path if part.step.kind == "node" else f"{part.step.name} ({_count(len(nodes), 'node')})"
+        subject = nodes[0].path if part.step.kind == "node" else f"{part.step.name} ({counted(len(nodes), 'node')})"
         if reason := next((node.uncounted for node in nodes if node.uncounted), ""):
             detail = reason
         else:
@@ -181,7 +182,3 @@ def relative_name(module: str, within: str) -> str:
 def _with_operators(module: str, nodes: list[NodeCost]) -> list[str]:
     operators = f"({', '.join(node.op for node in nodes)})"
     return [f"{module} {operators}"] if len(module + operators) <= _LONGEST_LINE else [module, operators]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

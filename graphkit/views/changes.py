@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphkit.analysis.costs import TOTALS, Costs, Group
 from graphkit.symbolic import Dim, Symbol, substituter, symbols_of, variable
+from graphkit.views.containers import with_containers
 
 METRICS = ("macs", "flops", "params")
 
@@ -64,7 +65,7 @@ def compare(a: Costs, b: Costs) -> Comparison:
         b,
         {name: Change(shared(a.totals[name]), shared(b.totals[name]), *are_short) for name in TOTALS},
         by_name(a.by_op(), b.by_op(), ("count", *METRICS)),
-        by_name(a.by_module(), b.by_module(), METRICS),
+        by_name(with_containers(a).by_module(), with_containers(b).by_module(), METRICS),
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from graphkit.analysis.costs import FORMAT, Costs, Quantity
@@ -12,15 +11,15 @@ from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph,
 from graphkit.views.changes import METRICS, Change, Changes, Comparison
 from graphkit.views.csv import Field, csv_text
 from graphkit.views.rows import level_of
-from graphkit.views.summary import LONG_FORMULA, rounded, shown_totals, status_line
-from graphkit.views.units import TITLES, Estimator, estimator, exact
+from graphkit.views.summary import LEFT_OUT, LONG_FORMULA, rounded, status_line
+from graphkit.views.units import TITLES, Estimator, exact, shown_totals
 
 _USUAL_ROWS = 15
 
 
 def diff_blocks(comparison: Comparison, depth: int | None = None, top: int | None = None) -> list[Block]:
     a, b = comparison.a, comparison.b
-    estimate = estimator(replace(a, totals={}))  # it learns the shared symbols as it meets them
+    estimate = Estimator(a, b)
     blocks: list[Block] = [facts([["A", status_line(a)], ["B", status_line(b)]])]
     blocks += _totals(comparison, estimate)
     modules = _changed(comparison.by_module)
@@ -82,7 +81,7 @@ def _changed(groups: dict[str, Changes]) -> dict[str, Changes]:
 
 def _exactly(difference: Dim) -> Cell:
     text = f"{difference:+,}" if isinstance(difference, int) else str(difference)
-    return Formula(text) if len(text) <= LONG_FORMULA else "a long formula, which --format json gives"
+    return Formula(text) if len(text) <= LONG_FORMULA else LEFT_OUT
 
 
 def _groups(heading: str, groups: dict[str, Changes], estimate: Estimator, top: int) -> list[Block]:

@@ -1,6 +1,5 @@
 """Names from a model are text, whatever is in them."""
 
-import html
 import re
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -26,4 +25,6 @@ def for_markdown(text: str) -> str:
 
 def for_html(text: str) -> str:
     """`text` as an element's content or a quoted attribute."""
+    import html  # its table of entities would slow every command's start
+
     return html.escape(printable(text))

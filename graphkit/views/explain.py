@@ -12,7 +12,7 @@ from graphkit.ops.operator import Count, Factors, amount
 from graphkit.symbolic import Dim, symbols_of
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Table, facts
-from graphkit.views.units import estimator, exact, human, percent
+from graphkit.views.units import Estimator, exact, human, percent
 
 _CLOSE_NAMES = 200  # a model's thousands of names are sifted before the slow comparison
 _CHAIN_ENDS = 5
@@ -59,7 +59,7 @@ def explain(costs: Costs, node: NodeCost) -> list[Block]:
     columns = [Column("", "name"), Column("", "word"), Column("", "wrapped")]
     blocks.append(Table(columns, [*_arithmetic(costs, node), *_memory(node)]))
     blocks += _bodies(costs, node) + _origin_of_unknown(costs, node)
-    estimate = estimator(costs)
+    estimate = Estimator(costs)
     if node.macs and (whole := estimate(costs.totals["macs"])):
         share = percent(estimate(node.macs), whole)
         known = "counted " * (costs.status == "incomplete")

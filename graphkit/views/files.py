@@ -5,6 +5,7 @@ from importlib import import_module
 
 from graphkit.analysis.costs import Costs
 from graphkit.errors import UsageError, no_such
+from graphkit.views.containers import with_containers
 
 METRICS = ("macs", "flops", "params", "memory")
 PICTURE_FORMATS = (".svg", ".png", ".pdf")
@@ -45,6 +46,7 @@ def render(costs: Costs, suffix: str, framing: Framing | None = None) -> str | b
     if suffix in _TABLES:
         name = _TABLES[suffix]
         return getattr(import_module(f"graphkit.views.{name}"), f"to_{name}")(costs)
+    costs = with_containers(costs)
     if suffix in PICTURE_FORMATS:
         from graphkit.views.picture import to_picture
 

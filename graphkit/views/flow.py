@@ -125,6 +125,6 @@ def module_named(costs: Costs, name: str) -> str:
         return name
     name = costs.modules.aliases.get(name, name) if costs.modules else name
     known = dict.fromkeys(scope for node in costs.nodes for scope in node.scopes)
-    if name and name not in known:
+    if name not in known:
         raise no_such("module", name, known, "--focus")
     return name

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from graphkit.analysis.costs import Costs, NodeCost, Quantity
 from graphkit.symbolic import Dim, symbols_of, total
-from graphkit.views.units import estimator
+from graphkit.views.units import Estimator
 
 METRIC_TITLES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters", "memory": "activations written"}
 
@@ -36,7 +36,7 @@ class Meter:
 
     def __init__(self, costs: Costs, metric: str) -> None:
         self.metric = metric
-        self.estimate = estimator(costs)
+        self.estimate = Estimator(costs)
         self.amounts = [amount_of(node, metric, costs) for node in costs.nodes]
         estimates = {amount: self.estimate(amount) for amount in dict.fromkeys(self.amounts)}
         self.symbols = symbols_of(estimates)  # a total may have none of them, if two branches cost the same

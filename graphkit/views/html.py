@@ -8,7 +8,7 @@ from graphkit.analysis.costs import Costs, SymbolInfo
 from graphkit.views.escape import for_html
 from graphkit.views.files import Framing
 from graphkit.views.html_data import report_data
-from graphkit.views.units import TITLES, Estimator, estimator, exact, human, is_bytes
+from graphkit.views.units import TITLES, Estimator, exact, human, is_bytes, shown_totals
 
 _SCRIPTS = ("common.js", "icicle.js", "memory.js", "table.js", "main.js")
 _MOST_REASONS = 5
@@ -16,12 +16,12 @@ _MOST_REASONS = 5
 
 def to_html(costs: Costs, framing: Framing | None = None) -> str:
     """The framing says which metric, module and depth the page starts with."""
-    estimate = estimator(costs)
+    estimate = Estimator(costs)
     data = json.dumps(report_data(costs, framing or Framing(), estimate), separators=(",", ":"))
     return Template(_asset("report.html")).substitute(
         name=for_html(costs.name),
         status=costs.status,
-        totals="\n".join(_total(costs, name, estimate) for name in costs.totals if _is_worth_showing(costs, name)),
+        totals="\n".join(_total(costs, name, estimate) for name in shown_totals(costs)),
         caveats=_what_is_missing(costs) + _what_is_open(costs, estimate),
         style=_asset("report.css"),
         script="\n".join(map(_asset, _SCRIPTS)),
@@ -31,10 +31,6 @@ def to_html(costs: Costs, framing: Framing | None = None) -> str:
 
 def _asset(name: str) -> str:
     return (resources.files("graphkit.views") / "assets" / name).read_text(encoding="utf-8")
-
-
-def _is_worth_showing(costs: Costs, name: str) -> bool:
-    return name != "state_bytes" or costs.totals[name] != 0
 
 
 def _total(costs: Costs, name: str, estimate: Estimator) -> str:

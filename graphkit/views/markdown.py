@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from graphkit.analysis.costs import Costs
 from graphkit.views.blocks import Block, Cell, Formula, Name, Paragraph, Share, Table
 from graphkit.views.escape import for_markdown
-from graphkit.views.rows import Selection
 from graphkit.views.summary import summarize
 from graphkit.views.units import percent
 
 _OPENS_BLOCK = re.compile(r"^\s*(\d*)([-+#=.)])")  # as a heading or a list would
 
 
-def to_markdown(costs: Costs, selection: Selection | None = None) -> str:
-    return render_markdown(summarize(costs, selection))
+def to_markdown(costs: Costs) -> str:
+    return render_markdown(summarize(costs))
 
 
 def render_markdown(blocks: Iterable[Block]) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from graphkit.analysis.costs import Costs, NodeCost, Quantity
 from graphkit.errors import UsageError
 from graphkit.views.amounts import parse_amount
-from graphkit.views.units import estimator, scaled
+from graphkit.views.units import Estimator, scaled
 
 
 class Machine(NamedTuple):
@@ -78,7 +78,7 @@ class Roofline:
 def roofline_to_dict(costs: Costs, machine: Machine) -> dict[str, Any]:
     """The `roofline` entry of the JSON report. Its results are null unless FLOPs and traffic are numbers."""
     flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
-    roofline = Roofline(costs, machine, estimator(costs))
+    roofline = Roofline(costs, machine, Estimator(costs))
     compute, memory = map(roofline.seconds, roofline.ticks_alone(flops, traffic))
     results = {
         "arithmetic_intensity": roofline.intensity(flops, traffic),

@@ -9,6 +9,7 @@ from typing import Literal
 
 from graphkit.analysis.costs import Costs, Group, NodeCost
 from graphkit.views.blocks import Name
+from graphkit.views.containers import with_containers
 
 By = Literal["op", "module", "node"]
 HEADINGS = {"op": "Operator", "module": "Module", "node": "Node"}
@@ -82,7 +83,8 @@ class ModuleTree:
     """Modules in the order in which they first run. Each row includes those beneath it."""
 
     def __init__(self, costs: Costs, weight: Weight) -> None:
-        members = _members(costs.nodes, lambda node: node.scopes)
+        self.nodes, self.weight = with_containers(costs).nodes, weight
+        members = _members(self.nodes, lambda node: node.scopes)
         own = costs.modules.module_params if costs.modules else {}
         owners = [name for name, params in own.items() if name and params]  # perhaps never called
         self.rows = {name: Row(Name(name), members.get(name, ()), own.get(name)) for name in [*members, *owners]}
@@ -90,7 +92,6 @@ class ModuleTree:
         self.children: dict[str, list[str]] = {name: [] for name in ("", *self.rows)}
         for name, parent in self.parents.items():
             self.children[parent].append(name)
-        self._complete_containers()
         self.weight_of = cache(lambda name: weight(self.rows[name]))
         self.whole = weight(Row.whole(costs))[0]
         self.position = {node.path: index for index, node in enumerate(costs.nodes)}
@@ -99,11 +100,6 @@ class ModuleTree:
         while (name := name.rpartition(".")[0]) and name not in self.rows:
             pass
         return name
-
-    def _complete_containers(self) -> None:
-        """A ModuleList is never called itself, yet its row should sum its children's."""
-        for name in sorted((name for name, row in self.rows.items() if not row.nodes), key=level_of, reverse=True):
-            self.rows[name].nodes = _rest([self.rows[child] for child in self.children[name]], 0).nodes
 
     def readable_depth(self, top: int) -> int:
         """The deepest at which all rows fit, or deeper while one closed module holds over half of the cost."""
@@ -157,8 +153,22 @@ class ModuleTree:
             for name in children
             if name in kept
         ]
-        others = [self.rows[name] for name in children if name not in kept]
-        return [_rest(others, depth), *reversed(rows)] if rows and others else rows[::-1]
+        if not rows:
+            return []
+        if others := [self.rows[name] for name in children if name not in kept]:
+            rows.append(_rest(others, depth))
+        return [*self._own_work(parent, depth), *reversed(rows)]
+
+    def _own_work(self, parent: str, depth: int) -> list[Row]:
+        """A row for the nodes that are in none of its children, so that the shares add up."""
+        children = set(self.children[parent])
+        nodes = [
+            node for node in (self.rows[parent].nodes if parent else self.nodes) if children.isdisjoint(node.scopes)
+        ]
+        row = Row(Name("(itself)" if parent else "(in no module)", depth, is_minor=True), nodes)
+        group = row.group
+        is_worth_a_row = self.weight(row)[0] or group.uncounted or (not parent and (group.flops != 0 or group.params))
+        return [row] if is_worth_a_row else []
 
     def _start(self, name: str) -> int:
         """Where its main work begins: an exporter may move a module's constants far ahead of that."""

@@ -8,12 +8,13 @@ from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Share, Table, facts
 from graphkit.views.roofline import Machine, Roofline, has_numbers
 from graphkit.views.rows import HEADINGS, By, ModuleTree, Row, Selection, node_rows, op_rows
-from graphkit.views.units import TITLES, Estimator, estimator, exact, human
+from graphkit.views.units import TITLES, Estimator, exact, human, is_bytes, shown_totals
 
 _OVERVIEW_ROWS: dict[By, int] = {"op": 6, "module": 16}
 _ROWS: dict[By, int] = {"op": 0, "module": 40, "node": 20}
 _MOST_INPUTS = 3
 _LONG_NUMBER, LONG_FORMULA = 36, 200  # characters
+LEFT_OUT = "a long formula, which --format json gives"
 
 
 @collector_paused()
@@ -47,11 +48,6 @@ def _inputs(costs: Costs) -> list[Block]:
     return [facts(rows)] if rows else []
 
 
-def shown_totals(*all_costs: Costs) -> list[str]:
-    """Few models have a state."""
-    return [name for name in TITLES if name != "state_bytes" or any(costs.totals[name] != 0 for costs in all_costs)]
-
-
 def rounded(quantity: Quantity, metric: str, estimate: Estimator) -> str:
     """A formula's estimate is marked as one."""
     return human(quantity, metric) if isinstance(quantity, int | None) else f"≈{human(estimate(quantity), metric)}"
@@ -63,14 +59,18 @@ def total_cells(costs: Costs, name: str, estimate: Estimator) -> tuple[str, Form
 
 
 def _totals(costs: Costs, estimate: Estimator) -> list[Block]:
-    """A long formula follows the table, so that the totals can still be seen at a glance."""
+    """The totals must be seen at a glance: a long formula follows the table or, if it is of memory, is left out."""
     rows: list[list[Cell]] = []
     long_ones: list[list[Cell]] = []
     for name in shown_totals(costs):
         figure, formula = total_cells(costs, name, estimate)
-        if len(formula.text) > LONG_FORMULA:
+        if len(formula.text) <= LONG_FORMULA or isinstance(costs.totals[name], int):
+            rows.append([TITLES[name], figure, formula])
+        elif is_bytes(name):
+            rows.append([TITLES[name], figure, LEFT_OUT])
+        else:
+            rows.append([TITLES[name], figure, "see below"])
             long_ones.append([TITLES[name], formula])
-        rows.append([TITLES[name], figure, "see below" if len(formula.text) > LONG_FORMULA else formula])
     are_numbers = all(isinstance(total, int) and len(exact(total)) < _LONG_NUMBER for total in costs.totals.values())
     columns = [Column("Total", "name"), Column("Rounded"), Column("In full", "number" if are_numbers else "wrapped")]
     return [Table(columns, rows), *([facts(long_ones)] if long_ones else [])]
@@ -80,7 +80,7 @@ class Breakdown:
     """Rows are weighed by MACs, by FLOPs in a model without any, or by the bound on time if there is a machine."""
 
     def __init__(self, costs: Costs, machine: Machine | None = None) -> None:
-        self.costs, self.estimate = costs, estimator(costs)
+        self.costs, self.estimate = costs, Estimator(costs)
         self.roofline = Roofline(costs, machine, self.estimate) if machine else None
         self.metric = "macs" if costs.totals["macs"] != 0 else "flops"
 
@@ -148,9 +148,10 @@ class Breakdown:
             return []
         flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
         mark = "" if has_numbers(costs.nodes) else "≈"
+        basis = ", of what is counted" * (costs.status == "incomplete")
         alone = zip(("arithmetic", "traffic"), roofline.ticks_alone(flops, traffic), roofline.machine, strict=True)
         rows: list[list[Cell]] = [
-            ["Arithmetic intensity", f"{self._intensity(flops, traffic, mark)} FLOP/B"],
+            ["Arithmetic intensity", f"{self._intensity(flops, traffic, mark)} FLOP/B{basis}"],
             ["Lower bound on time", f"{mark}{roofline.duration(roofline.ticks(costs.nodes))} at {roofline.machine}"],
         ]
         for what, ticks, rate in alone:

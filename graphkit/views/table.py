@@ -3,20 +3,19 @@
 from graphkit.analysis.costs import Costs
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Table
-from graphkit.views.rows import Selection
-from graphkit.views.summary import shown_totals, summarize, total_cells
+from graphkit.views.summary import summarize, total_cells
 from graphkit.views.terminal import WIDTH, Terminal
-from graphkit.views.units import TITLES, Estimator, estimator
+from graphkit.views.units import TITLES, Estimator, shown_totals
 
 
-def to_text(costs: Costs, selection: Selection | None = None) -> str:
-    return Terminal.plain().render(summarize(costs, selection))
+def to_text(costs: Costs) -> str:
+    return Terminal.plain().render(summarize(costs))
 
 
 def totals_side_by_side(columns: dict[str, Costs]) -> str:
     """The totals of several stages of one model, and the notes of the last."""
     *earlier, (last_label, last) = columns.items()
-    terminal, estimate = Terminal.plain(), estimator(last)
+    terminal, estimate = Terminal.plain(), Estimator(last)
     table = _beside(columns, estimate)
     if max(map(len, Terminal(10 * WIDTH).render([table]).splitlines())) > WIDTH:
         table = _beneath(columns, estimate)

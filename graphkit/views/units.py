@@ -60,6 +60,11 @@ def is_bytes(metric: str) -> bool:
     return metric.endswith("bytes") or metric == "memory"
 
 
+def shown_totals(*models: Costs) -> list[str]:
+    """Few models have a state."""
+    return [name for name in TITLES if name != "state_bytes" or any(costs.totals[name] != 0 for costs in models)]
+
+
 def percent(part: int, whole: int) -> str:
     """A share that reads as 0 or 100 only if it is."""
     if not whole or not part:
@@ -71,18 +76,21 @@ def percent(part: int, whole: int) -> str:
 class Estimator:
     """Turns formulas into numbers, for ordering and shares only, by giving each symbol a typical value.
 
-    A condition is taken to hold half of the time, so that both of its branches show.
+    A condition is taken to hold half of the time, so that both of its branches show, and an unknown gives 0.
+    A view that uses it prints its `assumptions`.
     """
 
-    def __init__(self, costs: Costs) -> None:
-        shapes = [shape for name in costs.inputs if name in costs.tensors and (shape := costs.tensors[name].shape)]
+    def __init__(self, *models: Costs) -> None:
+        """The symbols of several models are learnt as they are met, since a comparison has its own."""
+        shapes = [shape for costs in models for name in costs.inputs if (shape := costs.tensors[name].shape)]
         leading = [as_symbol(shape[0]) for shape in shapes if len(shape) > 1 and shape[0] is not None]
         self._batch_sizes = {symbol.name for symbol in leading if symbol}
         self._sizes: dict[Symbol, int] = {}
         self._conditions: dict[Symbol, None] = {}
         self._cases: list[Callable[[Dim], Dim]] = []
         self._estimates: dict[Expr, int] = {}
-        self._learn(symbols_of(costs.totals.values()))
+        if len(models) == 1:
+            self._learn(symbols_of(models[0].totals.values()))
 
     def __call__(self, quantity: Quantity) -> int:
         if not isinstance(quantity, Expr):
@@ -122,8 +130,3 @@ class Estimator:
     def _typical(self, name: str) -> int:
         by_name = (size for pattern, size in _TYPICAL_BY_NAME if pattern.search(name.lower()))
         return next(by_name, 1 if name in self._batch_sizes else _TYPICAL_SIZE)
-
-
-def estimator(costs: Costs) -> Estimator:
-    """A function from a quantity to a number; 0 for an unknown. A view that uses it prints its `assumptions`."""
-    return Estimator(costs)

@@ -49,6 +49,17 @@ def test_depth_cuts_the_module_tree(cost):
     assert "\n  enc.fc " in deep
 
 
+def test_module_rows_add_up_with_the_work_outside_their_children(cost):
+    text = """g (float[2,4] x) => (float[2,1] y) {
+        ["/enc/fc/MatMul"] a = MatMul(x, u)  ["/enc/MatMul"] b = MatMul(a, v)  ["/MatMul"] y = MatMul(b, w) }"""
+    model = parsed(text, u=random(4, 5), v=random(5, 3), w=random(3, 1))
+    printed = cost(model, "--by", "module").stdout
+    rows = {name: cells(printed, name)[1] for name in ("enc ", "enc.fc", "(itself)", "(in no module)")}
+    assert rows == {"enc ": "70", "enc.fc": "40", "(itself)": "30", "(in no module)": "6"}
+    assert "(itself)" not in cost(model, "--depth", 1).stdout
+    assert "(in no module)" not in cost(two_layers(), "--by", "module").stdout
+
+
 def test_formulas_come_with_their_symbols_and_a_way_to_numbers(cost):
     text = cost(two_layers("N")).stdout
     assert cells(text, "MACs")[1:] == ["≈56", "56*N"]
@@ -130,6 +141,7 @@ def test_a_long_formula_is_wrapped_and_never_cut(cost):
     text = cost(model).stdout
     assert max(map(len, text.splitlines())) <= 80
     assert "12*" + "*".join(names) in "".join(text.split())
+    assert "--format json" in cells(text, "Memory traffic")[2]
 
 
 def test_the_roofline_takes_each_nodes_slower_side(cost):

@@ -66,3 +66,7 @@ def test_but_not_what_neither_has(diff, option):
     result = diff(two_layers("N"), two_layers("N"), option)
     assert result.exit_code == 2
     assert "'typo'" in result.stderr
+
+
+def test_a_batch_size_of_the_second_model_alone_is_estimated_as_one(tmp_path):
+    assert "estimates, for N=1." in invoke(tmp_path, "diff", two_layers(), two_layers("N")).stdout

@@ -3,7 +3,7 @@ import pytest
 import graphkit
 from graphkit.symbolic import Symbol, variable
 from graphkit.views.amounts import parse_amount
-from graphkit.views.units import estimator, human, percent
+from graphkit.views.units import Estimator, human, percent
 from tests.cli.costed import two_layers
 
 
@@ -33,7 +33,7 @@ def test_a_share_is_none_or_all_only_if_it_is():
 
 
 def test_estimates_stay_within_bounds():
-    estimate = estimator(graphkit.analyze(two_layers()).costs)
+    estimate = Estimator(graphkit.analyze(two_layers()).costs)
     few = variable(Symbol("few", "data", 0, 7))
     assert estimate(few) == 7
     assert estimate(variable(Symbol("many", low=1000))) == 1000

@@ -10,7 +10,7 @@ const COLUMNS = [
   { key: "macs", title: "MACs", isNumber: true },
   { key: "flops", title: "FLOPs", isNumber: true },
   { key: "params", title: "Parameters", isNumber: true },
-  { key: "memory", title: "Bytes written", isNumber: true },
+  { key: "memory", title: "Bytes out", isNumber: true },
   { key: "share", title: "Share", width: "6%", isNumber: true },
 ];
 const listing = { key: view.metric, descending: true, sorted: [], rows: [], page: 0 };

@@ -1,0 +1,43 @@
+import re
+
+import pytest
+
+import graphkit
+from graphkit.views.changes import compare
+from graphkit.views.files import Framing, render
+from tests.cli.costed import cells
+from tests.helpers import parsed, random
+
+torch = pytest.importorskip("torch")
+
+
+class Stack(torch.nn.Module):
+    """32 MACs in each layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList([torch.nn.Linear(4, 4, bias=False) for _ in range(2)])
+
+    def forward(self, x):
+        return self.layers[1](self.layers[0](x))
+
+
+@pytest.fixture(scope="module")
+def report():
+    return graphkit.analyze(Stack(), (torch.ones(2, 4),))
+
+
+def test_a_table_sums_a_module_list_and_the_report_does_not(report):
+    assert cells(str(report), "layers ")[1] == "64"
+    assert report.total("layers") == 0
+
+
+def test_a_module_list_can_be_the_focus(report):
+    assert re.search(r"layers in Stack: 64\b", render(report.costs, ".dot", Framing(focus="layers")))
+
+
+def test_a_module_list_does_not_differ_from_its_export(report):
+    text = """g (float[2,4] x) => (float[2,4] y) {
+        ["/layers.0/MatMul"] h = MatMul(x, v)  ["/layers.1/MatMul"] y = MatMul(h, w) }"""
+    exported = graphkit.analyze(parsed(text, v=random(4, 4), w=random(4, 4, seed=1)))
+    assert compare(report.costs, exported.costs).by_module["layers"]["macs"][:2] == (64, 64)
