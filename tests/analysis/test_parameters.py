@@ -93,3 +93,20 @@ def test_rotary_tables_are_no_parameters_when_their_rows_are_looked_up_first():
 )
 def test_floats_that_only_give_a_shape_are_no_parameters(body):
     assert params(body, w=np.float32([2, 3, 1, 1]))[0] == {}
+
+
+@pytest.mark.parametrize("length", ["3", "S"])
+def test_rotary_frequencies_are_no_parameters_whether_or_not_the_length_is_open(length):
+    layers = "".join(f"c{i} = Identity(c) x{i + 1} = RotaryEmbedding(x{i}, c{i}, c{i}) " for i in range(80))
+    text = f"""g (float[1,1,{length},4] x0) => (y) {{
+        n = Shape(x0) last = Gather(n, two) p = Range(zero, last, one) f = Cast <to = 1> (p) u = Unsqueeze(f, axes)
+        angles = Mul(u, frequencies) c = Cos(angles) {layers} y = Mul(x80, gain) }}"""
+    numbers = {"zero": np.int64(0), "one": np.int64(1), "two": np.int64(2), "axes": np.array([0, 2])}
+    model = parsed(text, 23, frequencies=random(2), gain=random(4), **numbers)
+    assert graphkit.analyze(model).total(metric="params") == 4
+
+
+def test_weights_that_predict_a_size_are_parameters():
+    body = """i = ArgMax(x) e = Gather(table, i) d = MatMul(e, w) s = ReduceSum <keepdims = 0> (d)
+        k = Cast <to = 7> (s) y = Range(k, k, k)"""
+    assert params(body, table=random(5, 4), w=random(4, 2))[0] == {"e": 20, "d": 8}

@@ -268,3 +268,17 @@ def test_padding_to_an_even_size_gives_a_short_formula():
     steps = "n = Shape(x) odd = Mod(n, two) pads = Concat <axis = 0> (zero, odd) y = Pad(x, pads)"
     model = parsed(f"g (float[N] x) => (y) {{ {steps} }}", two=np.array([2]), zero=np.array([0]))
     assert report_of(model)["tensors"]["y"]["shape"] == ["2*((N + 1)//2)"]
+
+
+def test_a_convolution_that_always_runs_has_an_output():
+    steps = "c = Conv <strides = [4]> (x, w) y = Slice(c, zero, one, two)"
+    numbers = {name: np.array([number]) for number, name in enumerate(["zero", "one", "two"])}
+    model = parsed(f"g (float[1,1,N] x) => (y) {{ {steps} }}", w=random(1, 1, 4), **numbers)
+    assert report_of(model)["tensors"]["y"]["shape"] == [1, 1, 1]
+
+
+def test_a_mask_and_its_negation_share_one_symbol():
+    model = parsed("g (bool[2,4] m) => (y, z) { n = Not(m) y = NonZero(n) z = NonZero(m) }")
+    report = report_of(model)
+    (symbol,) = report["symbols"]
+    assert [at(report["tensors"][name]["shape"][1], **{symbol: 3}) for name in "yz"] == [3, 5]

@@ -4,11 +4,11 @@ from math import prod
 
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Cost, Factors, equate, op
+from graphkit.ops import Context, Cost, Factors, equate, op
 from graphkit.ops.shapes import check_multiple, check_size
 from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.ops.standard.windows import keeps_size, positions, windows
-from graphkit.symbolic import Dim, minimum
+from graphkit.symbolic import Dim, assume_at_least, minimum
 
 
 def conv_macs(outputs: Shape, weight: Shape) -> Factors:
@@ -30,6 +30,12 @@ class Conv(PartlyTrusted):
 
     def is_plain(self, node: Node) -> bool:
         return not keeps_size(node.attrs)
+
+    def infer(self, node: Node, context: Context) -> None:
+        """The model cannot run unless the kernel fits. Knowing that keeps later formulas short."""
+        super().infer(node, context)
+        for size in node.output.shape[2:] if context.is_certain else ():
+            assume_at_least(size, 1)
 
     def shape(self, node: Node) -> Shape:
         x, weight = node.inputs[0].shape, node.inputs[self.weight].shape
