@@ -154,7 +154,7 @@ def _fix_value(graph: Graph, value: Value, given: object) -> None:
     except (ValueError, TypeError, OverflowError, RecursionError):
         declared = ", ".join(input_formulas(graph)[value] or ())
         raise UsageError(f"{given!r} is no value for the input {value.name!r}, which is {dtype}[{declared}]") from None
-    if -1 in shape and value.tensor is None:  # other inputs may share the names of its sizes
+    if -1 in shape and items.size != 1 and value.tensor is None:  # one number fills any shape, so it settles none
         declare_sizes(graph, {value: [str(size) for size in data.shape]}, dict(graph.model.dims))
     graph.inputs.remove(value)
     graph.store(value, data).proto = None

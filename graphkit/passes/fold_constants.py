@@ -5,7 +5,7 @@ after:  Reshape(x, [8, -1])
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from graphkit.analysis.inference import infer
@@ -13,12 +13,14 @@ from graphkit.errors import Unknown
 from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
 from graphkit.ops import find
+from graphkit.ops.operator import RULE_FAILURES, amount
 from graphkit.ops.standard.layout import Relabel
 from graphkit.ops.values import compute, has_formulas
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
 
 MiB = 1 << 20
+MAX_MACS = 1 << 28  # of one fold; NumPy takes seconds for as many in float16 or integers
 INITIALIZER_INPUTS_HELP = "treat initializers that are also inputs as constants, and drop those inputs"
 
 _DEQUANTIZERS = {"DequantizeLinear", "DequantizePacked", "GatherBlockQuantized"}
@@ -149,8 +151,11 @@ class Folder:
         source = node.input(0).tensor
         if source is not None and not source.is_sparse and isinstance(find(node), Relabel):
             return [source.reshaped(node.output.shape)]  # type: ignore[arg-type]
-        if max(int(value.nbytes) for value in (*inputs, *outputs)) > self.limits.max_tensor_bytes:
-            raise Unknown(f"a tensor is larger than max_tensor_bytes ({self.limits.max_tensor_bytes:,})")
+        held = [int(value.nbytes) for value in (*inputs, *outputs)]
+        if max(*held, sum(held) // 2) > self.limits.max_tensor_bytes:
+            raise Unknown(f"its tensors are too large for max_tensor_bytes ({self.limits.max_tensor_bytes:,})")
+        if _macs(node) > MAX_MACS:
+            raise Unknown(f"it takes more than {MAX_MACS:,} MACs")
         arrays = [value.data if value.tensor is None else value.tensor.array() for value in node.inputs]
         return [result for result in compute(node, arrays) if result is not None]
 
@@ -162,11 +167,40 @@ def _dequantizes(node: Node) -> bool:
 
 
 def _copies_a_weight(node: Node) -> bool:
-    source, operator = node.input(0), find(node)
+    """Whether both the weight and what `node` makes of it would stay in the model."""
+    source = node.input(0)
     if source.tensor is None or source.dtype not in dtypes.FLOATS or source.tensor.size <= 1 or node.output.exports:
         return False
-    is_shared = any(user is not node and user.op not in ("Shape", "Size") for user in source.users)
-    return is_shared and operator is not None and operator.forwards_weight
+    if not _forwards_weight(node) or not _meet_activations(node.output.users):
+        return False
+    return _meet_activations(user for user in source.users if user is not node)
+
+
+def _forwards_weight(node: Node) -> bool:
+    operator = find(node)
+    return operator is not None and operator.forwards_weight
+
+
+def _meet_activations(users: Iterable[Node]) -> bool:
+    """Whether one of `users`, or of the nodes that they only pass the weight on to, will be left to run."""
+    pending = [iter(users)]
+    while pending:
+        node = next(pending[-1], None)
+        if node is None:
+            pending.pop()
+        elif not all(value.is_fixed for value in node.outputs if value.name):
+            return True
+        elif _forwards_weight(node):
+            pending.append(iter(node.output.users))
+    return False
+
+
+def _macs(node: Node) -> int:
+    operator = find(node)
+    try:
+        return 0 if operator is None else int(amount(operator.cost(node).macs))
+    except (Unknown, *RULE_FAILURES):
+        return 0
 
 
 def _must_stay_a_node(value: Value) -> bool:

@@ -158,6 +158,7 @@ def test_values_as_people_type_them(declared, text, expected):
 def test_a_value_binds_its_names_in_the_other_inputs():
     model = parsed("g (float[N,4] x, float[N,1] m) => (float[N,4] y) { y = Mul(x, m) }")
     assert sizes(rewritten(model, values={"m": "1,2,3"})[0].graph.input[0]) == [3, 4]
+    assert sizes(rewritten(model, values={"m": "1"})[0].graph.input[0]) == ["N", 4]
 
 
 def test_one_name_given_two_sizes_warns():

@@ -116,3 +116,20 @@ def test_a_folded_name_does_not_clash_with_one_in_an_earlier_body():
                    else_branch = e () => (float[4] r) { r = Relu(x) }>
         k = Neg(w) z = Add(y, k) }"""
     assert folded(parsed(text, w=random(4)), {"x": random(4), "c": np.array(True)})[0] == ["If", "Add"]
+
+
+def test_a_shared_constant_that_meets_no_activation_is_folded():
+    text = """g (float[4,4] x) => (float[4,4] y) {
+        a = Unsqueeze(w, zero) b = Unsqueeze(w, one) mask = Sub(a, b) y = Add(x, mask) }"""
+    model = parsed(text, w=random(4), zero=np.array([0]), one=np.array([1]))
+    assert folded(model, {"x": random(4, 4)}) == (["Add"], "")
+
+
+@pytest.mark.parametrize(
+    ("product", "fold", "note"),
+    [("MatMul(w, v)", FoldConstants(), "MACs"), ("Add(w, v)", FoldConstants(max_tensor_bytes=2 << 20), "too large")],
+)
+def test_a_fold_that_takes_too_much_time_or_memory(product, fold, note):
+    text = f"g (float[1] x) => (float[700,700] y) {{ k = {product} y = Add(x, k) }}"
+    ops, notes = folded(parsed(text, w=random(700, 700), v=random(700, 700, seed=1)), {"x": random(1)}, fold)
+    assert len(ops) == 2 and note in notes

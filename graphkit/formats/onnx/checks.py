@@ -7,7 +7,7 @@ from onnx import FunctionProto, NodeProto, TensorProto
 from graphkit.analysis.inference import MAX_EXPANDED_NODES
 from graphkit.errors import ModelError
 from graphkit.ir import Graph, Tensor, dtypes
-from graphkit.ir.model import FunctionKey
+from graphkit.ir.model import FunctionKey, opsets_of
 from graphkit.ir.storage import LARGE, RAW_DATA, Span
 
 _FIXED_WIDTH_FIELDS = (TensorProto.FLOAT_DATA_FIELD_NUMBER, TensorProto.DOUBLE_DATA_FIELD_NUMBER)
@@ -19,6 +19,9 @@ def check_model(graph: Graph) -> None:
         if model.ir_version >= 3:
             raise ModelError("it names no opset, so it is probably truncated. Copy or download it again")
         model.opsets[""] = 1
+    for opsets in (model.opsets, *map(opsets_of, model.functions.values())):
+        if not all(0 <= version < 2**31 for version in opsets.values()):
+            raise ModelError(f"its opset versions {opsets} make no sense. Export the model again")
     for each in graph.graphs():
         for node in each.nodes:
             if not node.outputs:

@@ -182,3 +182,8 @@ def test_metadata_that_is_not_utf_8_is_kept(tmp_path):
     graphkit.Pipeline.from_yaml("profile").run(graph)
     graphkit.save(graph, tmp_path / "out.onnx")
     assert (tmp_path / "out.onnx").read_bytes().count(b"Ren\xe9e") == 2
+
+
+def test_an_opset_version_that_makes_no_sense():
+    with pytest.raises(graphkit.GraphkitError, match="opset versions"):
+        graphkit.load(parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }", opset=2**40))
