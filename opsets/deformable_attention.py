@@ -18,10 +18,8 @@ from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
 from .sizes import Size, added, elements_of, numbers, positions, product, quotient, reshaped, sizes_of, sliced, vector
+from .softmax import applies_softmax
 from .tracing import Builder, Traced, constant, converted, type_of
-
-_KEEP_ELEMENTS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast", "CastLike"}
-_KEEP_ELEMENTS |= {"QuantizeLinear", "DequantizeLinear"}
 
 
 class Layout(NamedTuple):
@@ -30,26 +28,6 @@ class Layout(NamedTuple):
     points: Literal["0..1", "-1..1", "offsets"]  # offsets are in pixels, from the reference points in input 2
     merges_heads: bool = False  # the output is [N,Q,M*D] rather than [N,Q,M,D]
     has_starts: bool = False  # input 2 says where each map starts along S
-
-
-def applies_softmax(node: Node) -> bool:
-    """Two revisions with offsets differ only in whether the Softmax is inside the node or before it.
-
-    The attribute `softmax`, which no exporter writes, overrides the guess.
-    """
-    if "softmax" in node.attrs:
-        return bool(node.attrs["softmax"])
-    weights = source = node.inputs[-1]
-    while source.producer is not None and source.producer.op in _KEEP_ELEMENTS:
-        source = source.producer.inputs[0]
-    if source.producer is not None and source.producer.op == "Softmax":
-        return False
-    return source.tensor is None or not _is_normalized(weights)  # constant folding may have removed the Softmax
-
-
-def _is_normalized(weights: Value) -> bool:
-    data = weights.tensor.array() if weights.tensor is not None and weights.is_fixed else numbers(weights)
-    return data is not None and bool((data >= 0).all()) and np.allclose(data.sum(-1, np.float64), 1, atol=1e-2)
 
 
 WITH_REFERENCES: Mapping[tuple[int, ...], Layout] = {(4, 4, 4): Layout("offsets")}

@@ -26,9 +26,11 @@ class Recorder:
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         return partial(self._record, op_type)
 
-    def stored(self, tensor: Tensor) -> str:
-        """Its elements are not read."""
-        return self._record("Constant", value=tensor.proto)
+    def stored(self, tensor: Tensor, name: str = "") -> str:
+        """Its elements are not read. Equal tensors are stored once, unless their names differ."""
+        output: str = self._record("Constant", value=tensor.proto)
+        self.nodes[-1].attribute[0].t.name = name
+        return output
 
     def _record(self, op_type: str, *inputs: object, _outputs: int = 1, **attrs: Any) -> Any:
         names = list(map(self._name, inputs))

@@ -65,11 +65,13 @@ def blamed_on(path: Path, kind: type[GraphkitError] = GraphkitError) -> Iterator
     try:
         yield
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == str(path.absolute())
-        ]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        problem = str(error) if isinstance(error, GraphkitError) else f"{type(error).__name__}: {error}"
-        raise kind(f"{path}{f', line {line}' if line else ''}: {problem}") from error
+        raise kind(blame(path, error)) from error
+
+
+def blame(path: Path, error: BaseException) -> str:
+    """The file, the last line of it that ran, and what went wrong."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path.absolute())]
+    line = lines[-1] if lines else getattr(error, "lineno", None)
+    problem = str(error) if isinstance(error, GraphkitError) else f"{type(error).__name__}: {error}"
+    return f"{path}{f', line {line}' if line else ''}: {problem}"

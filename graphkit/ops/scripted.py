@@ -11,6 +11,7 @@ from graphkit.ops.operator import Composite
 from graphkit.ops.registry import register
 
 Script = TypeVar("Script")
+CAVEAT = "graphkit.caveat"  # in a decomposition's metadata: what the log should say of its results
 _STORED = "graphkit.stored"
 
 
@@ -38,17 +39,27 @@ def decomposition(*names: str, domain: str | Sequence[str] | None = None) -> Cal
         raise UsageError('name the operator, as in @graphkit.decomposition("BlockMix")')
 
     def decorate(function: Script) -> Script:
-        script: Any = function
-        if not isinstance(script, FunctionProto) and not hasattr(script, "to_function_proto"):
-            import onnxscript
-
-            script = onnxscript.script(default_opset=onnxscript.opset18)(script)
-        if not isinstance(script, FunctionProto):
-            script = _with_helpers_inlined(script)
-        register(Scripted(script), names, domain)
+        register(Scripted(as_function(function)), names, domain)
         return function
 
     return decorate
+
+
+def as_function(script: Any) -> FunctionProto:
+    """From a FunctionProto, an onnxscript function, or a plain one that onnxscript can read."""
+    if isinstance(script, FunctionProto):
+        return script
+    return _with_helpers_inlined(script if hasattr(script, "to_function_proto") else _scripted(script))
+
+
+def _scripted(function: Any) -> Any:
+    """A plain function takes the opset that it uses. One with nothing but `+`, `@` and the like names none."""
+    import onnxscript
+
+    try:
+        return onnxscript.script()(function)
+    except RuntimeError:
+        return onnxscript.script(default_opset=onnxscript.opset18)(function)
 
 
 def _with_helpers_inlined(script: Any) -> FunctionProto:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from onnx import FunctionProto, NodeProto
+from onnx import FunctionProto, NodeProto, TensorProto
 
 from graphkit.analysis.inference import infer
 from graphkit.analysis.modules import module_from_name
@@ -17,12 +17,13 @@ from graphkit.formats.onnx.opset import convert_function, convert_opset
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
 from graphkit.ir.inline import splice
-from graphkit.ir.model import opsets_of
+from graphkit.ir.model import FunctionKey, Model, opsets_of
 from graphkit.ops import find
 from graphkit.ops.advice import unknown_operator
 from graphkit.ops.operator import RULE_FAILURES
 from graphkit.ops.registry import known_operators
 from graphkit.ops.schema import is_standard, schema_of
+from graphkit.ops.scripted import CAVEAT
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
 from graphkit.passes.fold_constants import FoldConstants, Folder
@@ -50,25 +51,42 @@ class Decompose(Pass):
         return Outcome(summary, tuple(work.notes()))
 
     def wants(self, node: Node) -> bool:
-        if _is_named(node, self.keep):
+        """A function that holds a named operator has to be opened, too."""
+        model = node.graph.model
+        if self.keeps(node.domain, node.op):
             return False
-        if self.ops:
-            return _is_named(node, self.ops)
-        return not is_standard(node.domain, node.op) or node.graph.model.function_of(node) is not None
+        if not self.ops:
+            return not is_standard(node.domain, node.op) or model.function_of(node) is not None
+        reached = _reached(model, [node])
+        return any(_is_named(domain, op, self.ops) and not self.keeps(domain, op) for domain, op, _ in reached)
+
+    def keeps(self, domain: str, op: str) -> bool:
+        return _is_named(domain, op, self.keep)
 
     def _check_names(self, graph: Graph) -> None:
         if self.ops or self.keep:
             model = graph.model
-            known = [node.op for node in graph.walk()] + [name for _, name in (*model.operators, *known_operators())]
-            known += [name for _, name, _ in model.functions]
+            known = [name for domain, name in (*model.operators, *known_operators()) if domain != "aten"]
+            known += [name for _, name, _ in (*model.functions, *_reached(model, graph.walk()))]
             for name in (*self.ops, *self.keep):
                 bare = name.rpartition("::")[2]
                 if bare.lower() not in map(str.lower, known) and not is_standard("", bare):
                     raise no_such("operator", bare, known)
 
 
-def _is_named(node: Node, names: Iterable[str]) -> bool:
-    spellings = node.op.lower(), f"{node.domain or 'ai.onnx'}::{node.op}".lower()
+def decomposition_of(node: Node) -> FunctionProto:
+    """With the node's attributes filled in. Raises Unknown or Unsupported to say why there is none."""
+    operator = find(node)
+    if operator is None:
+        raise Unsupported(unknown_operator(node))
+    try:
+        return bound(operator.decompose(node), node)
+    except RULE_FAILURES as error:
+        raise Unsupported(f"its decomposition fails ({type(error).__name__}: {error})") from error
+
+
+def _is_named(domain: str, op: str, names: Iterable[str]) -> bool:
+    spellings = op.lower(), f"{domain or 'ai.onnx'}::{op}".lower()
     return any(name.lower() in spellings for name in names)
 
 
@@ -78,6 +96,7 @@ class _Decomposer:
         self.done: Counter[str] = Counter()
         self.first_opset = graph.opsets.get("")
         self.refusals: dict[Node, str] = {}
+        self.caveats: dict[str, None] = {}
         self.obstacles: dict[int, str] = {}  # why the model cannot move to an opset
         self.constants: dict[Hashable, Value] = {}
         self.new: set[Node] = set()
@@ -99,6 +118,7 @@ class _Decomposer:
     def notes(self) -> Iterator[str]:
         if self.graph.opsets.get("") != self.first_opset and self.first_opset is not None:
             yield f"opset raised from {self.first_opset} to {self.graph.opsets['']}, which the primitives need"
+        yield from self.caveats
         by_op: dict[str, list[tuple[Node, str]]] = {}
         for node, reason in self.refusals.items():
             by_op.setdefault(node.op, []).append((node, reason))
@@ -131,16 +151,11 @@ class _Decomposer:
         return True
 
     def _function(self, node: Node) -> FunctionProto | None:
-        operator = find(node)
         try:
-            if operator is None:
-                raise Unsupported(unknown_operator(node))
-            return bound(operator.decompose(node), node)
+            return decomposition_of(node)
         except (Unknown, Unsupported) as refusal:
             self.refusals[node] = str(refusal)
-        except RULE_FAILURES as error:
-            self.refusals[node] = f"its decomposition fails ({type(error).__name__}: {error})"
-        return None
+            return None
 
     def _raise_opset(self, node: Node, opset: int) -> bool:
         if opset not in self.obstacles:
@@ -179,36 +194,49 @@ class _Decomposer:
         for node in splice(call, body, name_of):
             self.new.add(node)
             if node.op == "Constant" and not node.domain:
-                self._share(node)
-            elif not is_standard(node.domain, node.op) and not is_local and not _is_named(node, self.wishes.keep):
+                self._share(node, (call.domain, call.op, node.proto.output[0]) if is_local else None)
+            elif not (is_local or is_standard(node.domain, node.op) or self.wishes.keeps(node.domain, node.op)):
                 self.inner.add(node)
         self.done[call.op] += 1
+        self.caveats |= {f"{call.op}: {entry.value}": None for entry in function.metadata_props if entry.key == CAVEAT}
 
-    def _share(self, constant: Node) -> None:
-        """Equal constants of a pack's decompositions become one initializer."""
+    def _share(self, constant: Node, place: Hashable) -> None:
+        """Equal constants become one initializer, but weights that were stored apart stay apart.
+
+        `place` is where a local function holds the constant.
+        """
         tensor, value = constant.attrs.get("value"), constant.output
-        if not isinstance(tensor, Tensor) or value.exports or not tensor.proto.raw_data:  # type: ignore[union-attr]
+        proto = tensor.proto if isinstance(tensor, Tensor) else None
+        if not isinstance(proto, TensorProto) or value.exports or not proto.raw_data:
             return
-        graph, key = constant.graph, (tensor.dtype, tensor.shape, tensor.proto.raw_data)  # type: ignore[union-attr]
+        may_be_weight = proto.dims and proto.data_type != dtypes.INT64
+        key = proto.data_type, tuple(proto.dims), proto.raw_data, (place or proto.name) if may_be_weight else None
         if key not in self.constants:
-            self.constants[key] = self.graph.add_initializer(value.name.removesuffix("_output_0") + "_value", tensor)
-        graph.replace_uses(value, self.constants[key])
-        graph.remove(constant)
+            name = value.name.removesuffix("_output_0") + "_value"
+            self.constants[key] = self.graph.add_initializer(name, Tensor(proto))
+        constant.graph.replace_uses(value, self.constants[key])
+        constant.graph.remove(constant)
 
     def _drop_unused(self, domains_before: set[str]) -> None:
         model = self.graph.model
-        pending = [(node.domain, node.op, node.proto.overload) for node in self.graph.walk()]
-        used = set()
-        while pending:
-            key = pending.pop()
-            if key not in used and key in model.functions:
-                pending += [(node.domain, node.op_type, node.overload) for node in _walk(model.functions[key].node)]
-            used.add(key)
+        used = _reached(model, self.graph.walk())
         for key in [key for key in model.functions if key not in used]:
             domains_before.add(key[0])
             del model.functions[key]
         for domain in domains_before - {key[0] for key in used} - {""}:
             model.opsets.pop(domain, None)
+
+
+def _reached(model: Model, nodes: Iterable[Node]) -> dict[FunctionKey, None]:
+    """The operators of these nodes, and all those within the local functions that they call."""
+    pending = [(node.domain, node.op, node.proto.overload) for node in nodes]
+    reached: dict[FunctionKey, None] = {}
+    while pending:
+        key = pending.pop()
+        if key not in reached and key in model.functions:
+            pending += [(node.domain, node.op_type, node.overload) for node in _walk(model.functions[key].node)]
+        reached[key] = None
+    return reached
 
 
 def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

@@ -15,6 +15,7 @@ from graphkit.ops import Composite, Operator, find, schema
 from graphkit.ops.advice import qualified
 from graphkit.ops.registry import Table as OperatorTable
 from graphkit.ops.registry import known_operators
+from graphkit.passes.decompose import decomposition_of
 from graphkit.views.blocks import Block, Column, Paragraph, Table
 
 _FACTS = [Column(title, "word") for title in ("From", "Shapes", "Cost", "Decomposes")]
@@ -91,7 +92,7 @@ class Inventory:
                 rows.append([title, f"{len(nodes):,}", source, "no", "no", "no"])
                 continue
             gaps = [self.works[node].reason for node in nodes if not self.works[node].is_counted]
-            refusals = [] if source in ("ONNX", "aten") else list(_refusals(operator, nodes))
+            refusals = [] if source in ("ONNX", "aten") else list(_refusals(nodes))
             decomposes = _share(len(refusals), nodes)
             if source in ("ONNX", "aten"):
                 decomposes = _IF_NAMED if schema.has_function_body(nodes[0]) else "-"
@@ -121,10 +122,10 @@ def _has_shapes(node: Node) -> bool:
     return all(value.dims is not None and not any(map(is_unknown, value.dims)) for value in tensors)
 
 
-def _refusals(operator: Operator, nodes: Sequence[Node]) -> Iterator[str]:
+def _refusals(nodes: Sequence[Node]) -> Iterator[str]:
     for node in nodes:
         try:
-            operator.decompose(node)
+            decomposition_of(node)
         except (Unknown, Unsupported) as refusal:
             yield str(refusal)
 

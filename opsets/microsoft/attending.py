@@ -72,18 +72,21 @@ class Attending(Operator):
         dtype, is_causal = type_of(node.output), node.attrs.get("unidirectional")
         if mask is None and not is_causal:
             return scores
+        q, k, _ = self.operands(node)
         columns = count_to(op, size_of(op, scores, 3))
         rows = op.Add(count_to(op, size_of(op, scores, 2)), start)
         penalty = constant(op, max(node.attrs.get("mask_filter_value", -10000.0), lowest(dtype)), dtype)
         offsets = constant(op, 0, dtype)
         if mask is not None:
             given = node.inputs[self.mask]
-            if given.rank == 1 and given.size != self.operands(node)[0].batch:
+            if given.rank == 1 and given.size != q.batch:
                 is_key = spans_mask(op, mask, size_of(op, scores, 0), columns)
             else:
                 is_key = padding_mask(op, node, self.mask, mask, rows, columns)
             offsets = op.Where(is_key, offsets, penalty)
         if is_causal:
             is_earlier = op.LessOrEqual(columns, op.Unsqueeze(rows, [1]))
+            if q.length != k.length:  # the last query sees every key, however many there are
+                is_earlier = op.Or(is_earlier, op.Unsqueeze(op.Equal(rows, op.Gather(rows, [-1])), [1]))
             offsets = op.Where(is_earlier, offsets, constant(op, lowest(dtype), dtype))
         return op.Add(scores, offsets)

@@ -8,12 +8,19 @@ from onnx import FunctionProto
 from graphkit.errors import ShapeError, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, axis_of, equate, replaced
+from graphkit.ops.scripted import CAVEAT
 from graphkit.symbolic import Dim, total
 
 from ..recorder import decomposed
 from ..tracing import Builder, Traced, number, padded, plus, refuse
 from . import microsoft
 from .packing import blocks_opset, midpoints, narrow_type, unpacked
+
+_INT8_ACCURACY = 4
+_ROUNDED_BEFORE = (
+    "accuracy_level=4 let ONNX Runtime round activations to int8. The primitives do not, so they give the results "
+    "of accuracy_level=0"
+)
 
 
 class PackedMatMul(Operator):
@@ -84,7 +91,10 @@ class MatMulNBits(PackedMatMul):
                 weight = op.Sub(weight, per_element(op, offsets, groups))
             return plus(op, op.MatMul(a, op.Transpose(weight, perm=[1, 0])), bias)
 
-        return decomposed(node, body, opset=blocks_opset(bits))
+        function = decomposed(node, body, opset=blocks_opset(bits))
+        if node.attrs.get("accuracy_level") == _INT8_ACCURACY:
+            function.metadata_props.add(key=CAVEAT, value=_ROUNDED_BEFORE)
+        return function
 
 
 @microsoft("GatherBlockQuantized")

@@ -27,8 +27,8 @@ def blocks_opset(bits: int) -> int:
 def unpacked(op: Builder, value: Value, traced: Traced, bits: int, shape: tuple[int, ...]) -> Traced:
     """The integers of `shape` in a uint8 tensor, without whatever pads its rows."""
     dtype, (*rows, width) = narrow_type(bits), shape
-    tensor = _stored_behind(value)
-    if tensor is None:
+    source = _source(value)
+    if (tensor := source.tensor) is None:
         if bits < 8:
             shifts = constant(op, range(0, 8, bits), dtypes.UINT8)
             traced = op.BitShift(op.Unsqueeze(traced, [-1]), shifts, direction="RIGHT")
@@ -44,7 +44,7 @@ def unpacked(op: Builder, value: Value, traced: Traced, bits: int, shape: tuple[
             tensor = Tensor.from_array(tensor.array()[..., :width], value.graph.model.scratch)
     except MissingWeights as error:
         raise Unsupported(str(error)) from None
-    return op.stored(tensor)
+    return op.stored(tensor, source.name)
 
 
 def midpoints(op: Builder, bits: int, shape: tuple[int, ...]) -> Traced:
@@ -52,8 +52,8 @@ def midpoints(op: Builder, bits: int, shape: tuple[int, ...]) -> Traced:
     return op.stored(Tensor.from_array(np.full(shape, 2 ** (bits - 1), dtypes.to_numpy(narrow_type(bits)))))
 
 
-def _stored_behind(value: Value) -> Tensor | None:
-    """None for an input of the model."""
+def _source(value: Value) -> Value:
+    """The value that holds these bytes."""
     source = value
     while source.tensor is None and source.producer and source.producer.op in _RELABELS:
         source = source.producer.inputs[0]
@@ -62,4 +62,4 @@ def _stored_behind(value: Value) -> Tensor | None:
             f"its weight {source.name!r} is also an input, so its type must stay. "
             "Run fold_constants with `freeze_initializers: true` first"
         )
-    return source.tensor
+    return source

@@ -95,3 +95,8 @@ def test_why_a_node_does_not_decompose(ops):
     text = ops(single_node("InverseTRT", {"x": (12, 12)}))
     assert row(text, "InverseTRT") == ["1", "bevformer", "yes", "yes", "no"]
     assert "ONNX has no inverse" in text
+
+
+def test_a_node_that_lacks_an_attribute_is_listed(ops):
+    model = single_node("Attention", {"x": (2, 3, 4), "w": (4, 12)}, domain="com.microsoft")
+    assert row(ops(model), "com.microsoft::Attention")[-2:] == ["no", "no"]

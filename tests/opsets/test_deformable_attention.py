@@ -189,3 +189,21 @@ def test_maps_larger_than_the_value_are_refused():
     model, _ = plugin_model(OP, with_offsets(maps=MAPS + 1), stored=["maps"])
     with pytest.raises(graphkit.GraphkitError, match="39 positions, but the value has 23"):
         graphkit.analyze(model)
+
+
+SPELLED_OUT = "e = Exp(p) axes = Constant <value_ints = [-1]> () s = ReduceSum(e, axes) q = Div(e, s)"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_normalized"), [("q = Softmax(p)", True), (SPELLED_OUT, True), ("q = Identity(p)", False)]
+)
+def test_a_softmax_within_a_function_is_not_applied_again(body, is_normalized):
+    inputs = with_offsets()
+    call = helper.make_node("Weigh", ["raw"], ["weights"], domain="local")
+    model = preceded(plugin_model(OP, inputs, stored=["maps"])[0], "weights", call)
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    function = f'<domain: "local", opset_import: ["": 13]> Weigh (p) => (q) {{ {body} }}'
+    model.functions.append(onnx.parser.parse_function(function))
+    feeds = {name: inputs[name] for name in ("value", "references", "offsets")} | {"raw": inputs["weights"]}
+    check_model(model, feeds, expected(inputs), MACS)
+    assert graphkit.analyze(model).to_dict()["by_op"][OP]["flops"] == 10 * MACS + 5 * SAMPLES * (not is_normalized)

@@ -121,3 +121,21 @@ def test_shape_arithmetic_in_a_function_is_folded_with_it():
     <domain: "local", opset_import: ["": 18]> Same (p) => (q) { s = Shape(p) q = Expand(p, s) }"""
     written, _ = rewritten(parsed(text, domains={"local": 1}), Decompose())
     assert [node.op_type for node in written.graph.node] == ["Expand"]
+
+
+def test_a_named_operator_is_found_within_functions():
+    model = parsed(WITH_FUNCTIONS, domains={"local": 1}, w=random(4, 4), b=random(4))
+    written, _ = rewritten(model, Decompose(ops=("LeakyRelu",)))
+    onnx.checker.check_model(written, full_check=True)
+    assert [function.name for function in written.functions] == ["Project"]  # which holds no LeakyRelu
+    assert "LeakyRelu" not in {node.op_type for node in written.graph.node}
+    assert not rewritten(model, Decompose(ops=("LeakyRelu",), keep=("Block",)))[1].steps[0].changed
+
+
+def test_equal_weights_of_two_functions_stay_two():
+    function = '<domain: "local", opset_import: ["": 18]> {} (p) => (q) {{ w = Constant() q = MatMul(p, w) }}'
+    text = "g (float[2,4] x) => (float[2,4] y) { t = local.A(x) y = local.B(t) }"
+    model = parsed(text + function.format("A") + function.format("B"), domains={"local": 1})
+    for each in model.functions:
+        each.node[0].attribute.append(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(random(4, 4))))
+    assert graphkit.analyze(rewritten(model, Decompose())[0]).total(metric="params") == 32

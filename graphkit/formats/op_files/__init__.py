@@ -6,6 +6,7 @@ from pathlib import Path
 from graphkit.errors import UsageError
 from graphkit.formats.op_files.aliases import Key, SameAs, resolve_aliases
 from graphkit.formats.op_files.entries import read_entries
+from graphkit.formats.op_files.guarded import guard
 from graphkit.formats.python_file import run_file
 from graphkit.ops import Operator
 from graphkit.ops.registry import Table, collecting, known_operators
@@ -26,4 +27,6 @@ def _run_python(path: Path) -> Table:
         run_file(path)
     if not table:
         raise UsageError(f"{path} defines no operator. Mark one with @graphkit.decomposition or @graphkit.op")
+    for operator in table.values():
+        guard(operator, path)
     return table

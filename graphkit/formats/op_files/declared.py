@@ -54,6 +54,9 @@ class Declared(Operator):
             self.cost(node)  # here a mistake in it stops the run, where later it would only leave the node uncounted
 
     def dtype(self, node: Node) -> list[int]:
+        if not node.inputs and len(self.dtypes) < len(self.outputs):
+            problem = f"{node} has no input to take a type from, so give each output's, as {{y: float32}}"
+            raise UsageError(f"{self.where}, key 'dtypes': {problem}")
         types = {name: node.input(index).dtype for index, name in enumerate(self.inputs)}
         given = [self.dtypes.get(name, node.input(0).dtype) for name in self.outputs]
         return [types[each] if isinstance(each, str) else each for each in given]

@@ -1,10 +1,11 @@
 """Reads the entries of a YAML operator file, and finds the mistakes that show without a model."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from graphkit.errors import UsageError, no_such
+from graphkit.errors import GraphkitWarning, UsageError, no_such
 from graphkit.formats.op_files.aliases import Key, SameAs
 from graphkit.formats.op_files.declared import Declared, Pattern, Step
 from graphkit.formats.op_files.formula import ATTRIBUTE, Formula
@@ -105,6 +106,9 @@ def _declaration(fields: Mapping[str, Any], where: str) -> Declared:
     sizes = [step.binds for step in steps if step.binds]
     outputs = {name: _output(given, name, inputs, sizes, at["outputs"]) for name, given in given_outputs.items()}
     costs = {key: Formula(fields[key], at[key]) for key in ("macs", "flops") if fields.get(key) is not None}
+    if "flops" in costs and "macs" not in fields:
+        warnings.warn(f"{at['macs']}: it is missing, so none of the `flops` are MACs", GraphkitWarning, stacklevel=1)
+        costs["macs"] = Formula(0, at["macs"])
     for formula in costs.values():
         formula.check(sizes, [*inputs, *outputs])
     types = _dtypes(_mapping(fields, "dtypes", where, "{y: float16}"), inputs, outputs, at["dtypes"])
@@ -173,8 +177,6 @@ def _dtypes(
             raise no_such("output", name, outputs, where)
         is_input = isinstance(text, str) and text in inputs
         types[name] = str(text) if is_input else dtypes.BY_NAME[choose(text, dtypes.BY_NAME, "type", where)]
-    if not inputs and len(types) < len(outputs):
-        raise UsageError(f"{where}: it lists no input to take a type from, so give each output's, as {{y: float32}}")
     return types
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphkit
-from graphkit.errors import GraphkitError, UsageError
+from graphkit.errors import GraphkitError, GraphkitWarning, UsageError
 from graphkit.formats.op_files import load_operators
 from tests.helpers import at, parsed, single_node
 
@@ -54,7 +54,7 @@ def test_a_later_file_overrides_an_earlier_one(ops_file):
     assert graphkit.analyze(block_mix(), ops=files).total() == 7
 
 
-@pytest.mark.parametrize("cost", ["", "macs: ", "flops: 12"])
+@pytest.mark.parametrize("cost", ["", "macs: ", "macs: , flops: 12"])
 def test_no_cost_is_assumed_but_the_shapes_serve(ops_file, cost):
     model = parsed("g (float[2,4] x, float[4,3] w) => (float[] y) { t = Op(x)\n y = MatMul(t, w) }")
     found = graphkit.analyze(model, ops=ops_file(f"ops: [{{op: Op, inputs: {{x: }}, outputs: {{y: x}}, {cost}}}]"))
@@ -190,3 +190,16 @@ def test_a_mangled_file_gives_a_count_or_a_message(ops_file, seeds=range(400)):
             counted += not found["uncounted"]
             assert not any("Error" in each["reason"] for each in found["uncounted"]), mutated(seed)
     assert counted > 10
+
+
+def test_flops_alone_declare_an_operator_without_macs(report):
+    with pytest.warns(GraphkitWarning, match="none of the `flops` are MACs"):
+        found = report("inputs: {x: }, outputs: {y: x}, flops: 3 * size(x)", {"x": (2, 4)})
+    assert (found["status"], found["totals"]["macs"], found["totals"]["flops"]) == ("exact", 0, 24)
+
+
+def test_the_inputs_need_not_be_listed(report):
+    entry = "outputs: {y: [2, 3]}, macs: 5"
+    assert report(entry, {"x": np.ones(2, np.float16)})["tensors"]["y"] == {"dtype": "float16", "shape": [2, 3]}
+    with pytest.raises(UsageError, match=r"'dtypes'.*no input to take a type from"):
+        report(entry, {})

@@ -103,3 +103,51 @@ def test_an_installed_pack(tmp_path):
     onnx.save(CORRELATE, tmp_path / "model.onnx")
     done = cli("cost", tmp_path / "model.onnx", "--dim", "n=2", "--format", "json", env={"PYTHONPATH": str(tmp_path)})
     assert json.loads(done.stdout)["totals"]["macs"] == 2 * 9 * 5 * 6 * 8
+
+
+def with_method(ops_file, method, header=""):
+    return ops_file(f"{header}{CLASS}\n    def {method}\n", "my_ops.py")
+
+
+@pytest.mark.parametrize(
+    ("method", "words"),
+    [
+        ("shape(self, node): return nope", r"`shape`.*my_ops.py, line \d+: NameError"),
+        ("shape(self, node): pass", "`shape`.*my_ops.py.*a tuple of sizes"),
+        ("cost(self, node): raise RuntimeError('no')", r"`cost`.*my_ops.py, line \d+: RuntimeError: no"),
+        ("cost(self, node): return 5", "`cost`.*my_ops.py.*graphkit.Cost"),
+        ("cost(self, node): return graphkit.Cost(macs=5 / 2)", "`cost`.*my_ops.py.*not 2.5"),
+    ],
+)
+def test_a_mistake_in_a_class_names_the_file_and_the_method(ops_file, method, words):
+    (uncounted,) = graphkit.analyze(CORRELATE, ops=with_method(ops_file, method)).to_dict()["uncounted"]
+    assert re.search(words, uncounted["reason"])
+
+
+@pytest.mark.parametrize(("macs", "expected"), [("24 / 2", 12), ("{'a': np.int64(2**40), 'b': 2**40}", 2**80)])
+def test_a_classs_counts_become_exact_integers(ops_file, macs, expected):
+    path = with_method(ops_file, f"cost(self, node): return graphkit.Cost({macs})", "import numpy as np\n")
+    total = graphkit.analyze(CORRELATE, ops=path).total()
+    assert (type(total), total) == (int, expected)
+
+
+@pytest.mark.parametrize(("name", "step"), [("value", FoldConstants()), ("decompose", Decompose())])
+def test_a_failing_method_leaves_the_node_as_it_is(ops_file, name, step):
+    model = single_node("Correlate", dict.fromkeys("ab", random(1, 2, 2, 2)), "ab", domain="acme", radius=1)
+    path = with_method(ops_file, f"{name}(self, *arguments): raise NotImplementedError")
+    written, result = rewritten(model, step, ops=path)
+    assert [node.op_type for node in written.graph.node] == ["Correlate"]
+    assert re.search(f"`{name}`.*my_ops.py, line", result.steps[0].notes[0])
+
+
+def test_a_class_decomposes_to_an_onnxscript_function(ops_file):
+    header = "from onnxscript import opset18 as op, script\n@script()\ndef both(a, b): return op.Mul(a, b)\n"
+    written, _ = rewritten(CORRELATE, Decompose(), ops=with_method(ops_file, "decompose(self, _): return both", header))
+    assert [node.op_type for node in written.graph.node] == ["Mul"]
+
+
+@pytest.mark.parametrize("product", ["opset13.MatMul(x, w)", "x @ w"])
+def test_a_plain_function_takes_the_opset_that_it_uses(ops_file, product):
+    text = "import graphkit\nfrom onnxscript import opset13\n@graphkit.decomposition('GatedMix')\n"
+    path = ops_file(f"{text}def f(x, w): return {product}\n", "my_ops.py")
+    assert graphkit.analyze(gated_mix(), ops=path).total() == 24

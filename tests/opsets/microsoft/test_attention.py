@@ -129,6 +129,13 @@ def test_causal_multi_head_attention_with_a_past(past, dtype):
     case.check(B * H * S * (S + past) * 2 * D, 3 * H * D)
 
 
+@pytest.mark.parametrize("queries", [1, S])
+def test_the_last_causal_query_sees_every_key(queries):
+    inputs = [random(B, queries, H * D), random(B, S + P, H * D), random(B, S + P, H * D, seed=1)]
+    case = Case("MultiHeadAttention", inputs, sizes=SIZES, num_heads=H, unidirectional=1)
+    case.check(B * H * queries * (S + P) * 2 * D)
+
+
 def test_multi_head_attention_gives_its_scores():
     inputs = [random(B, S, H * D), random(B, L, H * D), random(B, L, H * D, seed=1), None, bits(B, L)]
     case = Case("MultiHeadAttention", inputs, 4, sizes=SIZES, num_heads=H)

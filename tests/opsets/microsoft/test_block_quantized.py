@@ -141,3 +141,17 @@ def test_a_table_that_is_also_the_head_counts_once_and_is_stored_once():
     assert totals(model)["params"] == totals(decomposed)["params"] == 300 * 64
     assert stored_types(decomposed, 300 * 32) == [TensorProto.UINT4]
     np.testing.assert_allclose(run_onnx(decomposed, {"ids": IDS})[0], run_onnx(model, {"ids": IDS})[0], atol=1e-5)
+
+
+def test_equal_weights_that_are_stored_twice_count_twice():
+    product = "com.microsoft.MatMulNBits <K = 16, N = 16, bits = 4, block_size = 16>"
+    text = f"g (float[2,16] x) => (float[2,16] y) {{ t = {product} (x, a, s) y = {product} (t, b, s) }}"
+    weight = integers(np.uint8, 16, 1, 8)
+    model = parsed(text, domains={"com.microsoft": 1}, a=weight, b=weight, s=random(16))
+    assert totals(rewritten(model, Decompose())[0])["params"] == 2 * 16 * 16
+
+
+@pytest.mark.parametrize("level", [0, 4])
+def test_the_log_says_when_the_original_rounded_its_activations(level):
+    _, result = rewritten(matmul(48, accuracy_level=level).model, Decompose())
+    assert ("round activations to int8" in " ".join(result.steps[0].notes)) == (level == 4)
