@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from graphkit.cli.common import ModelArgument, Reading, tell
-from graphkit.errors import no_such
+from graphkit.errors import UsageError, no_such
 
 
 def draw(
@@ -32,6 +32,8 @@ def draw(
     framing = Framing(metric, depth, focus, flat)
     paths = list(dict.fromkeys(output))
     for path in paths:
+        if not path.suffix and not path.is_dir():
+            raise UsageError(f"the output {path} has no extension to pick its format. Add one, such as .svg or .html")
         if path.suffix.lower() not in DRAWING_FORMATS and not path.is_dir():
             raise no_such("drawing format", path.suffix, DRAWING_FORMATS, str(path))
     check_outputs(paths)

@@ -71,6 +71,7 @@ class Captions:
             module = relative_name(node.module, within)
             if self.named:
                 lines = [f"{module} ({node.op})" if module and "/" not in node.name else node.op, node.name]
+                lines = list(dict.fromkeys(lines))  # a node may be named after its operator
             elif module:
                 lines = [module] if module.lower() == node.op.lower() else _with_operators(module, nodes)
             else:

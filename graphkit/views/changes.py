@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphkit.analysis.costs import TOTALS, Costs, Group
-from graphkit.symbolic import Dim, Symbol, substituter, symbols_of, variable
+from graphkit.symbolic import Dim, Symbol, substituter, symbols_of, total, variable
 from graphkit.views.containers import with_containers
 
 METRICS = ("macs", "flops", "params")
@@ -31,6 +31,11 @@ class Change(NamedTuple):
 
 
 Changes = dict[str, Change]  # by metric
+
+
+def summed(rows: list[Changes]) -> Changes:
+    columns = {metric: list(zip(*(row[metric] for row in rows), strict=True)) for metric in rows[0]}
+    return {metric: Change(total(a), total(b), any(x), any(y)) for metric, (a, b, x, y) in columns.items()}
 
 
 @dataclass

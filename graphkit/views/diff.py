@@ -8,7 +8,7 @@ from graphkit.analysis.costs import FORMAT, Costs, Quantity
 from graphkit.symbolic import Dim
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Table, facts
-from graphkit.views.changes import METRICS, Change, Changes, Comparison
+from graphkit.views.changes import METRICS, Change, Changes, Comparison, summed
 from graphkit.views.csv import Field, csv_text
 from graphkit.views.rows import level_of
 from graphkit.views.summary import LEFT_OUT, LONG_FORMULA, rounded, status_line
@@ -29,7 +29,12 @@ def diff_blocks(comparison: Comparison, depth: int | None = None, top: int | Non
         top = _USUAL_ROWS
     modules = {name: changes for name, changes in modules.items() if depth is None or level_of(name) <= depth}
     blocks += _groups("Operator", _changed(comparison.by_op), estimate, top or 0)
-    blocks += _groups("Module", modules, estimate, top or 0) + notes.estimate_blocks(estimate)
+    nameless = [side for side, costs in zip("AB", (a, b), strict=True) if not any(n.scopes for n in costs.nodes)]
+    if modules and nameless:
+        blocks.append(Paragraph(f"Nothing in {nameless[0]} names a module, so modules are not compared.", "note"))
+    else:
+        blocks += _groups("Module", modules, estimate, top or 0)
+    blocks += notes.estimate_blocks(estimate)
     if any(not isinstance(side, int) for change in comparison.totals.values() for side in change[:2]):
         blocks.append(
             Paragraph("Symbols are matched by name. For numbers, add --dim NAME=N or --inputs FILE.npz.", "note")
@@ -93,18 +98,16 @@ def _groups(heading: str, groups: dict[str, Changes], estimate: Estimator, top: 
     def size(name: str) -> list[int]:
         return [abs(estimate(groups[name][metric].known_part)) for metric in (*METRICS, *counts)]
 
+    def figures(changes: Changes) -> list[Cell]:
+        nodes = [f"{exact(changes[count].a)} -> {exact(changes[count].b)}" for count in counts]
+        return [*nodes, *(_signed(changes[metric], metric, estimate) for metric in METRICS)]
+
     names = sorted(groups, key=size, reverse=True)
-    rows: list[list[Cell]] = [
-        [
-            Name(name),
-            *(f"{exact(groups[name][count].a)} -> {exact(groups[name][count].b)}" for count in counts),
-            *(_signed(groups[name][metric], metric, estimate) for metric in METRICS),
-        ]
-        for name in names[: top or None]
-    ]
+    rows: list[list[Cell]] = [[Name(name), *figures(groups[name])] for name in names[: top or None]]
     titles = [*("Nodes" for _ in counts), "MACs", "FLOPs", "Params"]
-    if 0 < top < len(names):
-        rows.append([Name(f"({len(names) - top:,} more)", is_minor=True), *("" for _ in titles)])
+    if rest := [groups[name] for name in names[len(rows) :]]:
+        sums = figures(summed(rest)) if counts else [""] * len(titles)  # modules overlap, so they have no sum
+        rows.append([Name(f"({len(rest):,} more)", is_minor=True), *sums])
     return [Table([Column(heading, "name"), *map(Column, titles)], rows)]
 
 

@@ -86,6 +86,7 @@ class ModuleTree:
         self.nodes, self.weight = with_containers(costs).nodes, weight
         members = _members(self.nodes, lambda node: node.scopes)
         own = costs.modules.module_params if costs.modules else {}
+        self.params = own.get("")
         owners = [name for name, params in own.items() if name and params]  # perhaps never called
         self.rows = {name: Row(Name(name), members.get(name, ()), own.get(name)) for name in [*members, *owners]}
         self.parents = {name: self._parent(name) for name in self.rows}
@@ -166,6 +167,9 @@ class ModuleTree:
             node for node in (self.rows[parent].nodes if parent else self.nodes) if children.isdisjoint(node.scopes)
         ]
         row = Row(Name("(itself)" if parent else "(in no module)", depth, is_minor=True), nodes)
+        whole = self.rows[parent].params if parent else self.params
+        if whole is not None:  # a PyTorch module may compute with a child's weights
+            row.params = max(whole - sum(self.rows[child].group.params for child in children), 0)
         group = row.group
         is_worth_a_row = self.weight(row)[0] or group.uncounted or (not parent and (group.flops != 0 or group.params))
         return [row] if is_worth_a_row else []

@@ -14,7 +14,7 @@ _OVERVIEW_ROWS: dict[By, int] = {"op": 6, "module": 16}
 _ROWS: dict[By, int] = {"op": 0, "module": 40, "node": 20}
 _MOST_INPUTS = 3
 _LONG_NUMBER, LONG_FORMULA = 36, 200  # characters
-LEFT_OUT = "a long formula, which --format json gives"
+LEFT_OUT = "a long formula; the JSON report has it"
 
 
 @collector_paused()
@@ -54,23 +54,22 @@ def rounded(quantity: Quantity, metric: str, estimate: Estimator) -> str:
 
 
 def total_cells(costs: Costs, name: str, estimate: Estimator) -> tuple[str, Formula]:
+    """Rounded, and in full. A peak is a maximum over the graph, and its formula can run to pages."""
     total = costs.totals[name]
-    return "at least " * (costs.status == "incomplete") + rounded(total, name, estimate), Formula(exact(total))
+    figure, text = "at least " * (costs.status == "incomplete") + rounded(total, name, estimate), exact(total)
+    is_left_out = is_bytes(name) and not isinstance(total, int) and len(text) > LONG_FORMULA
+    return figure, Formula(LEFT_OUT if is_left_out else text)
 
 
 def _totals(costs: Costs, estimate: Estimator) -> list[Block]:
-    """The totals must be seen at a glance: a long formula follows the table or, if it is of memory, is left out."""
+    """A long formula follows the table, so that the totals can still be seen at a glance."""
     rows: list[list[Cell]] = []
     long_ones: list[list[Cell]] = []
     for name in shown_totals(costs):
         figure, formula = total_cells(costs, name, estimate)
-        if len(formula.text) <= LONG_FORMULA or isinstance(costs.totals[name], int):
-            rows.append([TITLES[name], figure, formula])
-        elif is_bytes(name):
-            rows.append([TITLES[name], figure, LEFT_OUT])
-        else:
-            rows.append([TITLES[name], figure, "see below"])
+        if len(formula.text) > LONG_FORMULA:
             long_ones.append([TITLES[name], formula])
+        rows.append([TITLES[name], figure, "see below" if len(formula.text) > LONG_FORMULA else formula])
     are_numbers = all(isinstance(total, int) and len(exact(total)) < _LONG_NUMBER for total in costs.totals.values())
     columns = [Column("Total", "name"), Column("Rounded"), Column("In full", "number" if are_numbers else "wrapped")]
     return [Table(columns, rows), *([facts(long_ones)] if long_ones else [])]

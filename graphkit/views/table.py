@@ -40,10 +40,9 @@ def _beneath(columns: dict[str, Costs], estimate: Estimator) -> Table:
     for name in shown_totals(*columns.values()):
         previous = None
         for label, costs in columns.items():
-            cells = total_cells(costs, name, estimate)
-            rows.append(
-                ["" if previous else TITLES[name], label, cells[0], "the same" if cells == previous else cells[1]]
-            )
-            previous = cells
+            figure, formula = total_cells(costs, name, estimate)
+            whole = (figure, str(costs.totals[name]))  # two formulas that are left out may differ
+            rows.append(["" if previous else TITLES[name], label, figure, "the same" if whole == previous else formula])
+            previous = whole
     rows += [["" if n else "Status", label, "", costs.status] for n, (label, costs) in enumerate(columns.items())]
     return Table([Column("Total", "name"), Column("", "word"), Column("Rounded"), Column("In full", "wrapped")], rows)

@@ -141,7 +141,7 @@ def test_a_long_formula_is_wrapped_and_never_cut(cost):
     text = cost(model).stdout
     assert max(map(len, text.splitlines())) <= 80
     assert "12*" + "*".join(names) in "".join(text.split())
-    assert "--format json" in cells(text, "Memory traffic")[2]
+    assert "JSON report" in cells(text, "Memory traffic")[2]
 
 
 def test_the_roofline_takes_each_nodes_slower_side(cost):

@@ -70,3 +70,16 @@ def test_but_not_what_neither_has(diff, option):
 
 def test_a_batch_size_of_the_second_model_alone_is_estimated_as_one(tmp_path):
     assert "estimates, for N=1." in invoke(tmp_path, "diff", two_layers(), two_layers("N")).stdout
+
+
+def test_the_operators_beyond_the_top_are_summed(tmp_path):
+    text = invoke(tmp_path, "diff", two_layers(hidden=8), two_layers(hidden=9), "--top", 1).stdout
+    assert cells(text, "(2 more)") == ["(2 more)", "2 -> 2", "+6", "+14", "+3"]
+
+
+def test_modules_do_not_vanish_because_their_names_did(tmp_path):
+    nameless = two_layers()
+    for node in nameless.graph.node:
+        node.name = ""
+    text = invoke(tmp_path, "diff", two_layers(), nameless).stdout
+    assert "Nothing in B names a module" in text and "enc.fc" not in text

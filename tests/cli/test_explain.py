@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cli.costed import awkward, cells, flowed, invoke, two_layers, with_bodies, with_unknown
+from tests.helpers import parsed, random
 
 
 @pytest.fixture
@@ -68,3 +69,9 @@ def test_a_name_that_is_no_single_node(explain, model, name, hint):
 
 def test_escape_codes_stay_text(explain):
     assert explain(awkward(), "t6").stdout.startswith(r"\x1b[31mred\n: MatMul")
+
+
+def test_a_given_data_size_is_filled_in(tmp_path):
+    text = "g (float[5,4] x) => (float[] y) { n = NonZero(x) c = Cast<to=1>(n) t = Transpose(c) y = MatMul(t, w) }"
+    printed = invoke(tmp_path, "explain", parsed(text, w=random(2, 3)), "y", "--dim", "nonzero_1=7").stdout
+    assert "21 * 2" in printed and "nonzero_1" not in printed

@@ -41,3 +41,10 @@ def test_a_module_list_does_not_differ_from_its_export(report):
         ["/layers.0/MatMul"] h = MatMul(x, v)  ["/layers.1/MatMul"] y = MatMul(h, w) }"""
     exported = graphkit.analyze(parsed(text, v=random(4, 4), w=random(4, 4, seed=1)))
     assert compare(report.costs, exported.costs).by_module["layers"]["macs"][:2] == (64, 64)
+
+
+def test_weights_that_a_parent_borrows_are_in_one_row():
+    layer = torch.nn.TransformerEncoderLayer(4, 1, 8, dropout=0)
+    text = str(graphkit.analyze(layer, (torch.ones(3, 4),)))
+    assert cells(text, "self_attn.out_proj")[3] == str(4 * 4 + 4)
+    assert cells(text, "(itself)")[3] == str(3 * (4 * 4 + 4))
