@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from onnx import FunctionProto
 
 from graphkit.analysis.settings import adds_to_integer_product, moves, operator_of, setting_makers, takes_as_setting
 from graphkit.analysis.work import Findings
 from graphkit.errors import Unknown
-from graphkit.ir import Graph, Node, Value, dtypes
+from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ops import Operator
 from graphkit.ops.operator import RULE_FAILURES
+from graphkit.ops.standard.creation import constant_tensor
 
 _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 _QUANTIZED_TYPES = dtypes.INTEGERS - {dtypes.INT64}
@@ -17,7 +20,19 @@ _QUANTIZED_TYPES = dtypes.INTEGERS - {dtypes.INT64}
 
 def stored_bytes(graph: Graph) -> int:
     stored = (value.tensor for each in graph.graphs() for value in each.values())
-    return sum(tensor.nbytes for tensor in stored if tensor is not None)
+    in_functions = (tensor for each in graph.model.functions.values() for _, tensor in _stored_in(each))
+    return sum(tensor.nbytes for tensor in (*stored, *in_functions) if tensor is not None)
+
+
+def _stored_in(function: FunctionProto) -> Iterator[tuple[str, Tensor]]:
+    nodes = list(function.node)
+    for node in nodes:  # the list grows meanwhile
+        tensor = constant_tensor(node) if node.op_type == "Constant" and node.output else None
+        if tensor is not None:
+            yield node.output[0], tensor
+        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            yield from ((each.name, Tensor(each)) for each in body.initializer)
+            nodes += body.node
 
 
 def count_parameters(graph: Graph, findings: Findings) -> dict[Node, int]:
@@ -37,6 +52,8 @@ class _Census:
         self.idle: list[Graph] = []
         self._origins: dict[Value, dict[Value, None]] = {}  # the stored tensors whose elements a value holds
         self._counted: set[Value] = set()
+        self._in_functions: dict[tuple[int, int], Value] = {}
+        self._originals: dict[Value, Value] = {}  # for a function's tensor, the one of its first call
         self._setting_makers = setting_makers(graph, findings)
 
     def visit(self, graph: Graph, call: Node | None) -> None:
@@ -44,6 +61,7 @@ class _Census:
         for node in graph.nodes:
             if node in self.findings.expansions:
                 inner = self.findings.expansions[node]
+                self._share_stored(node, inner)
                 self._pass_on(filter(None, node.inputs), inner.inputs)
                 self.visit(inner, call or node)
                 self._pass_on(inner.outputs, filter(None, node.outputs))
@@ -58,6 +76,16 @@ class _Census:
                 self._count_at(node, call or node)
                 for body in node.bodies.values():
                     self._visit_body(body, call)
+
+    def _share_stored(self, call: Node, body: Graph) -> None:
+        """A tensor that a local function holds is stored once, though each call has its own copy of the body."""
+        function = call.graph.model.function_of(call)
+        if function is None:
+            return
+        own = {name for name, _ in _stored_in(function)}
+        values = (value for each in body.graphs() for value in each.values())
+        for position, value in enumerate(each for each in values if each.tensor is not None and each.name in own):
+            self._originals[value] = self._in_functions.setdefault((id(function), position), value)
 
     def _visit_body(self, body: Graph, call: Node | None) -> None:
         if self.findings.runs.get(body) == 0 and call is None:
@@ -76,7 +104,7 @@ class _Census:
                         self._origins.setdefault(output, {})[stored] = None
 
     def _uncounted_in(self, value: Value) -> list[Value]:
-        origins = (value,) if value.tensor is not None else self._origins.get(value, ())
+        origins = (self._originals.get(value, value),) if value.tensor is not None else self._origins.get(value, ())
         return [stored for stored in origins if stored not in self._counted]
 
     def _pass_on(self, sources: Iterable[Value], targets: Iterable[Value]) -> None:

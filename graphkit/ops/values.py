@@ -8,7 +8,7 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ValueInfoProto
+from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Value, dtypes
@@ -21,9 +21,14 @@ from graphkit.symbolic import Dim, Expr, Ratio, Symbol, variable
 MAX_CARRIED = 256  # elements that shape inference computes as it goes
 MAX_ON_DEMAND = 1 << 20  # elements of any tensor that it computes because a shape depends on it
 
-# ONNX's reference runs these, and pooling, in Python loops.
-_LOOPED = {"Col2Im", "ConvTranspose", "DeformConv", "GridSample", "LRN", "Resize", "RoiAlign", "ScatterElements"}
-_MAX_LOOPED = 20_000
+# The most elements that a node may read and write, where ONNX's reference is slow or hungry for memory.
+_LOOPED = ("Col2Im", "ConvTranspose", "DeformConv", "GridSample", "LRN", "Resize", "RoiAlign", "ScatterElements")
+_POOLING = ("AveragePool", "LpPool", "MaxPool", "MaxRoiPool", "MaxUnpool")
+_MOST_BY_REFERENCE = (
+    dict.fromkeys((*_LOOPED, *_POOLING), 20_000)
+    | dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), 200_000)
+    | dict.fromkeys(("Erf", "Gelu"), 2_000_000)
+)
 
 
 def array(value: Value) -> Array:
@@ -129,7 +134,7 @@ def compute(node: Node, inputs: Sequence[Array | None]) -> list[Array | None]:
 def _by_reference(node: Node, operator: Operator, inputs: Sequence[Array | None]) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
-    if node.bodies:
+    if node.bodies:  # before the work of writing it out
         raise Unknown(f"{node} has a body, which is not computed ahead")
     if schema.is_standard(node.domain, node.op):
         proto = schema.node_proto(node)
@@ -139,14 +144,26 @@ def _by_reference(node: Node, operator: Operator, inputs: Sequence[Array | None]
     else:
         graph, opsets, feeds = _decomposed(node, operator, inputs)
     size = sum(value.size for value in (*node.inputs, *node.outputs) if value and value.is_static)
-    if size > _MAX_LOOPED and any(inner.op_type in _LOOPED or "Pool" in inner.op_type for inner in graph.node):
-        raise Unknown("it is too large to compute ahead")
+    for inner in graph.node:
+        _check_reference(inner, size)
     graph.input.extend(ValueInfoProto(name=name) for name in feeds)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = ReferenceEvaluator(graph, opsets=opsets).run(None, feeds)
     results = iter(found)
     return [next(results) if value else None for value in node.outputs]
+
+
+def _check_reference(node: NodeProto, size: Dim) -> None:
+    """Refuse what ONNX's reference would get wrong or take too long over, be it alone or in a decomposition."""
+    if size > _MOST_BY_REFERENCE.get(node.op_type, size):
+        raise Unknown("it is too large to compute ahead")
+    if any(attribute.HasField("g") for attribute in node.attribute):
+        raise Unknown("it has a body, which is not computed ahead")
+    words = {attribute.name: attribute.s for attribute in node.attribute}
+    is_cubic = node.op_type == "GridSample" and b"cubic" in words.get("mode", b"")
+    if is_cubic and words.get("padding_mode", b"zeros") != b"zeros":
+        raise Unknown("ONNX's reference and ONNX Runtime pad a cubic GridSample differently")
 
 
 def _decomposed(

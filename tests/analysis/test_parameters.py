@@ -110,3 +110,11 @@ def test_weights_that_predict_a_size_are_parameters():
     body = """i = ArgMax(x) e = Gather(table, i) d = MatMul(e, w) s = ReduceSum <keepdims = 0> (d)
         k = Cast <to = 7> (s) y = Range(k, k, k)"""
     assert params(body, table=random(5, 4), w=random(4, 2))[0] == {"e": 20, "d": 8}
+
+
+def test_a_weight_in_a_function_is_stored_once_however_often_it_is_called():
+    text = """g (float[1,2] x) => (y) { h = local.Layer(x) y = local.Layer(h) }
+        <domain: "local", opset_import: ["": 18]>
+        Layer (a) => (b) { w = Constant <value = float[2,2] {1, 2, 3, 4}> () b = MatMul(a, w) }"""
+    report = graphkit.analyze(parsed(text, domains={"local": 1}))
+    assert [report.total(metric=name) for name in ("macs", "params", "weight_bytes")] == [8, 4, 16]

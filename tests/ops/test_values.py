@@ -75,6 +75,7 @@ DOUBTFUL = [
     ("Pad", 18, [IMAGE, np.array([0, 0, -2, 1, 0, 0, 1, -3])], {"mode": "edge"}),
     ("MeanVarianceNormalization", 13, [np.ones_like(IMAGE)], {}),
     ("DFT", 17, [np.arange(100, dtype=np.float32).reshape(1, 10, 10, 1)], {}),
+    ("GridSample", 20, [IMAGE, random(2, 3, 3, 2)], {"mode": "cubic", "padding_mode": "border", "align_corners": 1}),
     ("Unique", 11, [np.array([3, 1, 3, 2], np.float32)], {"sorted": 0}),
     ("Upsample", 9, [IMAGE, np.array([1, 1, 1.5, 2], np.float32)], {"mode": "linear"}),
     ("Resize", 10, [IMAGE, np.array([1, 1, 1.5, 0.6], np.float32)], {"mode": "linear"}),
@@ -116,6 +117,14 @@ def test_values_are_the_runtimes(case):
 @pytest.mark.parametrize("case", DOUBTFUL, ids=lambda case: f"{case[0]}-{case[1]}")
 def test_corner_cases_are_the_runtimes_or_left_alone(case):
     is_computed_as_by_runtime(stored_node(*case))  # it compares whatever is computed
+
+
+def test_a_function_with_a_loop_is_the_runtimes_or_left_alone():
+    text = """g () => (float[7] y) { y = local.Doubled(x) }
+        <domain: "local", opset_import: ["": 18]> Doubled (a) => (b) { n = Constant <value_int = 3> ()
+        b = Loop(n, , a) <body = body (int64 i, bool c, float[7] h) => (bool on, float[7] next) {
+            on = Identity(c) next = Add(h, h) }> }"""
+    is_computed_as_by_runtime(parsed(text, domains={"local": 1}, x=HALVES))  # it compares whatever is computed
 
 
 def test_masked_attention_scores_are_left_alone():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import NodeProto, helper
 
 from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Array, Node, Shape, Tensor, dtypes
@@ -15,26 +15,30 @@ from graphkit.symbolic import Dim, Ratio, ceil_div, maximum
 _PLAIN_CONSTANTS = {"float": dtypes.FLOAT, "int": dtypes.INT64, "string": dtypes.STRING}
 
 
+def constant_tensor(node: NodeProto) -> Tensor | None:
+    """What a Constant node holds. In a function, it holds nothing if each call gives its value."""
+    for attribute in (each for each in node.attribute if not each.ref_attr_name):
+        if attribute.name == "value":
+            return Tensor(attribute.t)
+        if attribute.name == "sparse_value":
+            return Tensor(attribute.sparse_tensor)
+        dtype = _PLAIN_CONSTANTS.get(attribute.name.removeprefix("value_").removesuffix("s"))
+        if dtype is not None:
+            given = helper.get_attribute_value(attribute)
+            shape, items = ([len(given)], given) if isinstance(given, list) else ([], [given])
+            return Tensor(helper.make_tensor("", dtype, shape, items))
+    return None
+
+
 @op("Constant")
 class Constant(Free):
     def infer(self, node: Node, context: Context) -> None:
         output = node.outputs[0]
         if output.tensor is None:
-            output.tensor = self.tensor(node)
+            output.tensor = constant_tensor(node.proto)
+        if output.tensor is None:
+            raise ShapeError("it holds no value")
         output.dtype, output.dims = output.tensor.dtype, output.tensor.shape
-
-    def tensor(self, node: Node) -> Tensor:
-        for attribute in node.proto.attribute:
-            if attribute.name == "value":
-                return Tensor(attribute.t)
-            if attribute.name == "sparse_value":
-                return Tensor(attribute.sparse_tensor)
-            dtype = _PLAIN_CONSTANTS.get(attribute.name.removeprefix("value_").removesuffix("s"))
-            if dtype is not None:
-                given = helper.get_attribute_value(attribute)
-                shape, items = ([len(given)], given) if isinstance(given, list) else ([], [given])
-                return Tensor(helper.make_tensor("", dtype, shape, items))
-        raise ShapeError("it holds no value")
 
     def traffic(self, node: Node) -> Dim:
         return 0
