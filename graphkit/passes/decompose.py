@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from onnx import FunctionProto, NodeProto, TensorProto
+from onnx import FunctionProto, TensorProto
 
+from graphkit.analysis.declarations import declare_shapes
 from graphkit.analysis.inference import infer
 from graphkit.analysis.modules import module_from_name
 from graphkit.errors import GraphkitError, Unknown, Unsupported, no_such
@@ -17,12 +18,13 @@ from graphkit.formats.onnx.opset import convert_function, convert_opset
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
 from graphkit.ir.inline import splice
-from graphkit.ir.model import FunctionKey, Model, opsets_of
+from graphkit.ir.model import opsets_of
 from graphkit.ops import find
 from graphkit.ops.advice import unknown_operator
+from graphkit.ops.functions import operators_within, opset_needed
 from graphkit.ops.operator import RULE_FAILURES
 from graphkit.ops.registry import known_operators
-from graphkit.ops.schema import is_standard, schema_of
+from graphkit.ops.schema import is_standard
 from graphkit.ops.scripted import CAVEAT
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, counted, option
@@ -57,7 +59,7 @@ class Decompose(Pass):
             return False
         if not self.ops:
             return not is_standard(node.domain, node.op) or model.function_of(node) is not None
-        reached = _reached(model, [node])
+        reached = operators_within(model, [node])
         return any(_is_named(domain, op, self.ops) and not self.keeps(domain, op) for domain, op, _ in reached)
 
     def keeps(self, domain: str, op: str) -> bool:
@@ -67,7 +69,7 @@ class Decompose(Pass):
         if self.ops or self.keep:
             model = graph.model
             known = [name for domain, name in (*model.operators, *known_operators()) if domain != "aten"]
-            known += [name for _, name, _ in (*model.functions, *_reached(model, graph.walk()))]
+            known += [name for _, name, _ in (*model.functions, *operators_within(model, graph.walk()))]
             for name in (*self.ops, *self.keep):
                 bare = name.rpartition("::")[2]
                 if bare.lower() not in map(str.lower, known) and not is_standard("", bare):
@@ -114,6 +116,7 @@ class _Decomposer:
         if self.done:
             Folder(FoldConstants()).fold(self.graph, only=self._is_new_shape_arithmetic)
             self._drop_unused(domains)
+            self._correct_declarations()
 
     def notes(self) -> Iterator[str]:
         if self.graph.opsets.get("") != self.first_opset and self.first_opset is not None:
@@ -139,7 +142,7 @@ class _Decomposer:
         functions: dict[Node, FunctionProto] = {}
         for node in targets:
             function = self._function(node)
-            if function is not None and (needed := _opset_needed(function)) > self.graph.opsets.get("", 0):
+            if function is not None and (needed := opset_needed(function)) > self.graph.opsets.get("", 0):
                 if self._raise_opset(node, needed):
                     return True  # start again, so that bodies can be made for the new opset
             elif function is not None:
@@ -217,9 +220,15 @@ class _Decomposer:
         constant.graph.replace_uses(value, self.constants[key])
         constant.graph.remove(constant)
 
+    def _correct_declarations(self) -> None:
+        """Exporters guess a custom node's shapes. A wrong guess is harmless only until ONNX can check it."""
+        infer(self.graph)
+        if any(_is_misdeclared(value) for node in self.graph.walk() for value in node.outputs):
+            declare_shapes(self.graph)
+
     def _drop_unused(self, domains_before: set[str]) -> None:
         model = self.graph.model
-        used = _reached(model, self.graph.walk())
+        used = operators_within(model, self.graph.walk())
         for key in [key for key in model.functions if key not in used]:
             domains_before.add(key[0])
             del model.functions[key]
@@ -227,29 +236,14 @@ class _Decomposer:
             model.opsets.pop(domain, None)
 
 
-def _reached(model: Model, nodes: Iterable[Node]) -> dict[FunctionKey, None]:
-    """The operators of these nodes, and all those within the local functions that they call."""
-    pending = [(node.domain, node.op, node.proto.overload) for node in nodes]
-    reached: dict[FunctionKey, None] = {}
-    while pending:
-        key = pending.pop()
-        if key not in reached and key in model.functions:
-            pending += [(node.domain, node.op_type, node.overload) for node in _walk(model.functions[key].node)]
-        reached[key] = None
-    return reached
-
-
-def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from _walk(attribute.g.node)
-
-
-def _opset_needed(function: FunctionProto) -> int:
-    """The oldest opset in which every operator of the body is what it is in the body's own."""
-    written_in = opsets_of(function).get("", 1)
-    schemas = (
-        schema_of("", op, written_in) for op in {node.op_type for node in _walk(function.node) if not node.domain}
-    )
-    return max((schema.since_version for schema in schemas if schema is not None), default=1)
+def _is_misdeclared(value: Value) -> bool:
+    if value.proto is None or value.dims is None or value.is_optional:
+        return False
+    declared = value.proto.type.tensor_type
+    if value.dtype and declared.elem_type != value.dtype:
+        return True
+    if not declared.HasField("shape"):
+        return False
+    pairs = zip(declared.shape.dim, value.dims, strict=False)
+    differs = any(old.HasField("dim_value") and isinstance(new, int) and old.dim_value != new for old, new in pairs)
+    return differs or len(declared.shape.dim) != value.rank

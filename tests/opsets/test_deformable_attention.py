@@ -105,6 +105,7 @@ def test_the_plugin_overrules_a_stored_shape():
     model, _ = plugin_model("MultiscaleDeformableAttnPlugin_TRT", with_locations(13, np.array([0, 15]))[0])
     model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [N, Q, M * D]))
     assert graphkit.analyze(model).to_dict()["tensors"]["y"]["shape"] == [N, Q, M, D]
+    onnx.checker.check_model(rewritten(model, Decompose())[0], full_check=True)
 
 
 @pytest.mark.parametrize("kind", [np.int32, np.int64])

@@ -1,0 +1,37 @@
+"""What the bodies of functions hold."""
+
+from collections.abc import Iterable, Iterator
+
+from onnx import FunctionProto, NodeProto
+
+from graphkit.ir import Node
+from graphkit.ir.model import FunctionKey, Model, opsets_of
+from graphkit.ops.schema import schema_of
+
+
+def operators_within(model: Model, nodes: Iterable[Node]) -> dict[FunctionKey, None]:
+    """The operators of these nodes, and all those within the local functions that they call."""
+    pending = [(node.domain, node.op, node.proto.overload) for node in nodes]
+    reached: dict[FunctionKey, None] = {}
+    while pending:
+        key = pending.pop()
+        if key not in reached and key in model.functions:
+            pending += [(node.domain, node.op_type, node.overload) for node in _walk(model.functions[key].node)]
+        reached[key] = None
+    return reached
+
+
+def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _walk(attribute.g.node)
+
+
+def opset_needed(function: FunctionProto) -> int:
+    """The oldest opset in which every operator of the body is what it is in the body's own."""
+    written_in = opsets_of(function).get("", 1)
+    schemas = (
+        schema_of("", op, written_in) for op in {node.op_type for node in _walk(function.node) if not node.domain}
+    )
+    return max((schema.since_version for schema in schemas if schema is not None), default=1)
