@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from onnx import FunctionProto, NodeProto
+from onnx import FunctionProto, NodeProto, defs
 
 from graphkit.ir import Node
 from graphkit.ir.model import FunctionKey, Model, opsets_of
@@ -16,22 +16,27 @@ def operators_within(model: Model, nodes: Iterable[Node]) -> dict[FunctionKey, N
     while pending:
         key = pending.pop()
         if key not in reached and key in model.functions:
-            pending += [(node.domain, node.op_type, node.overload) for node in _walk(model.functions[key].node)]
+            pending += [(node.domain, node.op_type, node.overload) for node in nodes_within(model.functions[key].node)]
         reached[key] = None
     return reached
 
 
-def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes, and those in their bodies."""
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            yield from _walk(attribute.g.node)
+            yield from nodes_within(attribute.g.node)
 
 
 def opset_needed(function: FunctionProto) -> int:
     """The oldest opset in which every operator of the body is what it is in the body's own."""
     written_in = opsets_of(function).get("", 1)
-    schemas = (
-        schema_of("", op, written_in) for op in {node.op_type for node in _walk(function.node) if not node.domain}
-    )
-    return max((schema.since_version for schema in schemas if schema is not None), default=1)
+    ops = {node.op_type for node in nodes_within(function.node) if not node.domain}
+    return max((_since(op, written_in) for op in ops), default=1)
+
+
+def _since(op: str, opset: int) -> int:
+    """An operator may be newer than its function: onnxscript writes CastLike at any opset."""
+    schemas = (schema_of("", op, version) for version in range(opset, defs.onnx_opset_version() + 1))
+    return next((schema.since_version for schema in schemas if schema is not None), 1)

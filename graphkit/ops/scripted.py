@@ -7,6 +7,8 @@ from onnx import FunctionProto, GraphProto, TensorProto, ValueInfoProto, helper
 
 from graphkit.errors import Unsupported, UsageError
 from graphkit.ir import Node, Tensor, Value
+from graphkit.ir.model import opsets_of
+from graphkit.ops.functions import nodes_within
 from graphkit.ops.operator import Composite
 from graphkit.ops.registry import register
 
@@ -69,6 +71,11 @@ def _with_helpers_inlined(script: Any) -> FunctionProto:
         return function
     from onnx import inliner
 
+    versions = {each.name: opsets_of(each)[""] for each in (function, *helpers) if "" in opsets_of(each)}
+    if len(set(versions.values())) > 1:
+        uses = ", ".join(f"{name} uses {version}" for name, version in versions.items())
+        raise UsageError(f"a function and those that it calls must use one opset, but {uses}")
+    _spell_out_defaults(function, helpers)
     opsets = {entry.domain: entry for each in (*helpers, function) for entry in each.opset_import}
     graph = GraphProto(
         node=function.node,
@@ -80,6 +87,14 @@ def _with_helpers_inlined(script: Any) -> FunctionProto:
     function.node.extend(model.graph.node)
     function.opset_import.extend(opsets.values())
     return function
+
+
+def _spell_out_defaults(function: FunctionProto, helpers: Sequence[FunctionProto]) -> None:
+    """ONNX's inliner drops an attribute that a call leaves to its default."""
+    defaults = {(each.domain, each.name): each.attribute_proto for each in helpers}
+    for node in nodes_within(node for each in (function, *helpers) for node in each.node):
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(each for each in defaults.get((node.domain, node.op_type), ()) if each.name not in given)
 
 
 def traced(node: Node, body: Callable[..., Any], *, opset: int) -> FunctionProto:

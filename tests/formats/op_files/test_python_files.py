@@ -151,3 +151,31 @@ def test_a_plain_function_takes_the_opset_that_it_uses(ops_file, product):
     text = "import graphkit\nfrom onnxscript import opset13\n@graphkit.decomposition('GatedMix')\n"
     path = ops_file(f"{text}def f(x, w): return {product}\n", "my_ops.py")
     assert graphkit.analyze(gated_mix(), ops=path).total() == 24
+
+
+WITH_HELPER = """
+import graphkit
+from onnxscript import opset13, opset18, script
+
+@script()
+def leaky(x, slope: float = 0.25):
+    return {}.LeakyRelu(x, alpha=slope)
+
+@graphkit.decomposition("GatedMix")
+@script()
+def doubled(x, w):
+    return leaky({}.MatMul(x, w)) * 2.0
+"""
+
+
+@pytest.mark.parametrize("opset", ["opset13", "opset18"])
+def test_a_helper_keeps_its_defaults_and_a_literal_works_at_any_opset(ops_file, opset):
+    model = parsed("g (float[2,4] x) => (float[2,3] y) { y = GatedMix(x, w) }", 13, w=W)
+    written, _ = rewritten(model, Decompose(), ops=ops_file(WITH_HELPER.format(opset, opset), "my_ops.py"))
+    onnx.checker.check_model(written, full_check=True)
+    np.testing.assert_allclose(run_onnx(written, {"x": X})[0], 2 * GATED, atol=1e-6)
+
+
+def test_a_helper_in_another_opset(ops_file):
+    with pytest.raises(UsageError, match=r"my_ops.py, line \d+.*doubled uses 18, leaky uses 13"):
+        load_operators([ops_file(WITH_HELPER.format("opset13", "opset18"), "my_ops.py")])
