@@ -132,5 +132,5 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim:
     if not b_may_stretch:
         return b
     larger = maximum(a, b)
-    may_be_empty = min(a_low, b_low) < 1 and any(s.low < 1 for d in (a, b) for s in d.symbols)  # type: ignore[union-attr]
+    may_be_empty = min(a_low, b_low) < 1
     return larger * minimum(1, a, b) if may_be_empty else larger
