@@ -12,7 +12,7 @@ _ONNX_NAMES = {
     "log_sigmoid_forward": "LogSigmoid", "mish": "Mish", "prelu": "PRelu", "_prelu_kernel": "PRelu", "relu": "Relu",
     "relu6": "Relu6", "rrelu": "RRelu", "rrelu_with_noise": "RRelu", "selu": "Selu", "sigmoid": "Sigmoid",
     "special_expit": "Sigmoid", "silu": "Swish", "softplus": "Softplus", "softshrink": "Shrink", "tanh": "Tanh",
-    "threshold": "ThresholdedRelu",
+    "threshold": "ThresholdedRelu", "softsign": "Softsign", "tanhshrink": "Tanhshrink",
 }  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from graphkit.errors import GraphkitError, UsageError
 from graphkit.formats.torch.archive import open_archive
 from graphkit.formats.torch.request import Request
 from graphkit.formats.torch.rules import Rules
+from graphkit.formats.torch.spelled_out import join_activations
 from graphkit.ir import Graph
 
 __all__ = ["Request", "read_torch"]
@@ -20,6 +21,7 @@ def read_torch(source: Path | Any, request: Request) -> Graph:
     if request.export and request.rules:
         raise UsageError("rules are for aten operators, which an exported model does not have; use ops")
     graph = _read_file(source, request, rules) if isinstance(source, Path) else _read_object(source, request, rules)
+    join_activations(graph)
     rules.apply(graph)
     return graph
 

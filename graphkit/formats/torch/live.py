@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import re
 import sys
-import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -15,8 +14,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from graphkit.errors import GraphkitError, GraphkitWarning, ModelError
+from graphkit.errors import GraphkitError, ModelError
 from graphkit.formats.torch.builder import GraphBuilder, Ref
+from graphkit.formats.torch.doubts import warn_if_data_decides, warn_if_work_leaves_torch
 from graphkit.formats.torch.examples import Example
 from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.modules import Stored, add_modules, first_names, identities_by_weights
@@ -27,8 +27,6 @@ from graphkit.formats.torch.snapshot import Snapshot, tensors_in
 from graphkit.ir import Graph
 from graphkit.ops.aten import DOMAIN
 from graphkit.pause import collector_paused
-
-_READ_ELEMENTS = {"item", "is_nonzero", "_local_scalar_dense", "equal", "nonzero", "masked_select", "nms", "_unique2"}
 
 
 def record(module: Any, example: Example, rules: Rules, path: Path | None = None) -> Graph:
@@ -53,8 +51,8 @@ def record(module: Any, example: Example, rules: Rules, path: Path | None = None
         )
     with collector_paused():
         graph = run.graph(path)
-    if example.made_up:
-        _warn_if_data_decides(graph, example.made_up)
+    warn_if_data_decides(graph, example.made_up)
+    warn_if_work_leaves_torch(run.recorder.calls)
     return graph
 
 
@@ -154,7 +152,8 @@ class _Run:
 
     def _identities(self) -> dict[str, Hashable]:
         scripts = {name: each.original_name for name, each in self.modules.items() if _is_script(each)}
-        by_weights = identities_by_weights(scripts, self.stored) if scripts else {}
+        without_code = {name for name in scripts if not self.modules[name]._c._method_names()}
+        by_weights = identities_by_weights(scripts, self.stored, without_code) if scripts else {}
         first = first_names({name: id(module) for name, module in self.modules.items()})
         return {name: by_weights.get(first[name], first[name]) for name in self.modules}
 
@@ -229,16 +228,3 @@ def _initialized_copy(module: Any, example: Example) -> Any:
         if torch.nn.parameter.is_lazy(tensor):
             raise ModelError(f"{name} has no shape, because its lazy module is never called. Initialize or remove it")
     return twin
-
-
-def _warn_if_data_decides(graph: Graph, made_up: list[str]) -> None:
-    arbitrary = {value for value in graph.inputs if value.name.partition(".")[0] in made_up}
-    for node in graph.nodes:
-        if not arbitrary.isdisjoint(node.inputs):
-            if node.op in _READ_ELEMENTS:
-                problem = (
-                    f"{node} reads elements that were made up, so the costs may differ on real ones; give --inputs"
-                )
-                return warnings.warn(problem, GraphkitWarning, stacklevel=5)
-            arbitrary.update(node.outputs)
-    return None

@@ -1,6 +1,6 @@
 """The table of a model's modules: their names, aliases and parameters."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from graphkit.formats.torch.builder import GraphBuilder, Ref
@@ -21,21 +21,40 @@ def first_names(identities: Mapping[str, Hashable]) -> dict[str, str]:
     return {name: first.setdefault(identity, name) for name, identity in identities.items()}
 
 
-def identities_by_weights(classes: Mapping[str, str], stored: Iterable[Stored]) -> dict[str, Hashable]:
+def identities_by_weights(
+    classes: Mapping[str, str], stored: Iterable[Stored], without_code: Container[str] = ()
+) -> dict[str, Hashable]:
     """A saved model forgets which modules were one. Those of one class that hold the same tensors are taken to be.
 
-    Only a module's own tensors count: two parents of a shared child stay apart. A class may be unknown ("").
+    Two wrappers around one shared child stay apart, unless one is `without_code`: a trace keeps all the calls of a
+    shared module under its first name. `classes` has parents first, and a class may be unknown ("").
     """
-    owned: dict[str, list[tuple[str, Hashable]]] = {}
+    within: dict[str, list[tuple[str, Hashable]]] = {}
     for each in stored:
-        owner, _, attribute = each.name.rpartition(".")
-        owned.setdefault(owner, []).append((attribute, each.ref.key))
-    tensors = {name: frozenset(owned[name]) for name in classes if name and name in owned}
+        owner = each.name
+        while owner := owner.rpartition(".")[0]:
+            within.setdefault(owner, []).append((each.name[len(owner) + 1 :], each.ref.key))
+    tensors = {name: frozenset(within[name]) for name in classes if name in within}
     first_class = {tensors[name]: classes[name] for name in reversed(tensors) if classes[name]}
-    return {
-        name: (kind or first_class.get(tensors[name]), tensors[name]) if name in tensors else name
-        for name, kind in classes.items()
-    }
+    identities: dict[str, Hashable] = {}
+    with_code: dict[Hashable, Hashable] = {}
+    for name, kind in classes.items():
+        parent, _, own = name.rpartition(".")
+        identities[name] = identities.get(parent, parent), own  # the children of a shared module are shared
+        if name in tensors:
+            content = kind or first_class.get(tensors[name]), tensors[name]
+            if not _is_wrapper([path for path, _ in tensors[name]]):
+                identities[name] = content
+            elif name in without_code:
+                identities[name] = with_code.get(content, identities[name])
+            else:
+                with_code.setdefault(content, identities[name])
+    return identities
+
+
+def _is_wrapper(paths: list[str]) -> bool:
+    """Whether all of a module's tensors lie in one child."""
+    return "." in paths[0] and len({path.partition(".")[0] for path in paths}) == 1
 
 
 def add_modules(builder: GraphBuilder, aliases: dict[str, str], stored: Iterable[Stored]) -> ModuleTable:

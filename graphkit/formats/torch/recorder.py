@@ -165,7 +165,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _is_size_arithmetic(self, signature: Signature, tensors: list[Any]) -> bool:
         """A trace computes with scalar tensors where the Python that it was made from had plain numbers."""
-        on_numbers = isinstance(signature.rule, Pointwise) or signature.op in ("item", "_local_scalar_dense")
+        on_numbers = isinstance(signature.rule, Pointwise | View) or signature.op in ("item", "_local_scalar_dense")
         return on_numbers and all(not tensor.dim() and not self._knows(tensor) for tensor in tensors)
 
     def _in_parts(self, func: Any, args: Any, kwargs: Any, op: str, arguments: Mapping[str, Any]) -> Any:

@@ -23,7 +23,7 @@ class OwnRule(Aten):
     def cost(self, node: Node) -> Cost:
         """As the rule that was given in `rules` says."""
         result: object = self.rule(node) if callable(self.rule) else self.rule
-        if isinstance(result, Integral):
+        if isinstance(result, Integral) and int(result) >= 0:
             return Cost(macs=int(result))
         if isinstance(result, Cost | Expr):
             return result if isinstance(result, Cost) else Cost(macs=result)
@@ -39,7 +39,7 @@ class Rules:
             raise UsageError("rules must map operators' names to rules, such as {'linear': lambda node: 0}")
         self.rules: dict[str, Rule] = {_name_of(key): rule for key, rule in (given or {}).items()}
         for name, rule in self.rules.items():
-            if not callable(rule) and not isinstance(rule, Cost | int):
+            if not callable(rule) and not isinstance(rule, Cost) and not (isinstance(rule, int) and rule >= 0):
                 raise UsageError(f"the rule for {name} must be a function of the node, a Cost or MACs, not {rule!r}")
 
     def key_for(self, op: str) -> str | None:
@@ -62,5 +62,7 @@ class Rules:
 
 def _name_of(key: object) -> str:
     """`linear` for `aten::linear`, `aten.linear.default` or `torch.ops.aten.linear`."""
+    if isinstance(key, type):
+        raise UsageError(f"rules go by operator, such as 'linear', not by a class such as {key.__name__}")
     first, *rest = str(key).removeprefix("torch.ops.").split(".")
     return operator_name(f"{first}::{rest[0]}" if rest and "::" not in first else first)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import random
+import sys
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
+from functools import partial
 from operator import is_
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 _CONTAINERS = (dict, list, set, deque)
 _LEAVES = (str, bytes, int, float, type, Enum, ModuleType, FunctionType, MethodType, type(None))
 _MAX_DEPTH = 8
+_STATE_DEPTH = 4  # of a module's attributes: enough for a cache of layers, but not for a trainer's data
+_TORCH_OWN = frozenset(vars(torch.nn.Module()))  # tables of hooks, weights and children
 
 
 def reachable(roots: Mapping[str, Any], *, each_once: bool = True) -> Iterator[tuple[str, Any]]:
@@ -52,6 +59,12 @@ def _storage_of(tensor: Any) -> int | None:
         return None
 
 
+def _is_machinery(item: Any) -> bool:
+    """A logger, a queue or a pool of threads would break if it were turned back."""
+    library = str(type(item).__module__).partition(".")[0]
+    return library in sys.stdlib_module_names and not isinstance(item, (*_CONTAINERS, tuple, SimpleNamespace))
+
+
 class Snapshot:
     """Attributes are copied at once. A tensor's elements are copied only just before they are overwritten."""
 
@@ -61,20 +74,29 @@ class Snapshot:
         self._tensors: list[tuple[Any, Any, bool, Any]] = []
         self._storages: set[int] = set()
         self._overwritten: dict[Hashable, tuple[Any, Any]] = {}
+        self._seen: set[int] = set()
+        self._undo: list[Callable[[], object]] = [
+            partial(random.setstate, random.getstate()),
+            partial(np.random.set_state, np.random.get_state()),
+        ]
 
     def keep_module(self, module: Any) -> None:
         self._keep_container(vars(module))
-        for item in vars(module).values():
-            if isinstance(item, _CONTAINERS):
+        is_script = isinstance(module, torch.jit.ScriptModule)
+        for name, item in vars(module).items():
+            if not is_script and name not in _TORCH_OWN:
+                self._keep_state(item, _STATE_DEPTH)
+            elif isinstance(item, _CONTAINERS):
                 self._keep_container(item)
+        if is_script:
+            self._keep_script(module._c)
 
     def keep_arguments(self, arguments: Mapping[str, Any]) -> None:
         """A cache that is passed in grows with each call."""
-        for _, item in reachable(arguments):
-            if isinstance(item, _CONTAINERS):
-                self._keep_container(item)
-            elif not isinstance(item, torch.Tensor) and isinstance(getattr(item, "__dict__", None), dict):
+        for item in arguments.values():
+            if isinstance(item, torch.nn.Module):
                 self._keep_container(vars(item))
+            self._keep_state(item, _MAX_DEPTH)
 
     def keep_tensor(self, tensor: Any) -> None:
         """A tensor that was there before the run."""
@@ -103,12 +125,39 @@ class Snapshot:
             container.clear()
         for container, content in self._containers:
             _refill(container, content)
+        for undo in self._undo:
+            undo()
+
+    def _keep_state(self, item: Any, depth: int) -> None:
+        if isinstance(item, (*_LEAVES, torch.Tensor, torch.nn.Module)) or id(item) in self._seen:
+            return
+        self._seen.add(id(item))
+        if isinstance(item, torch.Generator):
+            self._undo.append(partial(item.set_state, item.get_state()))
+        elif not _is_machinery(item):
+            content = item if isinstance(item, _CONTAINERS) else getattr(item, "__dict__", None)
+            if isinstance(content, _CONTAINERS):
+                self._keep_container(content)
+            for _, inner in _members(item) if depth else ():
+                self._keep_state(inner, depth - 1)
+
+    def _keep_script(self, compiled: Any) -> None:
+        """TorchScript holds its attributes outside Python, and hands out copies of its lists and dicts."""
+        for name in torch._C.ConcreteModuleType.from_jit_type(compiled._type()).get_attributes():
+            with suppress(RuntimeError):  # an object of a class that only the file defines cannot be read
+                self._undo.append(partial(_put_back, compiled, name, compiled.getattr(name)))
 
     def _keep_container(self, container: Any) -> None:
         if container:
             self._containers.append((container, dict(container) if isinstance(container, dict) else list(container)))
         else:
             self._empty.append(container)
+
+
+def _put_back(compiled: Any, name: str, item: Any) -> None:
+    with suppress(RuntimeError):  # as in _keep_script
+        if compiled.getattr(name) is not item and not isinstance(item, torch.ScriptObject):
+            compiled.setattr(name, item)
 
 
 def _refill(container: Any, content: dict[Any, Any] | list[Any]) -> None:

@@ -1,10 +1,14 @@
 """Recording an nn.Module: what is counted where, and that the model is left as it was."""
 
 import copy
+import random
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from queue import Queue
 
+import numpy as np
 import pytest
 
 import graphkit
@@ -136,6 +140,8 @@ def test_arguments_may_be_nested_named_or_given_as_shapes():
         ({"shapes": "1x10", "dtypes": {"": "flaot32"}}, "Did you mean 'float32'"),
         ({"args": X, "kwargs": X}, "one tuple"),
         ({"args": X, "rules": {"linear": "free"}}, "function of the node"),
+        ({"args": X, "rules": {"linear": -1}}, "function of the node"),
+        ({"args": X, "rules": {nn.Linear: 1}}, "not by a class such as Linear"),
     ],
 )
 def test_wrong_options_are_explained(options, message):
@@ -257,3 +263,45 @@ def test_a_large_shape_takes_no_memory_unless_its_elements_are_read():
     with pytest.warns(GraphkitWarning, match="made up"):
         report = graphkit.analyze(Calling(lambda x: -x if x.max() > 0 else x), shapes=(2**21,))
     assert report.by_operator(metric="flops")["neg"] == 2**21
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_nested_state_and_every_random_state_are_put_back(fails):
+    class Cache:
+        def __init__(self):
+            self.layers, self.steps = {"keys": []}, 0
+
+    def forward(x):
+        model.cache.layers["keys"].append(x)
+        model.cache.steps += 1
+        model.queue.put(1)
+        x = x * random.random() * np.random.rand() * torch.rand(1, generator=model.generator)
+        return x.reshape(7) if fails else x
+
+    def states():
+        return random.getstate(), np.random.get_state()[2], model.generator.get_state().tolist()
+
+    model = Calling(forward)
+    model.cache, model.generator, model.queue = Cache(), torch.Generator(), Queue()
+    before = states()
+    with pytest.raises(ModelError) if fails else nullcontext():
+        graphkit.analyze(model, X)
+    assert (model.cache.layers, model.cache.steps, states()) == ({"keys": []}, 0, before)
+    assert model.queue.qsize() == 1  # which another thread may be reading
+
+
+@pytest.mark.parametrize("leave", [torch.Tensor.numpy, np.asarray, torch.Tensor.tolist])
+def test_work_outside_torch_gets_a_warning(leave):
+    inner = Calling(lambda x: torch.tensor(np.square(leave(x))))
+    with pytest.warns(GraphkitWarning, match="'0' hands a tensor to NumPy"):
+        graphkit.analyze(nn.Sequential(inner), X)
+    with warnings.catch_warnings(action="error"):
+        graphkit.analyze(inner, X.long())
+
+
+@pytest.mark.parametrize("pick", [lambda x: x[x > 0.5], lambda x: torch.where(x > 0.5), lambda x: x.long().tolist()])
+def test_a_size_that_made_up_elements_decide_gets_a_warning(pick):
+    with pytest.warns(GraphkitWarning, match="made up"):
+        graphkit.analyze(Calling(pick), shapes="2x2")
+    with warnings.catch_warnings(action="error"):
+        graphkit.analyze(Calling(lambda x: torch.where(x > 0.5, 1.0, x)[x.argmax(0)]), shapes="2x2")
