@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from itertools import permutations
 
 from graphkit.analysis.work import Findings
 from graphkit.errors import Unknown
@@ -13,6 +14,7 @@ from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, maximum, subst
 
 Bind = Callable[[Dim], Dim]
 _TRIAL_SIZES = (1, 7, 224, 4097)
+_MAX_BLENDED = 64
 
 
 def unchanged(dim: Dim) -> Dim:
@@ -88,7 +90,18 @@ def highest(amounts: Iterable[Dim]) -> Dim:
             at_most(option, other) for other in rivals[:4]
         ):
             kept.append(option)
+    leaders = list(dict.fromkeys(max(kept, key=lambda each: samples[each][turn]) for turn in range(len(trials))))
+    for option in [each for each in kept if each not in leaders][:_MAX_BLENDED]:
+        if any(_is_below_blend(option, a, b, samples) for a, b in permutations(leaders, 2)):
+            kept.remove(option)
     return maximum(*kept, prune=False)
+
+
+def _is_below_blend(option: Dim, a: Dim, b: Dim, samples: Mapping[Dim, tuple[int, ...]]) -> bool:
+    """What is below a weighted mean of two options is below one of them, though not always the same one."""
+    points = list(zip(samples[option], samples[a], samples[b], strict=True))
+    plausible = (n for n in (2, 8, 1024) if all(n * own <= first + (n - 1) * second for own, first, second in points))
+    return any(at_most(n * option, a + (n - 1) * b) for n in plausible)
 
 
 def _is_below_by_terms(a: Dim, b: Dim) -> bool:

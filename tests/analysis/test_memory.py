@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import graphkit
+from graphkit.analysis.memory import highest
+from graphkit.symbolic import Symbol, variable
 from tests.helpers import at, parsed, random
 
 
@@ -71,3 +73,14 @@ def test_the_cache_is_the_outputs_that_come_back():
     text = """g (float[new,8] x, float[past,8] "past_key_values.0.key") => (float[?,8] "present.0.key", float[new,8] y) {
         "present.0.key" = Concat <axis = 0> ("past_key_values.0.key", x) y = Relu(x) }"""
     assert at(totals(text)["state_bytes"], new=3, past=10) == 13 * 8 * 4
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_pruning_never_changes_a_maximum(seed):
+    rng = np.random.default_rng(seed)
+    a, b = (variable(Symbol(name, low=1)) for name in "ab")
+    terms = [1, a, b, a * b, a * a, (b + 1) // 2]
+    options = [sum(int(rng.choice([0, 0, 4, 12, 900])) * term for term in terms) for _ in range(12)]
+    peak = highest(options)
+    for sizes in ({"a": i, "b": j} for i in (1, 2, 30, 5000) for j in (1, 3, 70, 9000)):
+        assert at(peak, **sizes) == max(at(option, **sizes) for option in options)

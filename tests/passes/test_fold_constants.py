@@ -133,3 +133,9 @@ def test_a_fold_that_takes_too_much_time_or_memory(product, fold, note):
     text = f"g (float[1] x) => (float[700,700] y) {{ k = {product} y = Add(x, k) }}"
     ops, notes = folded(parsed(text, w=random(700, 700), v=random(700, 700, seed=1)), {"x": random(1)}, fold)
     assert len(ops) == 2 and note in notes
+
+
+def test_a_size_that_floats_divide_and_multiply_again_is_not_taken_for_itself():
+    text = """g (float[N] x) => (bool y) {
+        n = Size(x) f = Cast <to = 1> (n) d = Div(f, k) m = Mul(d, k) back = Cast <to = 7> (m) y = Equal(back, n) }"""
+    assert "Equal" in folded(parsed(text, k=np.float32(41)), {"x": random(1)})[0]

@@ -33,6 +33,8 @@ def differs(a: Dim, b: Dim) -> Dim:
 
 def truncated(a: Dim, b: Dim) -> Dim:
     """`a / b`, rounded toward zero."""
+    if b == 1:
+        return a
     if not at_most(0, b):
         if not at_most(b, 0):
             raise Unknown(f"the sign of {b} is not known")
@@ -108,6 +110,8 @@ def _on_floats(name: str, operands: Sequence[Any]) -> Any:
     if name == "Where" and not isinstance(operands[0], Expr):
         return operands[1 if operands[0] else 2]
     ratios = [Ratio.of(operand) for operand in operands]
+    if name == "Mul" and any(map(_was_rounded, operands)):
+        raise Unknown("floats round a quotient, so multiplying it again gives no exact formula")
     if name in _ON_RATIOS:
         return simplest(_ON_RATIOS[name](*ratios))
     if name in ("Where", "Fmod", "Pow", "Sign") and all(ratio.denominator == 1 for ratio in ratios):
@@ -117,6 +121,10 @@ def _on_floats(name: str, operands: Sequence[Any]) -> Any:
     common = reduce(operator.mul, (ratio.denominator for ratio in ratios))
     result = _ON_INTEGERS[name](*(ratio.numerator * (common // ratio.denominator) for ratio in ratios))
     return simplest(Ratio(result, common)) if name in ("Min", "Max", "Abs") else result
+
+
+def _was_rounded(operand: object) -> bool:
+    return isinstance(operand, Ratio) and isinstance(operand.denominator, int) and operand.denominator.bit_count() > 1
 
 
 def simplest(ratio: Ratio) -> Ratio | float:
