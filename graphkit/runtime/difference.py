@@ -84,6 +84,11 @@ def is_informative(result: Any) -> bool:
     return any(data.size and (data == data).mean() > 0.9 for data in _arrays(result))
 
 
+def shows_anything(result: Any) -> bool:
+    """Whether it has an element that is no NaN."""
+    return any((data == data).any() for data in _arrays(result))
+
+
 def _typical(data: Array) -> float:
     sample = data if data.size <= _SAMPLE else data[np.random.default_rng(0).integers(0, data.size, _SAMPLE)]
     sizes = np.abs(sample).astype(np.float64)

@@ -22,6 +22,7 @@ Feeds = dict[str, Any]
 
 _CACHE = re.compile("past|cache|prev", re.IGNORECASE)
 _FEW_ELEMENTS = 64  # one draw of so few may miss a whole sign or branch
+_SMALL_MODEL = 100_000  # elements of its inputs and weights
 _KNOB = 4  # elements of a setting such as a speed or a temperature
 _LOOKUPS = ("Gather", "GatherElements", "GatherBlockQuantized")
 _KEEP_IDS = ("Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -53,15 +54,16 @@ _GUESSES = (
 
 
 def valid_samples(graph: Graph) -> list[Feeds]:
-    """One set of inputs, or several if they are tiny or hold a switch. Raises CannotRun."""
+    """One set of inputs, or several if they are tiny, hold a switch or have open sizes. Raises CannotRun."""
     infer(graph)
     with Session(graph, "verify") as session:
         guess, first = _first_that_runs(graph, session)
         others = []
         if any(value.dtype == dtypes.BOOL and np.size(first[value.name]) == 1 for value in graph.required_inputs):
             others += [replace(each, switch=not guess.switch) for each in (guess, replace(guess, past=0))]
-        if 0 < sum(np.size(data) for data in first.values()) < _FEW_ELEMENTS:
-            others += [guess] * 3
+        others += [guess] * _more_draws(graph, first)
+        if not all(value.is_static for value in graph.required_inputs):  # or a rewrite that fixes a size would pass
+            others.append(replace(guess, batch=1, length=guess.length + 3, widening=0 if guess.widening else 32))
         samples = [first]
         for seed, other in enumerate(others, 1):
             with suppress(CannotRun):
@@ -69,6 +71,15 @@ def valid_samples(graph: Graph) -> list[Feeds]:
                 session.run(feeds)
                 samples.append(feeds)
     return samples
+
+
+def _more_draws(graph: Graph, first: Feeds) -> int:
+    """In a few rows a unit may never fire, which hides a fault in its weights. A small model is cheap to run again."""
+    elements = sum(np.size(data) for data in first.values())
+    stored = sum(value.tensor.size for each in graph.graphs() for value in each.values() if value.tensor)
+    if elements and elements + stored < _SMALL_MODEL:
+        return 7
+    return 3 if 0 < elements < _FEW_ELEMENTS else 0
 
 
 def first_guess(graph: Graph) -> Feeds:

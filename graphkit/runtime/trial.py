@@ -13,7 +13,7 @@ from math import inf
 from typing import Any
 
 from graphkit.ir import Graph, Value, dtypes
-from graphkit.runtime.difference import Difference, Tolerance, default_rtol, is_informative
+from graphkit.runtime.difference import Difference, Tolerance, default_rtol, is_informative, shows_anything
 from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import CannotRun
 
@@ -33,7 +33,7 @@ class _Baseline:
 
     def __init__(self, opened: OpenedModel, feeds: Mapping[str, Any], results: dict[str, Any]) -> None:
         self.opened, self.feeds, self.results = opened, feeds, results
-        self.movement: dict[str, float] = {}
+        self.movement: dict[str, Difference] = {}
         self._measured: dict[str, int] = {}  # how many of the jitters
 
     def unexplained(self, differences: list[Difference], tolerance: Tolerance) -> list[Difference]:
@@ -43,12 +43,15 @@ class _Baseline:
             self._measured |= dict.fromkeys(names, count)
             with suppress(CannotRun):
                 for name, moved in (self.opened.run(self.feeds, names, jitter=units) if names else {}).items():
-                    largest = tolerance.compare(name, self.results[name], moved).largest
-                    self.movement[name] = max(largest, self.movement.get(name, 0))
+                    new = tolerance.compare(name, self.results[name], moved)
+                    old = self.movement.get(name, new)
+                    self.movement[name] = Difference(name, max(old.largest, new.largest), max(old.excess, new.excess))
         return [each for each in differences if not self._explains(each)]
 
     def _explains(self, difference: Difference) -> bool:
-        return difference.largest <= _LEEWAY * self.movement.get(difference.tensor, 0)
+        """By both measures, or the rounding of large elements would excuse a fault in small ones."""
+        own = self.movement.get(difference.tensor, Difference(""))
+        return difference.largest <= _LEEWAY * own.largest and difference.excess <= _LEEWAY * own.excess
 
 
 class Trial:
@@ -73,7 +76,7 @@ class Trial:
         tolerance = Tolerance(rtol, self.atol)
         differences = [tolerance.compare(name, expected[name], found[name]) for name in found]
         wrong = [each for each in differences if each.excess > 1]
-        verdict = Verdict(compared=[each for each in differences if each.excess <= 1])
+        verdict = Verdict(compared=_agreeing(differences, expected))
         if dull := [name for name in found if not is_informative(expected[name])]:
             verdict.notes.append(
                 f"{_some(dull)} came out empty or with NaNs, which shows little; give real inputs with --inputs"
@@ -81,12 +84,15 @@ class Trial:
         if unexplained := self.baseline.unexplained(wrong, tolerance):
             verdict.fault = unexplained[0]
         elif wrong:
-            self._judge_pieces(rewritten, tolerance, wrong, verdict)
+            self._judge_pieces(rewritten, tolerance, verdict)
+            verdict.notes.insert(0, self._sensitivity(wrong, len(verdict.compared)))
+        elif found and not verdict.compared:  # as of a detector that finds nothing in noise
+            self._judge_pieces(rewritten, tolerance, verdict)
+            instead = ". Inner tensors were compared instead" * bool(verdict.compared)
+            verdict.notes.append(f"not checked: {_some(list(found))}{instead}")
         return verdict
 
-    def _judge_pieces(
-        self, rewritten: OpenedModel, tolerance: Tolerance, moved: list[Difference], verdict: Verdict
-    ) -> None:
+    def _judge_pieces(self, rewritten: OpenedModel, tolerance: Tolerance, verdict: Verdict) -> None:
         outputs = list(self.baseline.results)
         shared = [name for name in _shared_tensors(self.original.graph, rewritten.graph) if name not in self.feeds]
         expected = self.original.run(self.feeds, [*outputs, *shared])
@@ -101,23 +107,37 @@ class Trial:
                 wrong = _Baseline(self.original, feeds, expected).unexplained(wrong, tolerance)
             if not wrong:
                 break
-            faults.append(wrong[0])
+            faults += wrong
             names = {each.tensor for each in wrong}
             shared = [name for name in shared if name not in names]
-        verdict.fault = faults[0] if wrong else None
-        verdict.compared = [each for each in differences if each.excess <= 1]
-        worst = max(moved, key=lambda each: each.largest)
-        own = self.baseline.movement[worst.tensor]
-        amounts = (
-            f" ({own:.2g}, against {worst.largest:.2g} after the rewrites)" if max(own, worst.largest) < inf else ""
-        )
-        verdict.notes.append(
-            f"the model is sensitive to rounding: a last-bit change of its inputs and weights moves "
-            f"{_some([each.tensor for each in moved])} about as much in the original{amounts}, so no pass is blamed. "
-            f"Compared further upstream instead: {len(verdict.compared):,} tensors, each computed from the original's"
-        )
+        verdict.compared = _agreeing(differences, expected)
+        judged = set() if wrong else _upstream(self.original.graph, {each.tensor for each in verdict.compared})
+        verdict.fault = next((each for each in faults if each.tensor not in judged), None)
         if unsettled := [each.tensor for each in differences if each.excess > 1]:
             verdict.notes.append(f"not checked: {_some(unsettled)}, which even then is too sensitive")
+
+    def _sensitivity(self, moved: list[Difference], pieces: int) -> str:
+        worst = max(moved, key=lambda each: each.largest)
+        own = self.baseline.movement[worst.tensor].largest
+        amounts = f" ({own:.2g}, against {worst.largest:.2g} after the rewrites)" * (max(own, worst.largest) < inf)
+        return (
+            f"the model is sensitive to rounding: a last-bit change of its inputs and weights moves "
+            f"{_some([each.tensor for each in moved])} about as much in the original{amounts}, so no pass is blamed. "
+            f"Compared further upstream instead: {pieces:,} tensors, each computed from the original's"
+        )
+
+
+def _agreeing(differences: list[Difference], expected: Mapping[str, Any]) -> list[Difference]:
+    return [each for each in differences if each.excess <= 1 and shows_anything(expected[each.tensor])]
+
+
+def _upstream(graph: Graph, names: set[str]) -> set[str]:
+    """These tensors, and all that they are computed from."""
+    found = set(names)
+    for node in reversed(graph.nodes):
+        if any(value.name in found for value in node.outputs):
+            found.update(value.name for value in node.reads())
+    return found
 
 
 def _shared_tensors(original: Graph, rewritten: Graph) -> list[str]:

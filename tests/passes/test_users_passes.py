@@ -44,6 +44,15 @@ def slope(graph):
 def plugin(graph):
     graph.nodes[0].op, graph.nodes[0].domain = "Fast", "acme"
 
+endless = pattern.RewriteRule(lambda op, x: op.Relu(x), lambda op, x: op.Abs(op.Relu(x)))
+
+def through_onnx(graph):
+    import onnx, onnx_graphsurgeon
+    model = onnx_graphsurgeon.export_onnx(graph)
+    w = model.graph.initializer[0]
+    w.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(w) * 2, w.name))
+    return model
+
 def nothing(graph):
     pass
 """
@@ -124,3 +133,17 @@ def test_a_new_domain_is_imported_and_no_edit_is_no_change(run, kind):
 def test_the_wrong_kind_of_thing(run, kind, name):
     with pytest.raises(UsageError, match=name):
         run(kind, name)
+
+
+def test_a_rule_that_matches_its_own_result_is_stopped(run):
+    with pytest.raises(GraphkitError, match="a rule on Relu never ends"):
+        run("rewrite", "endless")
+
+
+def test_a_surgeon_can_export_the_weights_and_return_a_model(tmp_path):
+    onnx.save(parsed("g (float[3,64] x) => (float[3,64] y) { y = MatMul(x, w) }", w=W), tmp_path / "model.onnx")
+    (tmp_path / "mine.py").write_text(USERS_FILE)
+    (tmp_path / "passes.yaml").write_text("passes:\n  - surgeon: mine.py:through_onnx")
+    graph, x = graphkit.load(tmp_path / "model.onnx"), random(3, 64)
+    graphkit.Pipeline.from_yaml(tmp_path / "passes.yaml").run(graph)
+    np.testing.assert_allclose(run_onnx(whole_proto(graph), {"x": x})[0], 2 * x @ W, atol=1e-4)

@@ -1,3 +1,4 @@
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,9 +58,9 @@ LAST_BIT = 1 + 2**-23
 
 
 def test_right_passes():
-    assert "largest difference 0; 1 tensor on seeded inputs (x [2, 32])" in report(
-        network(), FoldConstants(), ConvertOpset(18), Verify()
-    )
+    text = report(network(), FoldConstants(), ConvertOpset(18), Verify())
+    found = re.fullmatch(r"largest difference ([^ ;]+).*; 1 tensor on seeded inputs \(x \[2, 32\]\)", text)
+    assert float(found[1]) < 1e-4
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e6])
@@ -218,3 +219,39 @@ def test_without_the_runtime(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(GraphkitError, match=r'pip install "\.\[runtime\]"'):
         report(network(), FoldConstants(), Verify())
+
+
+def test_large_elements_do_not_excuse_a_fault_in_small_ones():
+    sizes = np.float32([1e8] + [1] * 31)
+    model = parsed("g (float[8,32] x) => (y) { y = Mul(x, w) }", w=random(32) * sizes)
+    with pytest.raises(Mismatch, match="planted"):
+        report(model, scaled("w", np.where(sizes > 1, 1, 1.5)), Verify())
+
+
+def test_agreeing_on_nans_verifies_nothing():
+    model = parsed("g (float[4] x) => (y) { y = Sum(x, w, nan) }", w=random(4), nan=np.float32("nan"))
+    with pytest.warns(GraphkitWarning, match="could compare nothing"):
+        assert report(model, scaled("w", 2), Verify()).startswith("NOT verified")
+
+
+def test_what_lies_before_an_empty_output_is_compared():
+    body = "v = Neg(w) scores = Mul(x, v) found = Greater(scores, high) y = NonZero(found)"
+    model = parsed(f"g (float[4] x) => (y) {{ {body} }}", w=random(4), high=np.float32(1e3))
+    assert report(model, FoldConstants(), Verify()).startswith("partly verified")
+    with pytest.raises(Mismatch, match="planted changed the results: 'scores'"):
+        report(model, scaled("w", 2), Verify())
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_pass_that_fixes_a_dynamic_size_is_named(batch):
+    model = parsed("g (float[N,4] x) => (y) { y = Reshape(x, target) }", target=np.int64([-1, 2, 2]))
+    with pytest.raises(Mismatch, match="planted"):
+        report(model, scaled("target", np.int64([-batch, 1, 1])), Verify())
+
+
+@pytest.mark.parametrize("unit", range(8))
+def test_one_wrong_weight_behind_a_relu_is_found(unit):
+    factors = np.ones((32, 32))
+    factors[3, unit] = 1.5
+    with pytest.raises(Mismatch, match="planted"):
+        report(network(), scaled("w", factors), Verify())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper, numpy_helper
 from onnx_graphsurgeon.ir.tensor import LazyValues
 
 from graphkit.formats.onnx.bridge import lend, take_back
@@ -21,20 +21,31 @@ _CARRIED = {
 
 
 class _OnDisk(LazyValues):  # type: ignore[misc]
+    """A placeholder that turns into the real tensor wherever graphsurgeon looks, as in its export and folding."""
+
+    def __init__(self, lazy: Any) -> None:
+        self.lazy, self.shape, self.dtype, self.nbytes = lazy, lazy.shape, lazy.dtype, lazy.nbytes
+
+    @property
+    def tensor(self) -> Any:
+        return numpy_helper.from_array(Tensor(self.lazy.tensor).array(), self.lazy.tensor.name)
+
     def load(self) -> Array:
-        return Tensor(self.tensor).array().copy()
+        return Tensor(self.lazy.tensor).array().copy()
 
 
 def operate(graph: Graph, function: Callable[[Any], Any]) -> bool:
-    """`function` edits its argument, or returns another graph. Returns whether anything changed."""
+    """`function` edits its argument, or returns another graph or a ModelProto. Returns whether anything changed."""
     lent = lend(graph)
     awkward = _set_aside(lent.graph.node)
     theirs = gs.import_onnx(lent)
+    untouched = _exported(theirs, graph)
     for constant in _constants(theirs):
         if type(constant._values) is LazyValues:
-            constant.values = _OnDisk(constant._values.tensor)
-    untouched = _exported(theirs, graph)
+            constant.values = _OnDisk(constant._values)
     result = function(theirs)
+    if isinstance(result, ModelProto):
+        result = gs.import_onnx(result)
     edited = _exported(result if isinstance(result, gs.Graph) else theirs, graph)
     if edited == untouched:
         return False
@@ -93,8 +104,10 @@ def _exported(theirs: Any, graph: Graph) -> ModelProto:
     for each in _graphs(theirs):
         each.nodes = [node for node in each.nodes if node.outputs]  # cut loose, as is the custom before `cleanup`
     for constant in _constants(theirs):
-        if isinstance(constant._values, np.ndarray) and constant.export_dtype == constant.dtype:
-            constant.values = _OnDisk(Tensor.from_array(constant.values, graph.model.scratch).proto)
+        if isinstance(constant._values, _OnDisk):
+            constant.values = constant._values.lazy
+        elif isinstance(constant._values, np.ndarray) and constant.export_dtype == constant.dtype:
+            constant.values = LazyValues(Tensor.from_array(constant.values, graph.model.scratch).proto)
     for each in _tensors(theirs):
         if isinstance(each, gs.Variable) and each.type not in ("tensor_type", "sequence_type"):
             each.dtype = None  # it cannot write such a type; the original's declaration comes back

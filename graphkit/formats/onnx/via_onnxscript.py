@@ -1,15 +1,18 @@
 """Applies onnxscript's rewrite rules to a graph. A weight is read only if a rule asks for it."""
 
+from copy import copy
 from typing import Any
 
 import onnx_ir as ir
 from onnx import ModelProto, numpy_helper
 from onnxscript.rewriter import pattern
 
-from graphkit.errors import UsageError
+from graphkit.errors import GraphkitError, UsageError
 from graphkit.formats.onnx.bridge import lend, take_back
 from graphkit.ir import Array, Graph, Tensor
 from graphkit.ir.storage import Span
+
+_MAX_REWRITES_PER_NODE = 20  # only rules that match their own results reach it
 
 
 class _OnDisk(ir.serde.TensorProtoTensor):
@@ -23,8 +26,6 @@ class _OnDisk(ir.serde.TensorProtoTensor):
 
 
 def rule_set(given: object, reference: str) -> pattern.RewriteRuleSet:
-    if isinstance(given, pattern.RewriteRuleSet):
-        return given
     rules: list[pattern.RewriteRule] = []
     for each in given if isinstance(given, list | tuple) else [given]:
         if isinstance(each, type) and issubclass(each, pattern.RewriteRuleClassBase):
@@ -46,7 +47,7 @@ def apply_rules(graph: Graph, rules: pattern.RewriteRuleSet) -> int:
     _stand_in_for_sparse(lent)
     model = ir.serde.deserialize_model(lent)
     _read_on_demand(model)
-    count = rules.apply_to_model(model)
+    count = _limited(rules, _MAX_REWRITES_PER_NODE * sum(1 for _ in graph.walk())).apply_to_model(model)
     if count:
         ir.passes.common.RemoveUnusedNodesPass()(model)
         edited = ir.serde.serialize_model(model)
@@ -56,6 +57,29 @@ def apply_rules(graph: Graph, rules: pattern.RewriteRuleSet) -> int:
                 del edited.graph.input[index]
         take_back(graph, edited)
     return count
+
+
+def _limited(rules: pattern.RewriteRuleSet, limit: int) -> pattern.RewriteRuleSet:
+    """onnxscript also visits the nodes that a rule makes, and would go on for ever."""
+
+    def counting(rule: pattern.RewriteRule) -> pattern.RewriteRule:
+        count = 0
+
+        def try_rewrite(model: ir.Model, holder: Any, node: ir.Node, **options: Any) -> Any:
+            nonlocal count
+            replacement = rule.try_rewrite(model, holder, node, **options)
+            count += replacement is not None
+            if count > limit:
+                raise GraphkitError(
+                    f"a rule on {node.op_type} never ends: it matches its own result. Give it a condition that stops it"
+                )
+            return replacement
+
+        counted: Any = copy(rule)
+        counted.try_rewrite = try_rewrite
+        return counted
+
+    return pattern.RewriteRuleSet([counting(rule) for rule in rules.rules])
 
 
 def _stand_in_for_sparse(proto: ModelProto) -> None:
