@@ -1,4 +1,4 @@
-"""The steps between opsets for the operators that resample images."""
+"""The steps between opsets for the operators that resample or pool images."""
 
 import numpy as np
 
@@ -78,6 +78,24 @@ def _roi_align(draft: Draft, up: bool) -> None:
         draft.set("coordinate_transformation_mode", draft.get("coordinate_transformation_mode", "output_half_pixel"))
     elif draft.pop("coordinate_transformation_mode") != "output_half_pixel":
         raise Unsupported("the older operator has only output_half_pixel coordinates")
+
+
+@step(22, "AveragePool LpPool MaxPool")
+def _last_window(draft: Draft, up: bool) -> None:
+    """With ceil_mode, the older text counts a window that starts in the padding. Runtimes never did."""
+    source, result = draft.node.input(0).dims, draft.node.output.dims
+    if up or not draft.get("ceil_mode") or draft.get("auto_pad", "NOTSET") != "NOTSET" or not (source and result):
+        return
+    kernel = np.array(draft.get("kernel_shape"))
+    if not all(isinstance(size, int) for size in (*source[2:], *result[2:])):
+        return
+    padded = np.array(source[2:]) + np.reshape(draft.get("pads", [0, 0]), (2, -1)).sum(0)
+    steps = (padded - (kernel - 1) * draft.get("dilations", 1) - 1) / draft.get("strides", 1)
+    if (np.ceil(steps) + 1 == result[2:]).all():
+        return
+    if (np.floor(steps) + 1 != result[2:]).any():
+        raise Unsupported("with ceil_mode, the older operator has one more window")
+    draft.set("ceil_mode", None)
 
 
 @step(20, "GridSample")

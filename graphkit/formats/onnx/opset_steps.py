@@ -81,6 +81,8 @@ def _top_k(draft: Draft, up: bool) -> None:
 def _clip(draft: Draft, up: bool) -> None:
     for index, name in enumerate(("min", "max"), 1):
         move(draft, up, name, index, draft.node.input(0).dtype, is_list=False)
+    if not up and draft.get("min", -np.inf) > draft.get("max", np.inf):  # gives max, but the older one is refused
+        draft.set("min", draft.get("max"))
 
 
 @step(11, "Pad")

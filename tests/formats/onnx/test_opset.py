@@ -173,3 +173,23 @@ def test_a_function_is_converted_for_its_call():
 def test_constants_that_became_attributes_go():
     result = converted(model_of("y = ReduceSum(x, one)", 18), 11)
     assert [numpy_helper.to_array(tensor) for tensor in result.graph.initializer] == []
+
+
+def test_a_clip_whose_limits_cross_gives_the_upper_one():
+    model = parsed("g (float[3] x) => (y) { y = Clip(x, low, high) }", 13, low=np.float32(2), high=np.float32(1))
+    assert run_onnx(converted(model, 9), {"x": np.float32([0, 1.5, 3])})[0].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_window_that_starts_in_the_padding_is_not_brought_back(op):
+    def pool(width):
+        node = f"y = {op}<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)"
+        return parsed(f"g (float[1,1,5,{width}] x) => (float[1,1,3,3] y) {{ {node} }}", 22)
+
+    result, feeds = converted(pool(5), 18), {"x": random(1, 1, 5, 5)}
+    onnx.checker.check_model(result, full_check=True)
+    np.testing.assert_allclose(run_onnx(result, feeds)[0], run_onnx(pool(5), feeds)[0], atol=1e-6)
+    mixed = pool(4)
+    next(each for each in mixed.graph.node[0].attribute if each.name == "pads").ints[3] = 0
+    with pytest.raises(Unsupported, match="one more window"):
+        converted(mixed, 18)
