@@ -13,6 +13,7 @@ from graphkit.passes.rules.facts import either_order, is_stored, stored
 from graphkit.passes.rules.rule import rule
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
+_MAX_LOSS = 2e-3  # four times the rounding of a normal float16
 FUSED_TYPES = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16)
 
 
@@ -98,12 +99,24 @@ def _new_weights(layer: Node, edit: Editor, scale: Array | None, bias: Array | N
     is_copied = scale is not None and not is_only_for(weight, layer)
     if weight.dtype not in FUSED_TYPES or (is_copied and weight.nbytes > edit.max_bytes):
         raise Unknown(f"{weight.name!r} cannot be rewritten")
-    scaled = None if scale is None else _as_type(_scaled(stored(weight), scale, layer), weight.dtype)
+    scaled = None if scale is None else _scaled_weights(stored(weight), scale, layer)
     bias = None if bias is None else _as_type(bias, weight.dtype)
     return (
         weight if scaled is None else edit.constant(layer, "weight", scaled),
         None if bias is None else edit.constant(layer, "bias", bias),
     )
+
+
+def _scaled_weights(weight: Array, scale: Array, layer: Node) -> Array:
+    """One channel's weights may vanish in float16, while the others' fit."""
+    exact, dtype = _scaled(weight, scale, layer), layer.inputs[1].dtype
+    rounded = _as_type(exact, dtype)
+    if dtype == dtypes.FLOAT16:
+        channel_axis = 1 if _has_channels_last(layer) or layer.op == "ConvTranspose" else 0
+        others = tuple(axis for axis in range(weight.ndim) if axis != channel_axis)
+        if (np.abs(rounded - exact).max(others, initial=0) > _MAX_LOSS * np.abs(exact).max(others, initial=0)).any():
+            raise Unknown("the fused numbers are too small for their type")
+    return rounded
 
 
 def _as_type(data: Array, dtype: int) -> Array:

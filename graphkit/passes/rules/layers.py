@@ -1,4 +1,4 @@
-"""Neighbours whose work a Conv or a Gemm can do as part of its own.
+"""Neighbours whose work a Conv, a pool or a Gemm can do as part of its own.
 
 before: Conv(Pad(x, 1), w)     Add(MatMul(x, w), b)
 after:  Conv(x, w, pads=1)     Gemm(x, w, b)
@@ -12,7 +12,7 @@ from graphkit.passes.rules.facts import either_order, is_filled_with, keeps_shap
 from graphkit.passes.rules.rule import rule
 
 
-@rule("Conv")
+@rule("Conv", "AveragePool")
 def fuse_pad(node: Node, edit: Editor) -> None:
     pad = edit.producer(node.inputs[0], node, "Pad")
     if pad is None or not _pads_with_zeros(pad) or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
@@ -20,9 +20,14 @@ def fuse_pad(node: Node, edit: Editor) -> None:
     widths = Pad().widths(pad)
     added = [int(pair[side]) for side in (0, 1) for pair in widths[2:]]
     own = node.attrs.get("pads") or [0] * len(added)
-    if widths[:2] == [(0, 0), (0, 0)] and len(own) == len(added) and all(width >= 0 for width in added):
-        attrs = node.attrs | {"auto_pad": None, "pads": [a + b for a, b in zip(own, added, strict=True)]}
+    if widths[:2] != [(0, 0), (0, 0)] or len(own) != len(added) or any(width < 0 for width in added):
+        return
+    pads = [a + b for a, b in zip(own, added, strict=True)]
+    attrs = node.attrs | {"auto_pad": None, "pads": pads}
+    if node.op == "Conv":
         edit.replace(node, "Conv", [pad.inputs[0], *node.inputs[1:]], attrs)
+    elif _can_average_over(node, pads):
+        edit.replace(node, "AveragePool", pad.inputs[:1], attrs | {"count_include_pad": 1})
 
 
 @rule("Add")
@@ -35,6 +40,13 @@ def fuse_matmul_add(node: Node, edit: Editor) -> None:
         if all(value.rank == 2 for value in layer.inputs[:2]) and keeps_shape(node, product, bias):
             edit.replace(node, "Gemm", [*layer.inputs[:2], bias], layer.attrs | {"beta": None}, like=layer)
             return
+
+
+def _can_average_over(pool: Node, pads: list[int]) -> bool:
+    """Its own padding must count as the new zeros do, and runtimes want less of it than a window."""
+    counts_zeros = pool.attrs.get("count_include_pad") or not any(pool.attrs.get("pads", ()))
+    fits = all(width < side for width, side in zip(pads, pool.attrs["kernel_shape"] * 2, strict=True))
+    return bool(counts_zeros) and fits and not pool.attrs.get("ceil_mode")
 
 
 def _pads_with_zeros(pad: Node) -> bool:

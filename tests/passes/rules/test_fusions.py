@@ -108,3 +108,25 @@ def test_linear_layers(shape, nodes, kept):
 def test_integers_get_no_gemm():
     text = "g (int32[2,4] x) => (int32[2,3] y) { a = MatMul(x, m) y = Add(a, b) }"
     assert left(text, m=np.ones((4, 3), np.int32), b=np.arange(3, dtype=np.int32)) == "MatMul Add"
+
+
+@pytest.mark.parametrize("opset", [11, 19])
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ("kernel_shape=[3,3]", "AveragePool"),
+        ("kernel_shape=[3,3], pads=[1,0,0,1], count_include_pad=1", "AveragePool"),
+        ("kernel_shape=[3,3], pads=[1,0,0,1]", "Pad AveragePool"),
+        ("kernel_shape=[2,2], strides=[2,2], ceil_mode=1", "Pad AveragePool"),
+        ("kernel_shape=[1,1]", "Pad AveragePool"),
+    ],
+)
+def test_pad_before_an_average(settings, kept, opset):
+    text = f"g (float[N,2,5,5] x) => (float[N,2,?,?] y) {{ p = Pad(x, pads) y = AveragePool<{settings}>(p) }}"
+    assert left(text, opset=opset, pads=np.int64([0, 0, 1, 1, 0, 0, 1, 1])) == kept
+
+
+@pytest.mark.parametrize(("factor", "kept"), [(0.5, "MatMul"), (2e-5, "MatMul Mul")])
+def test_no_channel_of_float16_weights_vanishes(factor, kept):
+    text = "g (float16[2,4] x) => (float16[2,2] y) { p = MatMul(x, w) y = Mul(p, s) }"
+    assert left(text, w=np.full((4, 2), 1e-3, np.float16), s=np.float16([1, factor])) == kept
