@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from onnx import FunctionProto, GraphProto, TensorProto, ValueInfoProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, TensorProto, ValueInfoProto, helper
 
-from graphkit.errors import Unsupported, UsageError
+from graphkit.errors import ModelError, ShapeError, Unsupported, UsageError
 from graphkit.ir import Node, Tensor, Value
 from graphkit.ir.model import opsets_of
 from graphkit.ops.functions import nodes_within
-from graphkit.ops.operator import Composite
+from graphkit.ops.operator import Composite, Context
 from graphkit.ops.registry import register
 
 Script = TypeVar("Script")
@@ -23,6 +23,15 @@ class Scripted(Composite):
     def __init__(self, function: FunctionProto) -> None:
         self.function = function
 
+    def infer(self, node: Node, context: Context) -> None:
+        try:
+            super().infer(node, context)
+        except ShapeError:
+            raise
+        except ModelError as error:  # the model is not to blame for a body that the user wrote
+            problem = str(error).partition(". Export")[0]
+            raise UsageError(f"the function {self.function.name} does not fit {node}: {problem}") from None
+
     def decompose(self, node: Node) -> FunctionProto:
         function = self.function
         if len(node.inputs) > len(function.input) or any(node.outputs[len(function.output) :]):
@@ -32,7 +41,32 @@ class Scripted(Composite):
             )
         if missing := [name for name in function.attribute if name not in node.attrs]:
             raise Unsupported(f"its function {function.name} needs the attribute {missing[0]!r}")
-        return function
+        fitted = FunctionProto()
+        fitted.CopyFrom(function)
+        _convert_numbers(fitted, node)
+        _drop_unneeded(fitted, node)
+        return function if fitted == function else fitted  # the same object shows a recursion at once
+
+
+def _drop_unneeded(function: FunctionProto, node: Node) -> None:
+    """An output that the node omits costs nothing."""
+    needed = {name for name, value in zip(function.output, node.outputs, strict=False) if value}
+    for index in reversed(range(len(function.node))):
+        if needed.isdisjoint(function.node[index].output):
+            del function.node[index]
+            continue
+        for inner in nodes_within([function.node[index]]):
+            needed.update(inner.input, (output.name for each in inner.attribute for output in each.g.output))
+
+
+def _convert_numbers(function: FunctionProto, node: Node) -> None:
+    """An exporter may write 2 where the function takes a float, or 2.0 where it takes an int."""
+    for attribute in (each for inner in nodes_within(function.node) for each in inner.attribute):
+        given = node.attrs.get(attribute.ref_attr_name)
+        if attribute.type == AttributeProto.FLOAT and isinstance(given, int):
+            attribute.CopyFrom(helper.make_attribute(attribute.name, float(given)))
+        elif attribute.type == AttributeProto.INT and isinstance(given, float) and given.is_integer():
+            attribute.CopyFrom(helper.make_attribute(attribute.name, int(given)))
 
 
 def decomposition(*names: str, domain: str | Sequence[str] | None = None) -> Callable[[Script], Script]:

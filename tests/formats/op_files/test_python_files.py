@@ -179,3 +179,22 @@ def test_a_helper_keeps_its_defaults_and_a_literal_works_at_any_opset(ops_file, 
 def test_a_helper_in_another_opset(ops_file):
     with pytest.raises(UsageError, match=r"my_ops.py, line \d+.*doubled uses 18, leaky uses 13"):
         load_operators([ops_file(WITH_HELPER.format("opset13", "opset18"), "my_ops.py")])
+
+
+def test_an_integer_serves_for_a_float_attribute(ops_file):
+    model = single_node("GatedMix", {"x": X, "w": W}, "w", domain="acme", slope=2)
+    written, _ = rewritten(model, Decompose(), ops=ops_file(FUNCTION, "my_ops.py"))
+    np.testing.assert_allclose(run_onnx(written, {"x": X})[0], np.minimum(X @ W, 2 * X @ W), atol=1e-6)
+
+
+def test_a_function_that_needs_an_input_which_the_node_lacks(ops_file):
+    with pytest.raises(UsageError, match="gated_mix does not fit GatedMix node 'node': MatMul"):
+        graphkit.analyze(single_node("GatedMix", {"x": X}, domain="acme"), ops=ops_file(FUNCTION, "my_ops.py"))
+
+
+@pytest.mark.parametrize("outputs", [["y"], ["", "z"], ["y", "z"]])
+def test_an_omitted_output_costs_nothing(ops_file, outputs):
+    path = ops_file(FUNCTION.replace("return ", "return op.MatMul(op.Neg(x), w), "), "my_ops.py")
+    model = single_node("GatedMix", {"x": X, "w": W}, "w", outputs, domain="acme")
+    _, result = rewritten(model, Decompose(), ops=path)
+    assert result.before.total() == result.after.total() == 24 * sum(map(bool, outputs))
