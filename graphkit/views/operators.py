@@ -38,7 +38,7 @@ def catalogue(own: OperatorTable) -> list[Block]:
         decomposes = _yes(_has_rule(operator, "decompose"))
         if is_standard:
             decomposes = _IF_NAMED if has_body else "-"
-        source = "--ops" if (domain, name) in own else "ONNX" if is_standard else _pack_of(operator)
+        source = "--ops" if (domain, name) in own else "ONNX" if is_standard else _pack_of(operator, domain)
         rows.append([qualified(domain, name), source, _yes(has_shapes), _yes(has_cost), decomposes])
     rows.sort(key=lambda row: (row[1] != "--ops", row[1] == "ONNX", row[1], row[0]))
     note = (
@@ -53,7 +53,9 @@ def _has_rule(operator: Operator | None, method: str) -> bool:
     return getattr(type(operator), method) is not getattr(Operator, method)
 
 
-def _pack_of(operator: Operator | None) -> str:
+def _pack_of(operator: Operator | None, domain: str | None) -> str:
+    if domain == "aten":
+        return domain
     path = type(operator).__module__.removeprefix("graphkit._opsets.")
     return "ONNX" if path.startswith("graphkit.ops") else path.partition(".")[0]
 
@@ -110,11 +112,13 @@ class Inventory:
     def _source(self, node: Node, operator: Operator | None) -> str:
         if operator is None:
             return "unknown"
+        if node.domain == "aten":  # the reader keeps some of them beside the user's own
+            return "aten"
         if operator in self.graph.model.operators.values():
             return "--ops"
         if self.graph.model.function_of(node) is not None:
             return "function"
-        return "ONNX" if schema.is_standard(node.domain, node.op) else _pack_of(operator)
+        return "ONNX" if schema.is_standard(node.domain, node.op) else _pack_of(operator, node.domain)
 
 
 def _has_shapes(node: Node) -> bool:

@@ -48,6 +48,7 @@ def test_all_known_operators(ops, tmp_path):
     assert row(text, "Mine") == ["--ops", "yes", "no", "no"]
     assert row(text, "Conv") == ["ONNX", "yes", "yes", "-"]
     assert row(text, "LayerNormalization") == ["ONNX", "yes", "yes", "if", "named"]
+    assert set(re.findall(r"^aten::\S+\s+(\w+)", text, re.MULTILINE)) == {"aten"}
     assert row(text, "RotateTRT") == ["bevformer", "yes", "yes", "yes"]
     assert row(text, "EfficientNMS_TRT") == ["tensorrt", "yes", "yes", "no"]
 
