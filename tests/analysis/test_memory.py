@@ -70,7 +70,8 @@ def test_traffic_of_a_gather_and_of_relabelling():
 
 
 def test_the_cache_is_the_outputs_that_come_back():
-    text = """g (float[new,8] x, float[past,8] "past_key_values.0.key") => (float[?,8] "present.0.key", float[new,8] y) {
+    text = """g (float[new,8] x, float[past,8] "past_key_values.0.key")
+        => (float[?,8] "present.0.key", float[new,8] y) {
         "present.0.key" = Concat <axis = 0> ("past_key_values.0.key", x) y = Relu(x) }"""
     assert at(totals(text)["state_bytes"], new=3, past=10) == 13 * 8 * 4
 
