@@ -67,6 +67,7 @@ class _Check:
         self.real: Feeds = {name: data for name, data in (graph.model.feeds or {}).items() if name in inputs}
         self.compared: list[Difference] = []
         self.notes: list[str] = []
+        self.sensitivity = ""
         self.sources: list[str] = []
         self.samples: list[Feeds] = [self.real] if self.real else []
         self.versions: list[_Version] = []
@@ -143,6 +144,7 @@ class _Check:
                 )
             self.compared += verdict.compared
             self.notes += verdict.notes
+            self.sensitivity = self.sensitivity or verdict.sensitivity
         self.sources.append(self._source(trials[0].feeds))
         if random := versions[0].opened.random_nodes:
             more = f" and {len(random) - 1:,} more" * (len(random) > 1)
@@ -183,7 +185,7 @@ class _Check:
         return f"seeded inputs ({', '.join(shapes[:2])}{', ...' * (len(shapes) > 2)})" if shapes else "no inputs"
 
     def outcome(self) -> Outcome:
-        notes = tuple(dict.fromkeys(self.notes))
+        notes = tuple(dict.fromkeys(filter(None, [self.sensitivity, *self.notes])))
         if not self.compared:
             warnings.warn(f"verify could compare nothing; {'; '.join(notes)}", GraphkitWarning, stacklevel=2)
             return Outcome("NOT verified", notes)

@@ -26,6 +26,7 @@ class Verdict:
     fault: Difference | None = None
     compared: list[Difference] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    sensitivity: str = ""  # a note whose figures differ from trial to trial
 
 
 class _Baseline:
@@ -85,7 +86,7 @@ class Trial:
             verdict.fault = unexplained[0]
         elif wrong:
             self._judge_pieces(rewritten, tolerance, verdict)
-            verdict.notes.insert(0, self._sensitivity(wrong, len(verdict.compared)))
+            verdict.sensitivity = self._sensitivity(wrong, len(verdict.compared))
         elif found and not verdict.compared:  # as of a detector that finds nothing in noise
             self._judge_pieces(rewritten, tolerance, verdict)
             instead = ". Inner tensors were compared instead" * bool(verdict.compared)

@@ -145,7 +145,7 @@ def chaotic():
 
 
 def test_a_chaotic_model_blames_no_pass():
-    assert "sensitive to rounding" in report(chaotic(), scaled("w", LAST_BIT), Verify())
+    assert report(chaotic(), scaled("w", LAST_BIT), Verify()).count("sensitive to rounding") == 1
 
 
 @pytest.mark.parametrize("weight", ["w", "u"])
