@@ -19,9 +19,11 @@ def convert(
 ) -> None:
     """Write a model as ONNX or ONNX text, in another opset if you like, and check the result."""
     from graphkit.cli.progress import progress
+    from graphkit.formats.detect import detect
     from graphkit.outputs import MODEL_FORMATS, check_outputs, write_outputs
     from graphkit.passes import Pass
-    from graphkit.passes.convert_opset import ConvertOpset
+    from graphkit.passes.convert_opset import ConvertOpset, composites_newer_than
+    from graphkit.passes.decompose import Decompose
     from graphkit.passes.verify import Verify
     from graphkit.pipeline import Pipeline
     from graphkit.runtime.observe import costs_of
@@ -29,18 +31,21 @@ def convert(
     if output.suffix.lower() not in MODEL_FORMATS:
         raise UsageError(f"convert writes {' or '.join(MODEL_FORMATS)} files, not {output}")
     check_outputs([output])
+    can_run = find_spec("onnxruntime") is not None
     with progress(f"reading {model.name}") as say:
         graph = reading.load(model, export=True)
         passes: list[Pass] = []
         if opset is not None and opset != graph.opsets.get(""):
-            passes = [ConvertOpset(opset), Verify()] if find_spec("onnxruntime") else [ConvertOpset(opset)]
-        steps = Pipeline(passes).run(graph, on_start=say).steps if passes or graph.model.has_given_inputs else []
+            # An exporter chose its own opset, so its newer composites are no reason to refuse.
+            newer = composites_newer_than(graph, opset) if detect(model) == "torch" else ()
+            passes = [*[Decompose(ops=newer)] * bool(newer), ConvertOpset(opset), *[Verify()] * can_run]
+        steps = Pipeline(passes).run(graph, on_start=say).steps
         say("writing")
         write_outputs(graph, [output], lambda: costs_of(graph))
     for step in steps:
         for line in (f"{step.name}: {step.summary}", *(f"  note: {note}" for note in step.notes)):
             print(printable(line))
-    if len(passes) == 1:
+    if passes and not can_run:
         tell(
             "warning: the nodes fit the new opset, but results were not compared, which needs ONNX Runtime. "
             'In graphkit\'s folder, run: pip install ".[runtime]"'

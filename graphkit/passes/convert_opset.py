@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from graphkit.formats.onnx.opset import convert_opset
 from graphkit.ir import Graph
+from graphkit.ops.schema import has_function_body, schema_of
 from graphkit.passes import options
 from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, option
 
@@ -22,3 +23,9 @@ class ConvertOpset(Pass):
             return Outcome(f"at opset {opset} already")
         raised = f", IR version {ir_version} to {model.ir_version}" * (model.ir_version != ir_version)
         return Outcome(f"opset {opset or 'none'} to {self.version}{raised}")
+
+
+def composites_newer_than(graph: Graph, opset: int) -> tuple[str, ...]:
+    """The operators that `opset` lacks, but that a function body defines."""
+    missing = (node for node in graph.walk() if not node.domain and schema_of("", node.op, opset) is None)
+    return tuple(dict.fromkeys(node.op for node in missing if has_function_body(node)))

@@ -38,3 +38,22 @@ def test_a_failure_writes_nothing(source, name, status, problem):
     result = convert(source, "-o", source.with_name(name), "--opset", 11)
     assert (result.exit_code, problem in result.stderr) == (status, True)
     assert list(source.parent.iterdir()) == [source]
+
+
+def test_a_broken_model_is_not_passed_on(tmp_path):
+    onnx.save(parsed("g (float[2] x) => (float[2] y) { y = MatMul(x) }"), tmp_path / "broken.onnx")
+    result = convert(tmp_path / "broken.onnx", "-o", tmp_path / "out.onnxtxt")
+    assert (result.exit_code, "takes 2" in result.stderr, (tmp_path / "out.onnxtxt").exists()) == (1, True, False)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("opset", [13, 17])
+def test_torchscript_converts_to_an_opset_without_its_composites(tmp_path, opset):
+    torch = pytest.importorskip("torch")
+    module, x = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.GELU(), torch.nn.LayerNorm(6)), random(2, 4)
+    torch.jit.trace(module, torch.from_numpy(x)).save(tmp_path / "m.pt")
+    assert convert(tmp_path / "m.pt", "-o", tmp_path / "m.onnx", "--opset", opset).exit_code == 0
+    written = onnx.load(tmp_path / "m.onnx")
+    assert written.opset_import[0].version == opset
+    (y,) = run_onnx(written, {written.graph.input[0].name: x})
+    np.testing.assert_allclose(y, module(torch.from_numpy(x)).detach(), atol=1e-5)
