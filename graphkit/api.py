@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_
 from graphkit.formats.text import pairs, read_text
 from graphkit.ir import Array, Graph
 from graphkit.outputs import write_outputs
+from graphkit.pause import collector_paused
 from graphkit.report import Report
 from graphkit.runtime.observe import costs_of
 
@@ -82,11 +84,12 @@ def analyze(
     **options: Any,
 ) -> Report:
     """Cost a model as it is. It takes whatever `load` takes, or a Graph."""
-    if not isinstance(model, Graph):
-        model = load(model, args, kwargs, **options)
-    elif options or args is not None or kwargs:
+    if isinstance(model, Graph) and (options or args is not None or kwargs):
         raise UsageError("a Graph has its inputs already; give such options to graphkit.load")
-    return Report(costs_of(model, activation_costs))
+    # A module's own code may leave large tensors in cycles, so the collector stays on for it.
+    with collector_paused() if isinstance(model, str | PathLike | ModelProto) else nullcontext():
+        graph = model if isinstance(model, Graph) else load(model, args, kwargs, **options)
+        return Report(costs_of(graph, activation_costs))
 
 
 def save(graph: Graph, path: FilePath, *, external_data: bool = False) -> None:

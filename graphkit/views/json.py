@@ -4,8 +4,10 @@ import json
 from typing import Any
 
 from graphkit.analysis.costs import FORMAT, Costs, Quantity, SymbolInfo
+from graphkit.pause import collector_paused
 
 
+@collector_paused()
 def to_dict(costs: Costs) -> dict[str, Any]:
     texts: dict[Quantity, str] = {}
 
