@@ -119,10 +119,6 @@ class States:
             if list(map(_summary, before)) == list(map(_summary, self.general)):
                 return
 
-    @property
-    def has_steps(self) -> bool:
-        return bool(self._steps)
-
     def on_trip(self, trip: Dim) -> Change:
         """Puts `start + step * trip` in the place of each unknown that moves by a fixed step."""
         return substituter({symbol: self._first[symbol] + step * trip for symbol, step in self._steps.items()})
