@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from graphkit.ops.scripted import decomposition
     from graphkit.pipeline import Pipeline
     from graphkit.report import Report
+    from graphkit.symbolic.formula import Formula
 
 __version__ = "0.1.0"
 __all__ = [
     "Cost",
+    "Formula",
     "Graph",
     "GraphkitError",
     "GraphkitWarning",
@@ -41,6 +43,7 @@ _HOMES = {
     "ops.scripted": ("decomposition",),
     "pipeline": ("Pipeline",),
     "report": ("Report",),
+    "symbolic.formula": ("Formula",),
 }
 
 

@@ -32,7 +32,7 @@ def test_formulas_compare_add_up_and_evaluate():
     assert report.total() == graphkit.analyze(MODEL).total() == "35*N"
     assert sum(report.by_operator().values()) == "35*N"
     assert report.total(metric="flops") - 2 * report.total() == "5*N"
-    assert report.total().at(N=3) == 105
+    assert isinstance(report.total(), graphkit.Formula) and report.total().at(N=3) == 105
     assert "20*N" in repr(report.by_module())
     with pytest.raises(TypeError, match="no order"):
         _ = report.total() < report.total("net.fc1")

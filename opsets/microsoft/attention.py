@@ -70,12 +70,15 @@ class Attention(Attending):
 class DecoderMaskedSelfAttention(Attention):
     """One step of a beam search."""
 
+    lacks = ("decompose",)
+
     def decompose(self, node: Node) -> FunctionProto:
         raise Unsupported("the layout of its cache depends on the device")
 
 
 @microsoft("QAttention")
 class QAttention(Attention):
+    lacks = ("decompose",)
     quantized = (1,)
     settings = (3, 4, 6, 7)
     observes = ()

@@ -55,6 +55,7 @@ class EmbedLayerNormalization(Operator):
 
 @microsoft("QEmbedLayerNormalization")
 class QEmbedLayerNormalization(EmbedLayerNormalization):
+    lacks = ("decompose",)
     quantized = range(2, 7)
     settings = range(8, 18)
 

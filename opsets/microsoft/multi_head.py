@@ -75,6 +75,7 @@ class MultiHeadAttention(Attending):
 class DecoderMaskedMultiHeadAttention(MultiHeadAttention):
     """One step of a beam search, with MultiHeadAttention's inputs in another order."""
 
+    lacks = ("decompose",)
     observes = (7,)
     mask, score_bias, past_key, past_length, bias = 3, 4, 5, 7, 10
 

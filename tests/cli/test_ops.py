@@ -101,3 +101,9 @@ def test_why_a_node_does_not_decompose(ops):
 def test_a_node_that_lacks_an_attribute_is_listed(ops):
     model = single_node("Attention", {"x": (2, 3, 4), "w": (4, 12)}, domain="com.microsoft")
     assert row(ops(model), "com.microsoft::Attention")[-2:] == ["no", "no"]
+
+
+def test_a_rule_that_only_refuses_is_not_listed_as_known():
+    listing = CliRunner().invoke(app, ["ops"]).stdout
+    assert re.search(r"::TreeEnsemble +ONNX +yes +no ", listing)
+    assert re.search(r"::QAttention +microsoft +yes +yes +no", listing)

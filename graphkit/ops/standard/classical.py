@@ -120,5 +120,7 @@ class SVMClassifier(Linear):
 
 @op("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", domain=ML)
 class Trees(Predictor):
+    lacks = ("cost",)
+
     def cost(self, node: Node) -> Cost:
         raise Unknown(f"{node} walks decision trees, and each sample's values decide how many comparisons that takes")
