@@ -37,6 +37,10 @@ class GraphkitWarning(UserWarning):
     """Something that the user should know, but that does not stop the work."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def nearest(name: str, choices: Iterable[str], count: int = 1) -> list[str]:
     """The choices that are spelled most like `name`, however distant."""
     import difflib

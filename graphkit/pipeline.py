@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from importlib import resources
 from pathlib import Path
@@ -196,15 +196,11 @@ def _read_pass(entry: object, where: str) -> Pass:
 
 
 def _run_pass(each: Pass, graph: Graph, run: Run) -> Step:
-    nodes, revision, start = _count(graph.walk()), graph.model.revision, time.perf_counter()
+    nodes, revision, start = graph.count_nodes(), graph.model.revision, time.perf_counter()
     try:
         summary, notes = each.run(graph, run)
     except GraphkitError as error:
         error.args = (f"{each.name}: {error}",)
         raise
     changed = graph.model.revision != revision
-    return Step(each.name, nodes, _count(graph.walk()), time.perf_counter() - start, changed, summary, notes)
-
-
-def _count(items: Iterable[object]) -> int:
-    return sum(1 for _ in items)
+    return Step(each.name, nodes, graph.count_nodes(), time.perf_counter() - start, changed, summary, notes)

@@ -27,6 +27,7 @@ def convert(
     from graphkit.passes.verify import Verify
     from graphkit.pipeline import Pipeline
     from graphkit.runtime.observe import costs_of
+    from graphkit.runtime.session import HOW_TO_INSTALL
 
     if output.suffix.lower() not in MODEL_FORMATS:
         raise UsageError(f"convert writes {' or '.join(MODEL_FORMATS)} files, not {output}")
@@ -48,7 +49,7 @@ def convert(
     if passes and not can_run:
         tell(
             "warning: the nodes fit the new opset, but results were not compared, which needs ONNX Runtime. "
-            'In graphkit\'s folder, run: pip install ".[runtime]"'
+            + HOW_TO_INSTALL
         )
     tell(f"wrote {output}")
     if reading.strict:

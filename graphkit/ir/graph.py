@@ -84,6 +84,10 @@ class Graph:
             for body in node.bodies.values():
                 yield from body.walk()
 
+    def count_nodes(self) -> int:
+        """Those in bodies too."""
+        return sum(1 for _ in self.walk())
+
     def values(self) -> Iterator[Value]:
         """The values that this graph itself defines."""
         yield from {**dict.fromkeys(self.inputs), **self.initializers}

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from graphkit.analysis.activations import ActivationCosts, activation_weights
 from graphkit.analysis.costs import FORMAT, Costs, Quantity
-from graphkit.errors import UsageError
+from graphkit.errors import UsageError, counted
 from graphkit.ir import Graph
-from graphkit.passes.base import Outcome, Pass, Run, counted, option
+from graphkit.passes.base import Outcome, Pass, Run, option
 
 PREFIX = "graphkit."
-_ORIGIN = "graphkit.origin"  # history rather than a cost, so it outlasts a new annotation
+ORIGIN = "graphkit.origin"  # history rather than a cost, so it outlasts a new annotation
 
 
 def _activation_costs(given: ActivationCosts) -> ActivationCosts:
@@ -43,7 +43,7 @@ def annotate(graph: Graph, costs: Costs) -> None:
     texts: dict[Quantity, str] = {None: "null"}
 
     def replace(metadata: dict[str, str], quantities: dict[str, Quantity], words: dict[str, str]) -> None:
-        for key in [key for key in metadata if str(key).startswith(PREFIX) and key != _ORIGIN]:
+        for key in [key for key in metadata if str(key).startswith(PREFIX) and key != ORIGIN]:
             del metadata[key]
         for name, quantity in quantities.items():
             metadata[PREFIX + name] = texts.get(quantity) or texts.setdefault(quantity, str(quantity))

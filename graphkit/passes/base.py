@@ -68,7 +68,3 @@ def option(default: Any, read: Callable[[Any], Any], help: str) -> Any:
     """A field of a pass. `read` converts what a YAML file gives, and raises ValueError to say what it wants."""
     metadata = {"read": read, "help": help}
     return field(metadata=metadata) if default is REQUIRED else field(default=default, metadata=metadata)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

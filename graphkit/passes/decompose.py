@@ -12,8 +12,8 @@ from onnx import FunctionProto, TensorProto
 
 from graphkit.analysis.declarations import declare_shapes
 from graphkit.analysis.inference import infer
-from graphkit.analysis.modules import module_from_name
-from graphkit.errors import GraphkitError, Unknown, Unsupported, no_such
+from graphkit.analysis.modules import MODULE_KEY, module_from_name
+from graphkit.errors import GraphkitError, Unknown, Unsupported, counted, no_such
 from graphkit.formats.onnx.opset import convert_function, convert_opset
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
@@ -27,10 +27,10 @@ from graphkit.ops.registry import known_operators
 from graphkit.ops.schema import is_standard
 from graphkit.ops.scripted import CAVEAT
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, counted, option
+from graphkit.passes.annotate_costs import ORIGIN, PREFIX
+from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.passes.fold_constants import FoldConstants, Folder
 
-ORIGIN = "graphkit.origin"
 _MAX_ROUNDS = 100  # decompositions within decompositions
 
 
@@ -182,13 +182,13 @@ class _Decomposer:
                 return
         body = instantiate(function, call)
         origin = call.metadata.get(ORIGIN, call.op)
-        inherited = {key: text for key, text in call.metadata.items() if not key.startswith("graphkit.")}
+        inherited = {key: text for key, text in call.metadata.items() if not key.startswith(PREFIX)}
         for node in body.walk():
             own_path = module_from_name(node.name) if is_local else ""
             node.module = ".".join(filter(None, (call.module, own_path)))
             node.metadata.update(inherited | node.metadata | {ORIGIN: origin})
             if node.module:
-                node.metadata["graphkit.module"] = node.module
+                node.metadata[MODULE_KEY] = node.module
             graph.opsets.setdefault(node.domain, opsets.get(node.domain, 1))
 
         def name_of(node: Node) -> str:

@@ -7,11 +7,11 @@ from onnx import ValueInfoProto, helper
 
 from graphkit.analysis.declarations import declare_shapes
 from graphkit.analysis.inference import infer
-from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.errors import GraphkitError, UsageError, counted, no_such
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.to_proto import model_proto
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, counted, option
+from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import CannotRun
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from graphkit.analysis.inference import infer
-from graphkit.errors import Unknown
+from graphkit.errors import Unknown, counted
 from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
 from graphkit.ops import find
@@ -17,7 +17,7 @@ from graphkit.ops.operator import RULE_FAILURES, amount
 from graphkit.ops.standard.layout import Relabel
 from graphkit.ops.values import compute, has_formulas
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, counted, option
+from graphkit.passes.base import Outcome, Pass, Run, option
 
 MiB = 1 << 20
 MAX_MACS = 1 << 28  # of one fold; NumPy takes seconds for as many in float16 or integers
@@ -38,10 +38,10 @@ class FoldConstants(Pass):
     def run(self, graph: Graph, run: Run) -> Outcome:
         if self.freeze_initializers:
             freeze_initializers(graph)
-        before = sum(1 for _ in graph.walk())
+        before = graph.count_nodes()
         folder = Folder(self)
         folder.fold(graph)
-        dead = before - folder.folded - sum(1 for _ in graph.walk())
+        dead = before - folder.folded - graph.count_nodes()
         summary = f"{counted(folder.folded, 'node')} folded" + (f", {dead:,} dead removed" if dead > 0 else "")
         return Outcome(summary, folder.notes(graph))
 

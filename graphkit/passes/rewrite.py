@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from graphkit.errors import counted
 from graphkit.formats.python_file import blamed_on, load_object, split_reference
 from graphkit.ir import Graph
 from graphkit.passes import options
-from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, counted, option
+from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, option
 
 
 @dataclass

@@ -9,11 +9,11 @@ import numpy as np
 from onnx import defs
 
 from graphkit.analysis.inference import infer
-from graphkit.errors import no_such
+from graphkit.errors import counted, no_such
 from graphkit.ir import Graph, Node, Value
 from graphkit.ops.registry import known_operators
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Run, counted, option
+from graphkit.passes.base import Outcome, Run, option
 from graphkit.passes.fold_constants import FoldConstants, Folder, MiB, freeze_initializers
 from graphkit.passes.rules import RULES
 from graphkit.passes.rules.duplicates import Fingerprints

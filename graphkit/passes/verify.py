@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from graphkit.errors import GraphkitError, GraphkitWarning
+from graphkit.errors import GraphkitError, GraphkitWarning, counted
 from graphkit.ir import Graph
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, Snapshot, counted, option
+from graphkit.passes.base import Outcome, Pass, Run, Snapshot, option
 from graphkit.runtime.difference import Difference
 from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.plugins import around_plugins, plugin_nodes

@@ -14,6 +14,7 @@ from graphkit.ir.from_proto import instantiate
 from graphkit.ir.inline import splice
 from graphkit.ir.model import opsets_of
 from graphkit.ops import find
+from graphkit.ops.functions import nodes_within
 from graphkit.runtime.session import Session
 
 _SEEDED = (
@@ -101,7 +102,7 @@ class OpenedModel:
 
 
 def _draws(nodes: Iterable[NodeProto]) -> bool:
-    return any(node.op_type in _SEEDED or any(_draws(each.g.node) for each in node.attribute) for node in nodes)
+    return any(node.op_type in _SEEDED for node in nodes_within(nodes))
 
 
 def _inline_functions(graph: Graph) -> None:

@@ -12,6 +12,8 @@ from graphkit.formats.onnx.writer import write_onnx
 from graphkit.formats.staging import staged
 from graphkit.ir import Graph
 
+HOW_TO_INSTALL = 'In graphkit\'s folder, run: pip install ".[runtime]"'
+
 
 class CannotRun(GraphkitError):
     """ONNX Runtime refuses a model or its inputs."""
@@ -21,9 +23,7 @@ def require_runtime(purpose: str) -> Any:
     try:
         import onnxruntime
     except ImportError:
-        raise GraphkitError(
-            f'{purpose} needs ONNX Runtime. In graphkit\'s folder, run: pip install ".[runtime]"'
-        ) from None
+        raise GraphkitError(f"{purpose} needs ONNX Runtime. {HOW_TO_INSTALL}") from None
     return onnxruntime
 
 

@@ -10,10 +10,10 @@ from math import prod
 from textwrap import shorten
 
 from graphkit.analysis.costs import NodeCost, Quantity
+from graphkit.errors import counted
 from graphkit.symbolic import Dim, Expr
 from graphkit.views.flow import Flow
 from graphkit.views.heat import METRIC_TITLES, Meter
-from graphkit.views.notes import counted
 from graphkit.views.parts import Part
 from graphkit.views.units import exact, human, percent
 

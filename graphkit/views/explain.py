@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from graphkit.analysis.activations import activation_key
 from graphkit.analysis.costs import Costs, Group, NodeCost, Quantity
-from graphkit.errors import UsageError, no_such
+from graphkit.errors import UsageError, counted, no_such
 from graphkit.ops.operator import Count, Factors, amount
 from graphkit.symbolic import Dim, symbols_of
 from graphkit.views import notes
@@ -158,7 +158,7 @@ def _bodies(costs: Costs, node: NodeCost) -> list[Block]:
         rows += [
             [
                 Name(body),
-                f"{notes.counted(group.count, 'node')}, such as {max(nodes, key=lambda n: bool(n.macs)).path!r}",
+                f"{counted(group.count, 'node')}, such as {max(nodes, key=lambda n: bool(n.macs)).path!r}",
             ],
             [Name("runs", 1), Formula(exact(nodes[0].runs))],
             [Name("MACs", 1), Formula(at_least + exact(group.macs))],

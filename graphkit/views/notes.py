@@ -6,16 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from graphkit.analysis.costs import Costs, NodeCost, Quantity, TensorInfo
+from graphkit.errors import counted
 from graphkit.symbolic import symbols_of
 from graphkit.views.blocks import Block, Cell, Column, Name, Paragraph, Table
 from graphkit.views.units import Estimator
 
 _MOST_CAUSES = 6
 _MOST_SYMBOLS = 12
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Sequence[str], most: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphkit.analysis.costs import Costs, Group, Quantity
+from graphkit.errors import counted
 from graphkit.pause import collector_paused
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Share, Table, facts
@@ -37,7 +38,7 @@ def summarize(costs: Costs, selection: Selection | None = None, machine: Machine
 
 
 def status_line(costs: Costs) -> str:
-    return f"{costs.name or 'model'}: {notes.counted(len(costs.nodes), 'node')}, {costs.status}"
+    return f"{costs.name or 'model'}: {counted(len(costs.nodes), 'node')}, {costs.status}"
 
 
 def _inputs(costs: Costs) -> list[Block]:

@@ -9,6 +9,7 @@ from graphkit.errors import ModelError
 from graphkit.ir import Graph, Tensor, dtypes
 from graphkit.ir.model import FunctionKey, opsets_of
 from graphkit.ir.storage import LARGE, RAW_DATA, Span
+from graphkit.ops.functions import nodes_within
 
 _FIXED_WIDTH_FIELDS = (TensorProto.FLOAT_DATA_FIELD_NUMBER, TensorProto.DOUBLE_DATA_FIELD_NUMBER)
 
@@ -63,19 +64,12 @@ def _bytes_held(proto: TensorProto) -> int | None:
     return 4 * len(proto.float_data) + 8 * len(proto.double_data) + integers * dtypes.BITS[proto.data_type] // 8
 
 
-def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from _walk(attribute.g.node)
-
-
 def _calls(nodes: Iterable[NodeProto]) -> Iterator[FunctionKey]:
-    return ((node.domain, node.op_type, node.overload) for node in _walk(nodes))
+    return ((node.domain, node.op_type, node.overload) for node in nodes_within(nodes))
 
 
 def _check_names(function: FunctionProto) -> None:
-    for node in _walk(function.node):
+    for node in nodes_within(function.node):
         if not all(type(name) is str for name in (function.name, node.name, node.domain, node.op_type, *node.output)):
             raise ModelError(f"the function {function.name!r} has a name in it that is not UTF-8. Export it again")
 

@@ -17,6 +17,7 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorPro
 from graphkit.errors import GraphkitError, GraphkitWarning, ModelError
 from graphkit.formats.onnx.external import all_tensors
 from graphkit.ir import dtypes
+from graphkit.ops.functions import nodes_within
 
 _REMARKS = {
     "doc_string": "doc strings",
@@ -76,10 +77,8 @@ def _strip_remarks(message: Message) -> Iterator[str]:
 
 
 def _drop_constant_names(model: ModelProto) -> None:
-    pending = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    while pending:
-        for attribute in pending.pop().attribute:
-            pending += attribute.g.node
+    for node in nodes_within([*model.graph.node, *(node for function in model.functions for node in function.node)]):
+        for attribute in node.attribute:
             if attribute.t.name:  # it means nothing, and the parser trips over a quoted one
                 attribute.t.ClearField("name")
 

@@ -10,6 +10,7 @@ from onnx_graphsurgeon.ir.tensor import LazyValues
 
 from graphkit.formats.onnx.bridge import lend, take_back
 from graphkit.ir import Array, Graph, Tensor
+from graphkit.ops.functions import nodes_within
 
 _CARRIED = {
     AttributeProto.FLOAT,
@@ -50,18 +51,11 @@ def operate(graph: Graph, function: Callable[[Any], Any]) -> bool:
     if edited == untouched:
         return False
     _keep_functions(edited, untouched.functions, lent.functions)
-    for node in _nodes(edited.graph.node):
+    for node in nodes_within(edited.graph.node):
         present = {attribute.name for attribute in node.attribute}
         node.attribute.extend(each for each in awkward.get(_key(node), ()) if each.name not in present)
     take_back(graph, edited)
     return True
-
-
-def _nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g.node)
 
 
 def _key(node: NodeProto) -> tuple[str, str]:
@@ -77,7 +71,7 @@ def _set_aside(nodes: Iterable[NodeProto]) -> dict[tuple[str, str], list[Attribu
         return attribute.type not in _CARRIED and not (attribute.ints or attribute.floats or attribute.strings)
 
     aside: dict[tuple[str, str], list[AttributeProto]] = {}
-    for node in _nodes(nodes):
+    for node in nodes_within(nodes):
         for index in reversed(range(len(node.attribute))):
             if is_awkward(node.attribute[index]):
                 aside.setdefault(_key(node), []).append(node.attribute.pop(index))

@@ -47,7 +47,7 @@ def apply_rules(graph: Graph, rules: pattern.RewriteRuleSet) -> int:
     _stand_in_for_sparse(lent)
     model = ir.serde.deserialize_model(lent)
     _read_on_demand(model)
-    count = _limited(rules, _MAX_REWRITES_PER_NODE * sum(1 for _ in graph.walk())).apply_to_model(model)
+    count = _limited(rules, _MAX_REWRITES_PER_NODE * graph.count_nodes()).apply_to_model(model)
     if count:
         ir.passes.common.RemoveUnusedNodesPass()(model)
         edited = ir.serde.serialize_model(model)

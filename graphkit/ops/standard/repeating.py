@@ -48,7 +48,7 @@ def _makes_symbols(body: Graph, context: Context) -> bool:
 
 
 def _room_for_trips(body: Graph, context: Context) -> int:
-    return (MAX_FOLLOWED - context.unfolded) // (1 + sum(1 for _ in body.walk()))
+    return (MAX_FOLLOWED - context.unfolded) // (1 + body.count_nodes())
 
 
 def is_worth_following(body: Graph, context: Context, trips: Dim) -> bool:

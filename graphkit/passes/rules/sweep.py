@@ -16,7 +16,7 @@ _MAX_REWRITES_PER_NODE = 20  # far more than any graph needs, so only rules that
 class Sweeper:
     def __init__(self, graph: Graph, rules: Sequence[Rule], applied: Counter[str]) -> None:
         self.applied = applied
-        self._limit = _MAX_REWRITES_PER_NODE * sum(1 for _ in graph.walk())
+        self._limit = _MAX_REWRITES_PER_NODE * graph.count_nodes()
         self._for_any = [rule for rule in rules if not rule.ops]
         ops = {op for rule in rules for op in rule.ops}
         self._by_op = {op: [rule for rule in rules if not rule.ops or op in rule.ops] for op in ops}
