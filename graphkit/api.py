@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from graphkit.analysis.activations import ActivationCosts
-from graphkit.analysis.declarations import declare_shapes
-from graphkit.analysis.given import ShapeSpec, fix_inputs
+from graphkit.analysis.cost.activations import ActivationCosts
+from graphkit.analysis.inputs.spec import ShapeSpec, fix_inputs
+from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import UsageError
 from graphkit.formats.detect import detect
 from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_text

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from graphkit.analysis.costs import Costs
-from graphkit.analysis.modules import keep_modules
+from graphkit.analysis.cost.result import Costs
+from graphkit.analysis.modules.recovery import keep_modules
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
 from graphkit.formats.staging import staged

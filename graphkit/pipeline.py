@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphkit import passes
-from graphkit.analysis.activations import ActivationCosts
-from graphkit.analysis.declarations import declare_shapes
-from graphkit.analysis.given import ShapeSpec, fix_inputs
+from graphkit.analysis.cost.activations import ActivationCosts
+from graphkit.analysis.inputs.spec import ShapeSpec, fix_inputs
+from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.formats.text import pairs
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from graphkit.analysis.costs import TOTALS, Costs, Group, NodeCost, Status, grouped
+from graphkit.analysis.cost.result import TOTALS, Costs, Group, NodeCost, Status, grouped
 from graphkit.errors import UsageError, no_such
 from graphkit.symbolic.formula import Formula, public
 

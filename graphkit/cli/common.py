@@ -18,7 +18,7 @@ from graphkit.formats.text import pairs as pairs
 from graphkit.views.escape import printable
 
 if TYPE_CHECKING:
-    from graphkit.analysis.costs import Costs
+    from graphkit.analysis.cost.result import Costs
     from graphkit.ir import Graph
     from graphkit.pipeline import Pipeline
 

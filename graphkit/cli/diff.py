@@ -12,7 +12,7 @@ from graphkit.cli.progress import progress
 from graphkit.errors import NoSuchName
 
 if TYPE_CHECKING:
-    from graphkit.analysis.costs import Costs
+    from graphkit.analysis.cost.result import Costs
 
 _OPTIONS_NAMING = {"input": ("shape", "dtype", "value"), "size": ("dim",)}
 

@@ -10,7 +10,7 @@ import typer
 from graphkit.cli.common import tell
 
 if TYPE_CHECKING:
-    from graphkit.analysis.costs import Costs
+    from graphkit.analysis.cost.result import Costs
     from graphkit.views.blocks import Block
 
 

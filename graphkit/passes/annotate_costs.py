@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from graphkit.analysis.activations import ActivationCosts, activation_weights
-from graphkit.analysis.costs import FORMAT, Costs, Quantity
+from graphkit.analysis.cost.activations import ActivationCosts, activation_weights
+from graphkit.analysis.cost.result import FORMAT, Costs, Quantity
 from graphkit.errors import UsageError, counted
 from graphkit.ir import Graph
 from graphkit.passes.base import Outcome, Pass, Run, option

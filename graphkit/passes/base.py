@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from onnx import ModelProto
 
-from graphkit.analysis.activations import ActivationCosts
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.activations import ActivationCosts
+from graphkit.analysis.cost.result import Costs
 from graphkit.ir import Graph
 from graphkit.runtime.observe import costs_of
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from onnx import FunctionProto, TensorProto
 
-from graphkit.analysis.declarations import declare_shapes
-from graphkit.analysis.inference import infer
-from graphkit.analysis.modules import MODULE_KEY, module_from_name
+from graphkit.analysis.modules.recovery import MODULE_KEY, module_from_name
+from graphkit.analysis.shapes.inference import infer
+from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, Unknown, Unsupported, counted, no_such
 from graphkit.formats.onnx.opset import convert_function, convert_opset
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from onnx import ValueInfoProto, helper
 
-from graphkit.analysis.declarations import declare_shapes
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
+from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, UsageError, counted, no_such
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.to_proto import model_proto

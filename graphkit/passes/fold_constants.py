@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unknown, counted
 from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights

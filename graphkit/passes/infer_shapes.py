@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from graphkit.analysis.declarations import declare_shapes
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
+from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.ir import Graph
 from graphkit.passes.base import Outcome, Pass, Run
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError, UsageError
 from graphkit.formats.onnx.bridge import adopt
 from graphkit.formats.python_file import blamed_on, load_object, split_reference

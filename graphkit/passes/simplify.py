@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import defs
 
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import counted, no_such
 from graphkit.ir import Graph, Node, Value
 from graphkit.ops.registry import known_operators

@@ -2,10 +2,10 @@
 
 import warnings
 
-from graphkit.analysis.activations import ActivationCosts
-from graphkit.analysis.costing import measure
-from graphkit.analysis.costs import Costs
-from graphkit.analysis.inference import Inference, Observations, infer
+from graphkit.analysis.cost.activations import ActivationCosts
+from graphkit.analysis.cost.measure import measure
+from graphkit.analysis.cost.result import Costs
+from graphkit.analysis.shapes.inference import Inference, Observations, infer
 from graphkit.errors import GraphkitWarning
 from graphkit.ir import Graph
 from graphkit.ir.storage import MissingWeights

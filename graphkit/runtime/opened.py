@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import instantiate

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.analysis.given import fix_inputs
-from graphkit.analysis.inference import infer
+from graphkit.analysis.inputs.spec import fix_inputs
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Graph, Node, dtypes

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from onnx import FunctionProto, GraphProto, helper
 
-from graphkit.analysis.inference import Inference, Observations, is_tracked
+from graphkit.analysis.shapes.inference import Inference, Observations, is_tracked
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Array, Graph, Node, Value, dtypes
 from graphkit.ir.from_proto import instantiate

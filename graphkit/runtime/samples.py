@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
 from graphkit.ir import Array, Graph, Value, dtypes
 from graphkit.runtime.difference import is_informative
 from graphkit.runtime.session import CannotRun, Session

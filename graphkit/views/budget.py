@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphkit.analysis.costs import TOTALS, Costs
+from graphkit.analysis.cost.result import TOTALS, Costs
 from graphkit.errors import UsageError, no_such
 from graphkit.symbolic import at_most, symbols_of
 from graphkit.views.amounts import parse_amount

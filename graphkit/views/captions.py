@@ -9,7 +9,7 @@ from functools import cache
 from math import prod
 from textwrap import shorten
 
-from graphkit.analysis.costs import NodeCost, Quantity
+from graphkit.analysis.cost.result import NodeCost, Quantity
 from graphkit.errors import counted
 from graphkit.symbolic import Dim, Expr
 from graphkit.views.flow import Flow

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphkit.analysis.costs import TOTALS, Costs, Group
+from graphkit.analysis.cost.result import TOTALS, Costs, Group
 from graphkit.symbolic import Dim, Symbol, substituter, symbols_of, total, variable
 from graphkit.views.containers import with_containers
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 
 
 def with_containers(costs: Costs) -> Costs:

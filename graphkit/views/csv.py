@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable
 
-from graphkit.analysis.costs import Costs, Quantity
+from graphkit.analysis.cost.result import Costs, Quantity
 from graphkit.views.escape import for_spreadsheet
 from graphkit.views.notes import traffic_of
 from graphkit.views.roofline import Machine, Roofline, has_numbers

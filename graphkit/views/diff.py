@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphkit.analysis.costs import FORMAT, Costs, Quantity
+from graphkit.analysis.cost.result import FORMAT, Costs, Quantity
 from graphkit.symbolic import Dim
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Formula, Name, Paragraph, Table, facts

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, count
 from textwrap import wrap
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 from graphkit.pause import collector_paused
 from graphkit.views.collapse import MOST_BOXES
 from graphkit.views.columns import is_broad, wrapped

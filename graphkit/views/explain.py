@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from graphkit.analysis.activations import activation_key
-from graphkit.analysis.costs import Costs, Group, NodeCost, Quantity
+from graphkit.analysis.cost.activations import activation_key
+from graphkit.analysis.cost.result import Costs, Group, NodeCost, Quantity
 from graphkit.errors import UsageError, counted, no_such
 from graphkit.ops.operator import Count, Factors, amount
 from graphkit.symbolic import Dim, symbols_of

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 from graphkit.errors import UsageError, no_such
 from graphkit.views.containers import with_containers
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from graphkit.analysis.costs import Costs, NodeCost
+from graphkit.analysis.cost.result import Costs, NodeCost
 from graphkit.errors import no_such
 from graphkit.views.heat import Meter
 

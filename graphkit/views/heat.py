@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable
 
-from graphkit.analysis.costs import Costs, NodeCost, Quantity
+from graphkit.analysis.cost.result import Costs, NodeCost, Quantity
 from graphkit.symbolic import Dim, symbols_of, total
 from graphkit.views.units import Estimator
 

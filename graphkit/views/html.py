@@ -4,7 +4,7 @@ import json
 from importlib import resources
 from string import Template
 
-from graphkit.analysis.costs import Costs, SymbolInfo
+from graphkit.analysis.cost.result import Costs, SymbolInfo
 from graphkit.views.escape import for_html
 from graphkit.views.files import Framing
 from graphkit.views.html_data import report_data

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from graphkit.analysis.costs import Costs, NodeCost, Quantity
+from graphkit.analysis.cost.result import Costs, NodeCost, Quantity
 from graphkit.symbolic import Expr, total
 from graphkit.views.captions import TIMES, relative_name
 from graphkit.views.escape import printable

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from graphkit.analysis.costs import FORMAT, Costs, Quantity, SymbolInfo
+from graphkit.analysis.cost.result import FORMAT, Costs, Quantity, SymbolInfo
 from graphkit.pause import collector_paused
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 from graphkit.views.blocks import Block, Cell, Formula, Name, Paragraph, Share, Table
 from graphkit.views.escape import for_markdown
 from graphkit.views.summary import summarize

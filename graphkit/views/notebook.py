@@ -1,6 +1,6 @@
 """Costs as a piece of HTML for Jupyter. It has inline styles only, and takes the notebook's colours."""
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 from graphkit.views.blocks import Cell, Column, Formula, Name, Paragraph, Share, Table
 from graphkit.views.escape import for_html
 from graphkit.views.summary import summarize

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from graphkit.analysis.costs import Costs, NodeCost, Quantity, TensorInfo
+from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, TensorInfo
 from graphkit.errors import counted
 from graphkit.symbolic import symbols_of
 from graphkit.views.blocks import Block, Cell, Column, Name, Paragraph, Table

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from onnx import defs
 
-from graphkit.analysis.inference import infer
-from graphkit.analysis.work import Findings, Work, work_of
+from graphkit.analysis.cost.node_work import Findings, Work, work_of
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Graph, Node
 from graphkit.ir.value import is_unknown

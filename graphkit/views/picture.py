@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 from graphkit.errors import GraphkitError, GraphkitWarning
 from graphkit.views.collapse import MOST_BOXES
 from graphkit.views.dot import dot_source

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from graphkit.analysis.costs import Costs, NodeCost, Quantity
+from graphkit.analysis.cost.result import Costs, NodeCost, Quantity
 from graphkit.errors import UsageError
 from graphkit.views.amounts import parse_amount
 from graphkit.views.units import Estimator, scaled

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Literal
 
-from graphkit.analysis.costs import Costs, Group, NodeCost
+from graphkit.analysis.cost.result import Costs, Group, NodeCost
 from graphkit.views.blocks import Name
 from graphkit.views.containers import with_containers
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Literal
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 from graphkit.views.arrows import arrows_between, without_hubs
 from graphkit.views.captions import Captions
 from graphkit.views.collapse import open_all, open_expensive, open_to_depth

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphkit.analysis.costs import Costs, Group, Quantity
+from graphkit.analysis.cost.result import Costs, Group, Quantity
 from graphkit.errors import counted
 from graphkit.pause import collector_paused
 from graphkit.views import notes

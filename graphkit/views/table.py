@@ -1,6 +1,6 @@
 """Costs as plain text of 80 columns."""
 
-from graphkit.analysis.costs import Costs
+from graphkit.analysis.cost.result import Costs
 from graphkit.views import notes
 from graphkit.views.blocks import Block, Cell, Column, Table
 from graphkit.views.summary import summarize, total_cells

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 
-from graphkit.analysis.costs import Costs, Quantity
+from graphkit.analysis.cost.result import Costs, Quantity
 from graphkit.symbolic import Dim, Expr, Symbol, as_symbol, substituter, symbols_of
 
 TITLES = {

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import graphkit
-from graphkit.analysis.given import parse_shape
+from graphkit.analysis.inputs.spec import parse_shape
 from graphkit.errors import ShapeError, UsageError
 from graphkit.passes.infer_shapes import InferShapes
 from tests.helpers import at, parsed, random, rewritten, run_onnx

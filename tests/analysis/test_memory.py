@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphkit
-from graphkit.analysis.memory import highest
+from graphkit.analysis.cost.memory import highest
 from graphkit.symbolic import Symbol, variable
 from tests.helpers import at, parsed, random
 

@@ -3,7 +3,7 @@ import pytest
 from onnx import helper
 
 import graphkit
-from graphkit.analysis.modules import module_from_name
+from graphkit.analysis.modules.recovery import module_from_name
 from graphkit.passes.decompose import Decompose
 from tests.helpers import parsed, random, rewritten
 

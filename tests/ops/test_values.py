@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import graphkit
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unknown
 from graphkit.ops.values import compute
 from tests.helpers import at, parsed, random, run_onnx, single_node

@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import graphkit
-from graphkit.analysis.inference import Inference
+from graphkit.analysis.shapes.inference import Inference
 from graphkit.errors import GraphkitError, UsageError
 from graphkit.passes.fold_constants import FoldConstants
 from graphkit.passes.rules.rule import rule

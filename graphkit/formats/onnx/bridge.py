@@ -5,7 +5,7 @@ Large tensors travel as placeholders. Nodes and tensors are recognised by name.
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from graphkit.analysis.declarations import declare_shapes
+from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, ModelError
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Graph, Node

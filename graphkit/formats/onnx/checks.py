@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from onnx import FunctionProto, NodeProto, TensorProto
 
-from graphkit.analysis.inference import MAX_EXPANDED_NODES
+from graphkit.analysis.shapes.inference import MAX_EXPANDED_NODES
 from graphkit.errors import ModelError
 from graphkit.ir import Graph, Tensor, dtypes
 from graphkit.ir.model import FunctionKey, opsets_of

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs, helper
 
-from graphkit.analysis.inference import infer
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unsupported, UsageError
 from graphkit.formats.onnx.opset_nodes import MODERN, converted, has_changed, schema_at
 from graphkit.ir import Graph, Node, Value

@@ -5,7 +5,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from graphkit.analysis.modules import assign_modules
+from graphkit.analysis.modules.recovery import assign_modules
 from graphkit.errors import ModelError
 from graphkit.formats.onnx import wire
 from graphkit.formats.onnx.checks import check_model

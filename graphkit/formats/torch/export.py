@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from graphkit.analysis.given import fix_inputs
+from graphkit.analysis.inputs.spec import fix_inputs
 from graphkit.errors import ModelError
 from graphkit.formats.onnx.reader import read_onnx
 from graphkit.formats.torch.archive import Archive, is_plain_data, pickled_globals

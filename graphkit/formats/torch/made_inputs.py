@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from graphkit.analysis.given import parse_shape
+from graphkit.analysis.inputs.spec import parse_shape
 from graphkit.errors import UsageError, no_such
 from graphkit.formats.torch.request import Request, by_input
 from graphkit.formats.torch.signature import Parameters

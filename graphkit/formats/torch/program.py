@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from graphkit.analysis.given import fix_inputs
+from graphkit.analysis.inputs.spec import fix_inputs
 from graphkit.errors import ModelError, UsageError
 from graphkit.formats.torch.archive import Archive
 from graphkit.formats.torch.builder import BRANCHES, Call, GraphBuilder, Ref, operator_name

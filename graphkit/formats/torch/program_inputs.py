@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.analysis.given import parse_shape
+from graphkit.analysis.inputs.spec import parse_shape
 from graphkit.errors import UsageError
 from graphkit.formats.torch.builder import dtype_named
 from graphkit.formats.torch.request import Request, by_input

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from graphkit.analysis.given import ShapeSpec
+from graphkit.analysis.inputs.spec import ShapeSpec
 from graphkit.errors import UsageError, no_such
 from graphkit.ir import Array
 

@@ -6,8 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from onnx import FunctionProto
 
-from graphkit.analysis.settings import adds_to_integer_product, moves, operator_of, setting_makers, takes_as_setting
-from graphkit.analysis.work import Findings
+from graphkit.analysis.cost.node_work import Findings
+from graphkit.analysis.cost.settings import (
+    adds_to_integer_product,
+    moves,
+    operator_of,
+    setting_makers,
+    takes_as_setting,
+)
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ops import Operator

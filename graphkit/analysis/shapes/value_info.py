@@ -2,8 +2,8 @@
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
-from graphkit.analysis.inference import infer
-from graphkit.analysis.sizes import is_number
+from graphkit.analysis.shapes.inference import infer
+from graphkit.analysis.shapes.input_dims import is_number
 from graphkit.ir import Graph, Shape, Value
 from graphkit.symbolic import Dim, Expr
 

@@ -8,13 +8,13 @@ from functools import lru_cache
 from inspect import getdoc
 from typing import Any
 
-from graphkit.analysis.activations import ActivationCosts, activation_key, activation_weights
-from graphkit.analysis.costs import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
-from graphkit.analysis.inference import Inference, Observations, infer
-from graphkit.analysis.memory import Bind, highest, known_bytes, live_bytes, state_bytes, unchanged
-from graphkit.analysis.parameters import count_parameters, stored_bytes
-from graphkit.analysis.symbols import bind_dims, named_symbols
-from graphkit.analysis.work import Work, work_of
+from graphkit.analysis.cost.activations import ActivationCosts, activation_key, activation_weights
+from graphkit.analysis.cost.memory import Bind, highest, known_bytes, live_bytes, state_bytes, unchanged
+from graphkit.analysis.cost.node_work import Work, work_of
+from graphkit.analysis.cost.parameters import count_parameters, stored_bytes
+from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
+from graphkit.analysis.cost.symbols import bind_dims, named_symbols
+from graphkit.analysis.shapes.inference import Inference, Observations, infer
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.value import is_unknown

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
 from itertools import islice
 
-from graphkit.analysis.module_names import (
+from graphkit.analysis.modules.names import (
     module_from_name,
     module_from_name_scopes,
     module_from_scope,

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from onnx import TensorShapeProto, TypeProto
 
-from graphkit.analysis.carrying import is_tracked
+from graphkit.analysis.shapes.data_propagation import is_tracked
 from graphkit.errors import GraphkitError
 from graphkit.ir import Array, Graph, Items, Shape, Value, dtypes
 from graphkit.ir.value import is_unknown

@@ -10,8 +10,8 @@ from operator import index as as_integer
 
 import numpy as np
 
-from graphkit.analysis.binding import MAX_SIZE, declare_sizes
-from graphkit.analysis.sizes import input_formulas, is_number, tensor_type
+from graphkit.analysis.inputs.bind import MAX_SIZE, declare_sizes
+from graphkit.analysis.shapes.input_dims import input_formulas, is_number, tensor_type
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.ir import Array, Graph, Value, dtypes
 from graphkit.ops.values import MAX_ON_DEMAND

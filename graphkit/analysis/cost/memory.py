@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import permutations
 
-from graphkit.analysis.work import Findings
+from graphkit.analysis.cost.node_work import Findings
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.value import is_unknown

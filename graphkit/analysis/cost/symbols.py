@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from graphkit.analysis.inference import Inference
-from graphkit.analysis.memory import Bind, unchanged
-from graphkit.analysis.work import Work
+from graphkit.analysis.cost.memory import Bind, unchanged
+from graphkit.analysis.cost.node_work import Work
+from graphkit.analysis.shapes.inference import Inference
 from graphkit.errors import UsageError, no_such
 from graphkit.ir import Model, Node
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, parse, read_syntax, substituter, symbols_of, variable

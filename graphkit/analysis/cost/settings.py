@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphkit.analysis.work import Findings
+from graphkit.analysis.cost.node_work import Findings
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ops import Operator
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from graphkit.analysis.twins import Twins
+from graphkit.analysis.shapes.value_numbering import Twins
 from graphkit.ir import Node, Shape
 from graphkit.ops.shapes import data_size, is_from_data
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, maximum, substituter, symbols_of, variable

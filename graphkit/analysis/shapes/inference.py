@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import FunctionProto
 
-from graphkit.analysis.carrying import carry, is_small, is_tracked
-from graphkit.analysis.data_symbols import DataSymbols
-from graphkit.analysis.memory import peak_bytes
-from graphkit.analysis.sizes import Sizes
-from graphkit.analysis.work import Findings, work_of
+from graphkit.analysis.cost.memory import peak_bytes
+from graphkit.analysis.cost.node_work import Findings, work_of
+from graphkit.analysis.shapes.data_dependent import DataSymbols
+from graphkit.analysis.shapes.data_propagation import carry, is_small, is_tracked
+from graphkit.analysis.shapes.input_dims import Sizes
 from graphkit.errors import GraphkitError, ModelError, ShapeError, Unknown
 from graphkit.ir import Array, Graph, Node, Shape, Value, format_shape
 from graphkit.ir.from_proto import instantiate

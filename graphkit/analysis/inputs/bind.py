@@ -6,7 +6,7 @@ from functools import cache
 
 from onnx import TensorShapeProto, ValueInfoProto
 
-from graphkit.analysis.sizes import formula_in, input_formulas, tensor_type
+from graphkit.analysis.shapes.input_dims import formula_in, input_formulas, tensor_type
 from graphkit.errors import GraphkitWarning, UsageError
 from graphkit.ir import Graph, Value
 from graphkit.symbolic import Dim, Expr, Symbol, parse, read_syntax, symbols_of, variable

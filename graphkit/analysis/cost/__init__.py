@@ -1,0 +1,1 @@
+"""Costing: from an inferred graph to Costs, and the arithmetic on Costs."""

@@ -1,0 +1,1 @@
+"""What the user says about a model's inputs, and how that applies to a graph."""

@@ -1,0 +1,1 @@
+"""Recovers the hierarchy of modules that an ONNX file was exported from."""
