@@ -7,13 +7,13 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, check_rank, equate, equate_shapes, op
+from graphkit.ops.builder.sizes import as_scalar, sizes_of
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.attention import attention_cost
 
-from ..deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
-from ..plugin import Plugin
-from ..sizes import as_scalar, sizes_of
-from ..tracing import Builder, Traced, constant, converted, type_of
+from ..common.deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
+from ..common.plugin import Plugin
 
 
 @op("MultiScaleDeformableAttnTRT", "MultiScaleDeformableAttnTRT2")

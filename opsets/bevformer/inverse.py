@@ -10,11 +10,11 @@ from onnx import FunctionProto
 from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape
 from graphkit.ops import Cost, equate, op
+from graphkit.ops.builder.sizes import vector
+from graphkit.ops.builder.tracing import Builder, Traced, constant, type_of
 from graphkit.ops.scripted import traced
 
-from ..plugin import Plugin
-from ..sizes import vector
-from ..tracing import Builder, Traced, constant, type_of
+from ..common.plugin import Plugin
 
 MAX_SIDE = 8  # the minors of a matrix hold about side**4 elements
 

@@ -10,11 +10,11 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, check_rank, equate, op
+from graphkit.ops.builder.sizes import added, numbers, product, reshaped, sizes_of, sliced, vector
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
 from graphkit.ops.scripted import traced
 
-from ..plugin import Plugin, required
-from ..sizes import added, numbers, product, reshaped, sizes_of, sliced, vector
-from ..tracing import Builder, Traced, constant, converted, type_of
+from ..common.plugin import Plugin, required
 
 
 @op("BEVPoolV2TRT", "BEVPoolV2TRT2")

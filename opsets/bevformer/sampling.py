@@ -7,14 +7,14 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, check_rank, equate, op
+from graphkit.ops.builder.sizes import Size, as_scalar, positions, reshaped, sizes_of, vector
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
-from ..deformable_conv import ModulatedDeformConv
-from ..grid_sampler import GridSampler, numbered
-from ..plugin import Plugin
-from ..sizes import Size, as_scalar, positions, reshaped, sizes_of, vector
-from ..tracing import Builder, Traced, constant, converted, type_of
+from ..common.deformable_conv import ModulatedDeformConv
+from ..common.grid_sampler import GridSampler, numbered
+from ..common.plugin import Plugin
 
 
 @op("ModulatedDeformableConv2dTRT", "ModulatedDeformableConv2dTRT2")

@@ -7,10 +7,10 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, broadcast, equate, replaced
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, constant, plus, scaled, type_of
 from graphkit.symbolic import Dim
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, constant, plus, scaled, type_of
 from . import microsoft
 
 # The attributes that a fused activation's numbers stand for, in order.

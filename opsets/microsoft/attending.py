@@ -2,10 +2,10 @@
 
 from graphkit.ir import Node, dtypes
 from graphkit.ops import Factors, Operator, equate, scalar
+from graphkit.ops.builder.tracing import Builder, Traced, constant, count_to, plus, size_of, type_of
 from graphkit.ops.standard.attention import Heads, attention_macs, score_flops
 from graphkit.symbolic import Dim
 
-from ..tracing import Builder, Traced, constant, count_to, plus, size_of, type_of
 from .heads import from_heads, lowest, padding_mask, scores_of, spans_mask
 
 

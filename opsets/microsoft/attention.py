@@ -7,10 +7,10 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, check_rank, equate
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, constant, number, padded, plus, refuse
 from graphkit.ops.standard.attention import Heads, rotary_flops
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, constant, number, padded, plus, refuse
 from . import microsoft
 from .attending import Attending
 from .heads import to_heads

@@ -6,9 +6,9 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, dtypes
 from graphkit.ops import Operator
+from graphkit.ops.builder.recorder import decomposed
 from graphkit.ops.standard import layout, quantization, sampling
 
-from ..recorder import decomposed
 from . import microsoft
 
 _NEWER_MODES = {"bilinear": "linear", "bicubic": "cubic"}

@@ -8,11 +8,11 @@ from onnx import FunctionProto
 from graphkit.errors import ShapeError, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, axis_of, equate, replaced
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, number, padded, plus, refuse
 from graphkit.ops.scripted import CAVEAT
 from graphkit.symbolic import Dim, total
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, number, padded, plus, refuse
 from . import microsoft
 from .packing import blocks_opset, midpoints, narrow_type, unpacked
 

@@ -6,11 +6,11 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, equate
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, plus
 from graphkit.ops.standard.conv import conv_macs
 from graphkit.ops.standard.windows import positions
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, plus
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation
 

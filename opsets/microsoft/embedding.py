@@ -4,10 +4,10 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Free, Operator, check_rank, equate, scalar
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, constant, count_to, padded, plus, size_of
 from graphkit.symbolic import Dim, total
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, constant, count_to, padded, plus, size_of
 from . import microsoft
 from .normalization import LAYER_NORM_FLOPS, norm_cost
 

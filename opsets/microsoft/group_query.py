@@ -5,11 +5,8 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate, scalar
-from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops, score_flops, split_heads
-from graphkit.symbolic import Dim, maximum
-
-from ..recorder import decomposed
-from ..tracing import (
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import (
     Builder,
     Traced,
     constant,
@@ -22,6 +19,9 @@ from ..tracing import (
     size_of,
     type_of,
 )
+from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops, score_flops, split_heads
+from graphkit.symbolic import Dim, maximum
+
 from . import microsoft
 from .heads import from_heads, lowest, scores_of, to_heads
 from .normalization import RMS_NORM_FLOPS, rms_normalized

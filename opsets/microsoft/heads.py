@@ -3,9 +3,8 @@
 import numpy as np
 
 from graphkit.ir import Node, dtypes
+from graphkit.ops.builder.tracing import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
 from graphkit.symbolic import Dim
-
-from ..tracing import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
 
 _LOWEST_BFLOAT16 = -255 * 2.0**120
 

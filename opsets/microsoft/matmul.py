@@ -6,10 +6,10 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, equate
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, converted, padded, plus, scaled, type_of
 from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, converted, padded, plus, scaled, type_of
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation, gelu
 

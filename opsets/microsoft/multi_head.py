@@ -5,10 +5,10 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, check_rank, equate
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, constant, number, padded, refuse
 from graphkit.ops.standard.attention import Heads, split_heads
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, constant, number, padded, refuse
 from . import microsoft
 from .attending import Attending
 from .heads import swapped, to_heads

@@ -4,10 +4,10 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, broadcast, check_rank, equate, op, replaced
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, mean_of, plus, type_of
 from graphkit.symbolic import Dim
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, constant, converted, mean_of, plus, type_of
 from . import microsoft
 
 LAYER_NORM_FLOPS, RMS_NORM_FLOPS = 7, 4

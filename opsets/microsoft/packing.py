@@ -7,8 +7,7 @@ import numpy as np
 from graphkit.errors import Unsupported
 from graphkit.ir import Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
-
-from ..tracing import Builder, Traced, constant, converted
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted
 
 _RELABELS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 

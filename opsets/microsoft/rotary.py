@@ -7,11 +7,11 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator
+from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder.tracing import Builder, Traced, count_to, number, size_of
 from graphkit.ops.standard.attention import Heads, rotary_flops, split_heads
 from graphkit.symbolic import Dim
 
-from ..recorder import decomposed
-from ..tracing import Builder, Traced, count_to, number, size_of
 from . import microsoft
 
 ROTARY_OPSET = 23

@@ -9,14 +9,14 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, check_rank, data_size, equate, op
+from graphkit.ops.builder.sizes import sliced, vector
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample, roi_samples
 from graphkit.symbolic import Dim
 
-from ..plugin import Plugin, required
-from ..sizes import sliced, vector
-from ..suppression import Suppression
-from ..tracing import Builder, Traced, constant, converted, type_of
+from ..common.plugin import Plugin, required
+from ..common.suppression import Suppression
 from . import DOMAINS
 
 

@@ -4,9 +4,9 @@ from typing import ClassVar
 
 from graphkit.ops import op
 
-from ..deformable_attention import DeformableAttention, Layout
-from ..deformable_conv import ModulatedDeformConv
-from ..grid_sampler import GridSampler
+from ..common.deformable_attention import DeformableAttention, Layout
+from ..common.deformable_conv import ModulatedDeformConv
+from ..common.grid_sampler import GridSampler
 from . import DOMAINS
 
 

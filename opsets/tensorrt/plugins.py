@@ -5,9 +5,9 @@ from typing import ClassVar
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import op
 
-from ..deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
-from ..plugin import required
-from ..suppression import Suppression
+from ..common.deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
+from ..common.plugin import required
+from ..common.suppression import Suppression
 
 
 @op("MultiscaleDeformableAttnPlugin_TRT")

@@ -7,11 +7,11 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Factors, check_rank, equate
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
 from .plugin import Plugin
-from .tracing import Builder, Traced, constant, converted, type_of
 
 _MODES = ("linear", "nearest", "cubic")
 _MODES_BEFORE_OPSET_20 = {"linear": "bilinear", "nearest": "nearest", "cubic": "bicubic"}

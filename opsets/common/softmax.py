@@ -6,8 +6,7 @@ from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.from_proto import instantiate
 from graphkit.ops import find
-
-from .sizes import numbers
+from graphkit.ops.builder.sizes import numbers
 
 _KEEP_ELEMENTS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast", "CastLike"}
 _KEEP_ELEMENTS |= {"QuantizeLinear", "DequantizeLinear"}

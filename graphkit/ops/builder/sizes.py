@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Value, dtypes
 from graphkit.ops import array
-
-from .tracing import Builder, Traced, constant, converted, type_of
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
 
 Size: TypeAlias = Any  # an int, or a traced int64 vector with one element
 

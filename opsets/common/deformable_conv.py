@@ -7,12 +7,12 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, check_rank, equate
+from graphkit.ops.builder.tracing import Builder, Traced
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.conv import deform_conv_cost
 from graphkit.ops.standard.windows import positions
 
 from .plugin import Plugin
-from .tracing import Builder, Traced
 
 
 class Operands(NamedTuple):

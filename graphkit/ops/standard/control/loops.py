@@ -4,8 +4,8 @@ from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ops import Context, data_size, op, scalar
 from graphkit.ops.shapes import is_from_data
-from graphkit.ops.standard.branching import condition
-from graphkit.ops.standard.repeating import (
+from graphkit.ops.standard.control.branching import condition
+from graphkit.ops.standard.control.repeating import (
     Repeater,
     any_trip,
     follow_trips,
@@ -13,8 +13,8 @@ from graphkit.ops.standard.repeating import (
     stack_rows,
     why_varying,
 )
-from graphkit.ops.standard.states import States, as_elements
-from graphkit.ops.standard.trips import trip_limits
+from graphkit.ops.standard.control.states import States, as_elements
+from graphkit.ops.standard.control.trips import trip_limits
 from graphkit.symbolic import Dim, Expr, as_symbol, assume_at_least, at_most, maximum, minimum
 
 _ENDLESS = 2**31 - 1  # exporters write "no limit" as this or any larger number

@@ -7,8 +7,8 @@ from math import inf
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Context, Free, axis_of, find
+from graphkit.ops.standard.control.states import States, changed, facts_of, leave_loop
 from graphkit.ops.standard.sequences import is_known
-from graphkit.ops.standard.states import States, changed, facts_of, leave_loop
 from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, substituter, symbols_of, variable
 
 MAX_FOLLOWED = 300_000  # nodes times trips, over all the loops of a model that are followed trip by trip

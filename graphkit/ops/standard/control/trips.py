@@ -4,7 +4,7 @@ from graphkit.errors import Unknown
 from graphkit.ir import Value
 from graphkit.ir.value import is_unknown
 from graphkit.ops.shapes import is_from_data
-from graphkit.ops.standard.states import Change, facts_of, integers_in
+from graphkit.ops.standard.control.states import Change, facts_of, integers_in
 from graphkit.symbolic import Dim, Expr, ceil_div, maximum, substituter
 
 _COMPARISONS = {  # the smaller operand, and whether it may equal the other

@@ -5,8 +5,8 @@ from contextlib import suppress
 from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Items, Node, Shape, Value
 from graphkit.ops import Context, Free, data_size, op, scalar
+from graphkit.ops.standard.control.states import as_elements, facts_of, integers_in
 from graphkit.ops.standard.sequences import each_of, is_known
-from graphkit.ops.standard.states import as_elements, facts_of, integers_in
 from graphkit.symbolic import Dim, Expr, symbols_of
 
 

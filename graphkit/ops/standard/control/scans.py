@@ -3,7 +3,7 @@
 from graphkit.errors import ShapeError
 from graphkit.ir import Items, Node, Value
 from graphkit.ops import Context, Free, axis_of, equate, op, replaced
-from graphkit.ops.standard.repeating import (
+from graphkit.ops.standard.control.repeating import (
     Repeater,
     any_trip,
     follow_trips,
@@ -11,8 +11,8 @@ from graphkit.ops.standard.repeating import (
     stack_rows,
     why_varying,
 )
+from graphkit.ops.standard.control.states import States, as_elements, facts_of, holds_integers, unknown_element
 from graphkit.ops.standard.sequences import each_of, is_known, items_of, listed, set_items
-from graphkit.ops.standard.states import States, as_elements, facts_of, holds_integers, unknown_element
 from graphkit.ops.values import symbols_for
 from graphkit.symbolic import Dim, at_most
 

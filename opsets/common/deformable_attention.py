@@ -14,12 +14,24 @@ from onnx import FunctionProto
 from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate
+from graphkit.ops.builder.sizes import (
+    Size,
+    added,
+    elements_of,
+    numbers,
+    positions,
+    product,
+    quotient,
+    reshaped,
+    sizes_of,
+    sliced,
+    vector,
+)
+from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
 from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
-from .sizes import Size, added, elements_of, numbers, positions, product, quotient, reshaped, sizes_of, sliced, vector
 from .softmax import applies_softmax
-from .tracing import Builder, Traced, constant, converted, type_of
 
 
 class Layout(NamedTuple):

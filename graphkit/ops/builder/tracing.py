@@ -6,10 +6,9 @@ import numpy as np
 
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Tensor, Value, dtypes
+from graphkit.ops.builder.recorder import Recorder
 from graphkit.ops.scripted import stored
 from graphkit.symbolic import Dim
-
-from .recorder import Recorder
 
 Builder: TypeAlias = Any  # a Recorder, or onnxscript's OpBuilder
 Traced: TypeAlias = Any  # a value within a body; None if omitted

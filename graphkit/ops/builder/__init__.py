@@ -1,0 +1,1 @@
+"""Builds decompositions: functions of standard operators that do what one node does."""

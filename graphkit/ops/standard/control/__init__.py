@@ -1,0 +1,1 @@
+"""Control flow: the operators that run bodies, once, never or many times."""

@@ -1,0 +1,1 @@
+"""The operators and checks that several vendors' packs share."""
