@@ -7,8 +7,8 @@ from pathlib import Path
 from graphkit.analysis.cost.result import Costs
 from graphkit.analysis.modules.recovery import keep_modules
 from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.formats.atomic_write import staged
 from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
-from graphkit.formats.staging import staged
 from graphkit.ir import Graph
 from graphkit.views.files import REPORT_FORMATS, check_renderable, render
 

@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from graphkit.formats.staging import staged
+from graphkit.formats.atomic_write import staged
 
 Shapes = Mapping[str, Sequence[int]]
 

@@ -25,7 +25,7 @@ def draw(
 ) -> None:
     """Draw where a model's cost is, as a heat map or an HTML report."""
     from graphkit.cli.progress import progress
-    from graphkit.formats.staging import staged
+    from graphkit.formats.atomic_write import staged
     from graphkit.outputs import check_outputs
     from graphkit.views.files import DRAWING_FORMATS, Framing, render
 

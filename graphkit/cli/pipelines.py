@@ -85,7 +85,7 @@ def init(
     """Write a commented passes.yaml to start from."""
     from importlib import resources
 
-    from graphkit.formats.staging import staged
+    from graphkit.formats.atomic_write import staged
 
     if path.exists() and not force:
         raise GraphkitError(f"{path} exists already. Name another file, or replace it with --force")

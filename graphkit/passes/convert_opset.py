@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from graphkit.formats.onnx.opset import convert_opset
 from graphkit.ir import Graph
 from graphkit.ops.schema import has_function_body, schema_of
 from graphkit.passes import options
 from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, option
+from graphkit.passes.opset.conversion import convert_opset
 
 
 @dataclass

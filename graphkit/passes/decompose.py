@@ -14,7 +14,6 @@ from graphkit.analysis.modules.recovery import MODULE_KEY, module_from_name
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, Unknown, Unsupported, counted, no_such
-from graphkit.formats.onnx.opset import convert_function, convert_opset
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
 from graphkit.ir.inline import splice
@@ -30,6 +29,7 @@ from graphkit.passes import options
 from graphkit.passes.annotate_costs import ORIGIN, PREFIX
 from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.passes.fold_constants import FoldConstants, Folder
+from graphkit.passes.opset.conversion import convert_function, convert_opset
 
 _MAX_ROUNDS = 100  # decompositions within decompositions
 

@@ -12,8 +12,8 @@ from graphkit.ir import Graph, Node, Value
 from graphkit.ir.to_proto import model_proto
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
-from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import CannotRun
+from graphkit.runtime.verify.opened import OpenedModel
 
 
 @dataclass

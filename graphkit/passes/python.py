@@ -9,12 +9,12 @@ import numpy as np
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError, UsageError
-from graphkit.formats.onnx.bridge import adopt
 from graphkit.formats.python_file import blamed_on, load_object, split_reference
 from graphkit.ir import Graph, Node, Tensor
 from graphkit.ir.to_proto import model_proto
 from graphkit.passes import options
 from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, option
+from graphkit.passes.bridges.round_trip import adopt
 
 
 @dataclass

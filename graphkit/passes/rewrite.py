@@ -16,7 +16,7 @@ class Rewrite(Pass):
     rules: str = option(REQUIRED, options.text, "FILE.py:NAME, a rule, a list of rules or a rule set")
 
     def run(self, graph: Graph, run: Run) -> Outcome:
-        from graphkit.formats.onnx.via_onnxscript import apply_rules, rule_set
+        from graphkit.passes.bridges.via_onnxscript import apply_rules, rule_set
 
         rules = rule_set(load_object(self.rules, run.folder), self.rules)
         with blamed_on(split_reference(self.rules, run.folder)[0]):

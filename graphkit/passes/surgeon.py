@@ -15,7 +15,7 @@ class Surgeon(Pass):
     function: str = option(REQUIRED, options.text, "FILE.py:NAME, a function of a graphsurgeon graph")
 
     def run(self, graph: Graph, run: Run) -> Outcome:
-        from graphkit.formats.onnx.via_graphsurgeon import operate
+        from graphkit.passes.bridges.via_graphsurgeon import operate
 
         with users_function(self.function, run) as function:
             has_changed = operate(graph, function)

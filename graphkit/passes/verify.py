@@ -14,12 +14,12 @@ from graphkit.errors import GraphkitError, GraphkitWarning, counted
 from graphkit.ir import Graph
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, Snapshot, option
-from graphkit.runtime.difference import Difference
-from graphkit.runtime.opened import OpenedModel
-from graphkit.runtime.plugins import around_plugins, plugin_nodes
-from graphkit.runtime.samples import Feeds, first_guess, valid_samples
 from graphkit.runtime.session import CannotRun, require_runtime
-from graphkit.runtime.trial import Trial, Verdict
+from graphkit.runtime.verify.difference import Difference
+from graphkit.runtime.verify.opened import OpenedModel
+from graphkit.runtime.verify.plugins import around_plugins, plugin_nodes
+from graphkit.runtime.verify.samples import Feeds, first_guess, valid_samples
+from graphkit.runtime.verify.trial import Trial, Verdict
 
 _NO_KERNEL = re.compile("NOT_IMPLEMENTED|under development")  # a gap in the runtime, not in the model
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from graphkit.errors import GraphkitError
+from graphkit.formats.atomic_write import staged
 from graphkit.formats.onnx.writer import write_onnx
-from graphkit.formats.staging import staged
 from graphkit.ir import Graph
 
 HOW_TO_INSTALL = 'In graphkit\'s folder, run: pip install ".[runtime]"'

@@ -8,9 +8,9 @@ import onnx
 from onnx import ModelProto, TensorProto
 
 from graphkit.errors import GraphkitError
+from graphkit.formats.atomic_write import Stage
 from graphkit.formats.onnx import wire
 from graphkit.formats.onnx.external import all_tensors
-from graphkit.formats.staging import Stage
 from graphkit.ir import Graph, Tensor
 from graphkit.ir.storage import LARGE, RAW_DATA, Span
 from graphkit.ir.tensor import field_header

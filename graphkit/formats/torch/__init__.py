@@ -30,8 +30,8 @@ def _read_file(path: Path, request: Request, rules: Rules) -> Graph:
     with open_archive(path) as archive:
         if archive.kind == "script":
             _require_torch(f"{path} is a TorchScript file, and reading one")
-            from graphkit.formats.torch.script import load_script
-            from graphkit.formats.torch.traced import saved_inputs
+            from graphkit.formats.torch.eager.script import load_script
+            from graphkit.formats.torch.inputs.traced import saved_inputs
 
             return _read_module(load_script(archive), request, rules, path, saved_inputs(archive))
         if request.export:
@@ -39,7 +39,7 @@ def _read_file(path: Path, request: Request, rules: Rules) -> Graph:
             from graphkit.formats.torch.export import export_saved_program
 
             return export_saved_program(archive, request)
-        from graphkit.formats.torch.program import read_saved_program
+        from graphkit.formats.torch.exported.program import read_saved_program
 
         return read_saved_program(archive, request)
 
@@ -58,20 +58,20 @@ def _read_object(model: Any, request: Request, rules: Rules) -> Graph:
         from graphkit.formats.torch.export import export_program
 
         return export_program(model, request)
-    from graphkit.formats.torch.program import read_program
+    from graphkit.formats.torch.exported.program import read_program
 
     return read_program(model, request)
 
 
 def _read_module(module: Any, request: Request, rules: Rules, path: Path | None, saved_inputs: list[Any]) -> Graph:
-    from graphkit.formats.torch.examples import example_for
+    from graphkit.formats.torch.inputs.examples import example_for
 
     example = example_for(module, request, saved_inputs)
     if request.export:
         from graphkit.formats.torch.export import export_module
 
         return export_module(module, example, request, path)
-    from graphkit.formats.torch.live import record
+    from graphkit.formats.torch.eager.live import record
 
     return record(module, example, rules, path)
 

@@ -21,15 +21,15 @@ from graphkit.analysis.inputs.spec import fix_inputs
 from graphkit.errors import ModelError
 from graphkit.formats.onnx.reader import read_onnx
 from graphkit.formats.torch.archive import Archive, is_plain_data, pickled_globals
-from graphkit.formats.torch.examples import Example
+from graphkit.formats.torch.eager.live import all_modules
+from graphkit.formats.torch.eager.script import register_torchvision
+from graphkit.formats.torch.eager.snapshot import Snapshot, tensors_in
+from graphkit.formats.torch.exported.program import MALFORMED, Program, damaged, saved_graph, serialized
+from graphkit.formats.torch.exported.size_text import is_plain_size
+from graphkit.formats.torch.exported.weights import saved_weights
 from graphkit.formats.torch.failure import in_brief
-from graphkit.formats.torch.live import all_modules
-from graphkit.formats.torch.program import MALFORMED, Program, damaged, saved_graph, serialized
-from graphkit.formats.torch.program_weights import saved_weights
+from graphkit.formats.torch.inputs.examples import Example
 from graphkit.formats.torch.request import Request, by_input
-from graphkit.formats.torch.script import register_torchvision
-from graphkit.formats.torch.size_text import is_plain_size
-from graphkit.formats.torch.snapshot import Snapshot, tensors_in
 from graphkit.ir import Graph
 
 _SCRIPT_OPSET = 20  # the newest that the TorchScript exporter writes

@@ -14,8 +14,8 @@ import numpy as np
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.ir import Array, Graph, Value, dtypes
-from graphkit.runtime.difference import is_informative
 from graphkit.runtime.session import CannotRun, Session
+from graphkit.runtime.verify.difference import is_informative
 from graphkit.symbolic import Symbol, as_symbol, substituter, symbols_of
 
 Feeds = dict[str, Any]

@@ -5,7 +5,7 @@ from onnx import helper, numpy_helper
 
 import graphkit
 from graphkit.errors import Unsupported, UsageError
-from graphkit.formats.onnx.opset import convert_function, convert_opset
+from graphkit.passes.opset.conversion import convert_function, convert_opset
 from tests.helpers import parsed, random, run_onnx, whole_proto
 
 X = random(2, 4, 5, 6).astype(np.float16).astype(np.float32)

@@ -8,9 +8,9 @@ import onnx_graphsurgeon as gs
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper, numpy_helper
 from onnx_graphsurgeon.ir.tensor import LazyValues
 
-from graphkit.formats.onnx.bridge import lend, take_back
 from graphkit.ir import Array, Graph, Tensor
 from graphkit.ops.functions import nodes_within
+from graphkit.passes.bridges.round_trip import lend, take_back
 
 _CARRIED = {
     AttributeProto.FLOAT,

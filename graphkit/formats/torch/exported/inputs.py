@@ -9,8 +9,8 @@ import numpy as np
 from graphkit.analysis.inputs.spec import parse_shape
 from graphkit.errors import UsageError
 from graphkit.formats.torch.builder import dtype_named
+from graphkit.formats.torch.exported.size_text import SizeReader
 from graphkit.formats.torch.request import Request, by_input
-from graphkit.formats.torch.size_text import SizeReader
 from graphkit.ir import Shape, dtypes, format_shape
 from graphkit.symbolic import Dim, Symbol, as_symbol, identifier, substituter, symbols_of
 

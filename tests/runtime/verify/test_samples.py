@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import graphkit
-from graphkit.runtime.samples import valid_samples
 from graphkit.runtime.session import CannotRun
+from graphkit.runtime.verify.samples import valid_samples
 from tests.helpers import parsed, random
 
 

@@ -9,8 +9,8 @@ from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Graph, Node, dtypes
-from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import known_to_runtime
+from graphkit.runtime.verify.opened import OpenedModel
 
 
 def plugin_nodes(graph: Graph) -> list[Node]:

@@ -13,9 +13,9 @@ from math import inf
 from typing import Any
 
 from graphkit.ir import Graph, Value, dtypes
-from graphkit.runtime.difference import Difference, Tolerance, default_rtol, is_informative, shows_anything
-from graphkit.runtime.opened import OpenedModel
 from graphkit.runtime.session import CannotRun
+from graphkit.runtime.verify.difference import Difference, Tolerance, default_rtol, is_informative, shows_anything
+from graphkit.runtime.verify.opened import OpenedModel
 
 _JITTERS = (1, 3, 8)  # units in the last place; a fused node rounds several times
 _LEEWAY = 10  # over the original's own movement, which is one draw of a wide distribution

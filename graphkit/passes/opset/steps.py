@@ -9,9 +9,9 @@ import numpy as np
 from onnx import AttributeProto, numpy_helper
 
 from graphkit.errors import Unsupported
-from graphkit.formats.onnx.opset_draft import Draft, move, step
 from graphkit.ir import dtypes
 from graphkit.ops.values import array
+from graphkit.passes.opset.draft import Draft, move, step
 
 
 @step(7, "Add And Div Equal Greater Less Mul Or Pow PRelu Sub Xor")

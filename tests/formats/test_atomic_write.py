@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from graphkit import GraphkitError
-from graphkit.formats.staging import staged
+from graphkit.formats.atomic_write import staged
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_terminated_process_leaves_every_file_as_it_was(tmp_path):
     (tmp_path / "a").write_text("old")
     script = """if True:
         import pathlib, signal
-        from graphkit.formats.staging import staged
+        from graphkit.formats.atomic_write import staged
         with staged() as stage:
             stage.write(pathlib.Path("a"), "new")
             signal.raise_signal(signal.SIGTERM)"""

@@ -12,11 +12,11 @@ from graphkit.analysis.inputs.spec import fix_inputs
 from graphkit.errors import ModelError, UsageError
 from graphkit.formats.torch.archive import Archive
 from graphkit.formats.torch.builder import BRANCHES, Call, GraphBuilder, Ref, operator_name
+from graphkit.formats.torch.exported.inputs import name_sizes, settled
+from graphkit.formats.torch.exported.size_text import SizeReader
+from graphkit.formats.torch.exported.weights import saved_dtype, ties_by_use, weights_in_file, weights_in_memory
 from graphkit.formats.torch.modules import Stored, add_modules, first_names, identities_by_weights
-from graphkit.formats.torch.program_inputs import name_sizes, settled
-from graphkit.formats.torch.program_weights import saved_dtype, ties_by_use, weights_in_file, weights_in_memory
 from graphkit.formats.torch.request import Request
-from graphkit.formats.torch.size_text import SizeReader
 from graphkit.ir import Graph, Shape, dtypes
 from graphkit.pause import collector_paused
 
@@ -116,7 +116,7 @@ class Program:
         return builder.graph
 
     def _shapes_of_arguments(self, request: Request) -> dict[str, Any]:
-        from graphkit.formats.torch.snapshot import tensors_in
+        from graphkit.formats.torch.eager.snapshot import tensors_in
 
         given = [*tensors_in({"": request.args}, each_once=False).values()]
         keywords = {name.replace(".", "_"): t for name, t in tensors_in(request.kwargs or {}, each_once=False).items()}

@@ -8,9 +8,9 @@ from onnx import ModelProto, numpy_helper
 from onnxscript.rewriter import pattern
 
 from graphkit.errors import GraphkitError, UsageError
-from graphkit.formats.onnx.bridge import lend, take_back
 from graphkit.ir import Array, Graph, Tensor
 from graphkit.ir.storage import Span
+from graphkit.passes.bridges.round_trip import lend, take_back
 
 _MAX_REWRITES_PER_NODE = 20  # only rules that match their own results reach it
 

@@ -6,9 +6,9 @@ import onnx
 from onnx import AttributeProto, NodeProto, defs, helper, version_converter
 
 from graphkit.errors import Unknown, Unsupported
-from graphkit.formats.onnx import opset_sampling, opset_steps  # noqa: F401  (they fill STEPS)
-from graphkit.formats.onnx.opset_draft import STEPS, Draft
 from graphkit.ir import Node, Value, dtypes
+from graphkit.passes.opset import sampling, steps  # noqa: F401  (they fill STEPS)
+from graphkit.passes.opset.draft import STEPS, Draft
 
 MODERN = 7  # onnx.version_converter leads out of older opsets, and nothing leads back
 

@@ -14,8 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from graphkit.formats.torch.builder import Call, Ref, dtype_named, operator_name
+from graphkit.formats.torch.eager.snapshot import Snapshot
 from graphkit.formats.torch.rules import Rules
-from graphkit.formats.torch.snapshot import Snapshot
 from graphkit.ops import Operator
 from graphkit.ops.aten import Move, Pointwise, Reduction, View, rule_for
 

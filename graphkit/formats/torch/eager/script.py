@@ -18,9 +18,9 @@ import torch
 
 from graphkit.errors import ModelError
 from graphkit.formats.torch.archive import Archive
+from graphkit.formats.torch.eager.recorder import SCOPE_MARKER
 from graphkit.formats.torch.failure import in_brief
-from graphkit.formats.torch.recorder import SCOPE_MARKER
-from graphkit.formats.torch.signature import script_forward
+from graphkit.formats.torch.inputs.signature import script_forward
 
 _FORWARD = re.compile(r"forward(\d+|__\d+)?")  # a trace numbers the calls of a module, and a script its overloads
 _UNSEEN = re.compile(r"prim::(mkldnn_|MKLDNN|TensorExpr|FusionGroup|oneDNN)")

@@ -12,12 +12,12 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs, hel
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unsupported, UsageError
-from graphkit.formats.onnx.opset_nodes import MODERN, converted, has_changed, schema_at
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.from_proto import instantiate
 from graphkit.ir.model import FunctionKey, opsets_of
 from graphkit.ir.to_proto import write_node
 from graphkit.ir.value import ABSENT
+from graphkit.passes.opset.nodes import MODERN, converted, has_changed, schema_at
 
 _Edits = dict[Node, list[NodeProto]]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphkit.runtime.difference import Tolerance
+from graphkit.runtime.verify.difference import Tolerance
 
 
 @pytest.mark.parametrize(

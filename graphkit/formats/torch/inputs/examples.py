@@ -10,11 +10,11 @@ import torch
 from torch.utils._pytree import tree_map
 
 from graphkit.errors import GraphkitWarning, UsageError, no_such
-from graphkit.formats.torch.made_inputs import InputMaker, with_elements
+from graphkit.formats.torch.eager.snapshot import tensors_in
+from graphkit.formats.torch.inputs.made_inputs import InputMaker, with_elements
+from graphkit.formats.torch.inputs.signature import Parameters, parameters_of
+from graphkit.formats.torch.inputs.traced import traced_inputs
 from graphkit.formats.torch.request import Request
-from graphkit.formats.torch.signature import Parameters, parameters_of
-from graphkit.formats.torch.snapshot import tensors_in
-from graphkit.formats.torch.traced import traced_inputs
 
 
 class Example(NamedTuple):

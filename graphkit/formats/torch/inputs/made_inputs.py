@@ -8,8 +8,8 @@ import torch
 
 from graphkit.analysis.inputs.spec import parse_shape
 from graphkit.errors import UsageError, no_such
+from graphkit.formats.torch.inputs.signature import Parameters
 from graphkit.formats.torch.request import Request, by_input
-from graphkit.formats.torch.signature import Parameters
 from graphkit.symbolic import parse
 
 _LARGE = 1 << 20  # elements of an input that is first tried without any, on the meta device

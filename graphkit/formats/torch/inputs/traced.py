@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from graphkit.formats.torch.archive import Archive
-from graphkit.formats.torch.signature import script_forward
+from graphkit.formats.torch.inputs.signature import script_forward
 
 _ENTRY = "traced_inputs.pkl"
 

@@ -16,14 +16,14 @@ from torch.utils._pytree import tree_map_only
 
 from graphkit.errors import GraphkitError, ModelError
 from graphkit.formats.torch.builder import GraphBuilder, Ref
-from graphkit.formats.torch.doubts import warn_if_data_decides, warn_if_work_leaves_torch
-from graphkit.formats.torch.examples import Example
+from graphkit.formats.torch.eager.doubts import warn_if_data_decides, warn_if_work_leaves_torch
+from graphkit.formats.torch.eager.recorder import Recorder
+from graphkit.formats.torch.eager.script import is_frozen, run_marked
+from graphkit.formats.torch.eager.snapshot import Snapshot, tensors_in
 from graphkit.formats.torch.failure import in_brief
+from graphkit.formats.torch.inputs.examples import Example
 from graphkit.formats.torch.modules import Stored, add_modules, first_names, identities_by_weights
-from graphkit.formats.torch.recorder import Recorder
 from graphkit.formats.torch.rules import Rules
-from graphkit.formats.torch.script import is_frozen, run_marked
-from graphkit.formats.torch.snapshot import Snapshot, tensors_in
 from graphkit.ir import Graph
 from graphkit.ops.aten import DOMAIN
 from graphkit.pause import collector_paused

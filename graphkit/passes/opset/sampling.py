@@ -3,9 +3,9 @@
 import numpy as np
 
 from graphkit.errors import Unsupported
-from graphkit.formats.onnx.opset_draft import Draft, move, step
 from graphkit.ir import dtypes
 from graphkit.ops.values import array
+from graphkit.passes.opset.draft import Draft, move, step
 from graphkit.symbolic import bounds
 
 

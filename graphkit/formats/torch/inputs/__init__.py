@@ -1,0 +1,1 @@
+"""The arguments that a PyTorch model is called with."""

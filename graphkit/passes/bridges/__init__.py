@@ -1,0 +1,1 @@
+"""Lends a graph to onnxscript or onnx-graphsurgeon, and takes the edited model back."""

@@ -1,0 +1,1 @@
+"""Converts nodes from one opset of the standard domain to another."""
