@@ -67,19 +67,19 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
-        from graphkit.views.json import to_dict
+        from graphkit.views.data.json import to_dict
 
         return to_dict(self.costs)
 
     def __str__(self) -> str:
-        from graphkit.views.table import to_text
+        from graphkit.views.text.table import to_text
 
         return to_text(self.costs)
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from graphkit.views.notebook import to_notebook
+        from graphkit.views.text.notebook import to_notebook
 
         return to_notebook(self.costs)
 

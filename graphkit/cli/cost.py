@@ -32,12 +32,12 @@ def cost(
     ] = None,
 ) -> None:
     """Print a model's MACs, FLOPs, parameters and memory."""
-    from graphkit.views.blocks import Paragraph
     from graphkit.views.budget import Budget
-    from graphkit.views.json import dumps, to_dict
+    from graphkit.views.data.json import dumps, to_dict
     from graphkit.views.roofline import Machine, roofline_to_dict
-    from graphkit.views.rows import Selection
-    from graphkit.views.summary import summarize
+    from graphkit.views.text.blocks import Paragraph
+    from graphkit.views.text.rows import Selection
+    from graphkit.views.text.summary import summarize
 
     if depth is not None and by not in (None, Grouping.module):
         raise UsageError(f"--depth counts levels of modules, so it goes with --by module, not --by {by}")
@@ -49,7 +49,7 @@ def cost(
     if format == Format.json:
         show(dumps(to_dict(costs) | ({"roofline": roofline_to_dict(costs, machine)} if machine else {})))
     elif format == Format.csv:
-        from graphkit.views.csv import to_csv
+        from graphkit.views.data.csv import to_csv
 
         show(to_csv(costs, selection, machine))
     else:

@@ -15,7 +15,7 @@ def explain(
     reading: Reading,
 ) -> None:
     """Show how one node is counted, or why it is not."""
-    from graphkit.views import explain as view
+    from graphkit.views.text import explain as view
 
     with progress(f"costing {model.name}"):
         costs = reading.costs(model)

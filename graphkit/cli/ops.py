@@ -19,8 +19,8 @@ def ops(
     from graphkit.formats.op_files import load_operators
     from graphkit.formats.op_files.template import declarations
     from graphkit.runtime.observe import costs_of
-    from graphkit.views.blocks import Paragraph
-    from graphkit.views.operators import Inventory, catalogue
+    from graphkit.views.text.blocks import Paragraph
+    from graphkit.views.text.operators import Inventory, catalogue
 
     if model is None:
         if declare:

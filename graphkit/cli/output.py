@@ -11,7 +11,7 @@ from graphkit.cli.common import tell
 
 if TYPE_CHECKING:
     from graphkit.analysis.cost.result import Costs
-    from graphkit.views.blocks import Block
+    from graphkit.views.text.blocks import Block
 
 
 class Format(StrEnum):
@@ -36,8 +36,8 @@ def show(text: str) -> None:
 
 
 def show_blocks(blocks: "list[Block]", format: Format = Format.table) -> None:
-    from graphkit.views.markdown import render_markdown
-    from graphkit.views.terminal import Terminal
+    from graphkit.views.text.markdown import render_markdown
+    from graphkit.views.text.terminal import Terminal
 
     terminal = Terminal.of_stdout()
     show(terminal.encodable(render_markdown(blocks)) if format == Format.markdown else terminal.render(blocks))
@@ -45,7 +45,7 @@ def show_blocks(blocks: "list[Block]", format: Format = Format.table) -> None:
 
 def warn_if_incomplete(costs: "Costs") -> None:
     """For the formats that a program reads, which have no room for notes."""
-    from graphkit.views.notes import causes
+    from graphkit.views.text.notes import causes
 
     if costs.status == "incomplete":
         tell(f"warning: the count of {costs.name} is incomplete, so its totals are lower bounds")

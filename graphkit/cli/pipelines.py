@@ -32,7 +32,7 @@ def run(
     from graphkit.cli.progress import progress
     from graphkit.outputs import check_outputs, write_outputs
     from graphkit.pipeline import Pipeline
-    from graphkit.views.table import totals_side_by_side
+    from graphkit.views.text.table import totals_side_by_side
 
     passes = Pipeline.from_yaml(pipeline)
     paths = [_output_path(name, model) for name in output or passes.outputs or [_DEFAULT_OUTPUT]]

@@ -10,7 +10,7 @@ from graphkit.views.containers import with_containers
 METRICS = ("macs", "flops", "params", "memory")
 PICTURE_FORMATS = (".svg", ".png", ".pdf")
 DRAWING_FORMATS = (".dot", ".gv", *PICTURE_FORMATS, ".html")
-_TABLES = {".json": "json", ".csv": "csv", ".md": "markdown"}
+_TABLES = {".json": "data.json", ".csv": "data.csv", ".md": "text.markdown"}
 REPORT_FORMATS = (*_TABLES, *DRAWING_FORMATS)
 
 
@@ -33,7 +33,7 @@ class Framing:
 def check_renderable(suffix: str) -> None:
     """Raise if this machine lacks what the format needs."""
     if suffix in PICTURE_FORMATS:
-        from graphkit.views.picture import find_dot
+        from graphkit.views.drawing.picture import find_dot
 
         find_dot(suffix)
 
@@ -44,17 +44,17 @@ def render(costs: Costs, suffix: str, framing: Framing | None = None) -> str | b
     if suffix not in REPORT_FORMATS:
         raise no_such("output format", suffix, REPORT_FORMATS)
     if suffix in _TABLES:
-        name = _TABLES[suffix]
-        return getattr(import_module(f"graphkit.views.{name}"), f"to_{name}")(costs)
+        module = _TABLES[suffix]
+        return getattr(import_module(f"graphkit.views.{module}"), f"to_{module.partition('.')[2]}")(costs)
     costs = with_containers(costs)
     if suffix in PICTURE_FORMATS:
-        from graphkit.views.picture import to_picture
+        from graphkit.views.drawing.picture import to_picture
 
         return to_picture(costs, suffix, framing)
     if suffix == ".html":
-        from graphkit.views.html import to_html
+        from graphkit.views.html.page import to_html
 
         return to_html(costs, framing)
-    from graphkit.views.dot import to_dot
+    from graphkit.views.drawing.dot import to_dot
 
     return to_dot(costs, framing)

@@ -211,4 +211,4 @@ def test_a_piped_table_does_not_import_rich(tmp_path):
     onnx.save(two_layers(), tmp_path / "m.onnx")
     command = [sys.executable, "-X", "importtime", "-m", "graphkit", "cost", tmp_path / "m.onnx"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
-    assert "graphkit.views.terminal" in imported and "rich" not in imported
+    assert "graphkit.views.text.terminal" in imported and "rich" not in imported

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from graphkit.cli import app
-from graphkit.views import picture
+from graphkit.views.drawing import picture
 from graphkit.views.files import render
 from tests.views.drawn import block, boxes_in, chain, costs_of, needs_dot, texts_in, with_skips
 

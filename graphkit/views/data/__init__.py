@@ -1,0 +1,1 @@
+"""Costs in the formats that programs read."""

@@ -1,0 +1,1 @@
+"""Costs as a heat map of the graph, laid out by Graphviz."""

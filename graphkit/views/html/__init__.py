@@ -1,0 +1,1 @@
+"""Costs as one interactive HTML page."""

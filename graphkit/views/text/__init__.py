@@ -1,0 +1,1 @@
+"""Costs as tables and notes for people: in a terminal, as Markdown or in a notebook."""

@@ -1,0 +1,127 @@
+"""What a reader must know beside the numbers: what is missing, and what the symbols stand for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, TensorInfo
+from graphkit.errors import counted
+from graphkit.symbolic import symbols_of
+from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table
+from graphkit.views.units import Estimator
+
+_MOST_CAUSES = 6
+_MOST_SYMBOLS = 12
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def type_of(tensor: TensorInfo) -> str:
+    """Such as `float32[batch, 3]`."""
+    if tensor.shape is None:
+        return f"{tensor.dtype} of unknown shape" if tensor.dtype else "unknown type and shape"
+    return f"{tensor.dtype or '?'}[{', '.join('?' if size is None else str(size) for size in tensor.shape)}]"
+
+
+def traffic_of(node: NodeCost) -> Quantity:
+    """A node adds nothing to the total if its traffic is unknown, but it must not read as 0."""
+    return None if node.traffic_bytes == 0 and (node.uncounted or node.output_bytes is None) else node.traffic_bytes
+
+
+def causes(costs: Costs) -> list[str]:
+    """Why nodes are uncounted: each cause once, in the graph's order, so a root comes before what it spoils."""
+    roots: dict[str, NodeCost] = {}
+    members: dict[tuple[str, str], list[NodeCost]] = {}
+    for node in costs.uncounted:
+        root = roots.setdefault(node.uncounted, node)
+        members.setdefault((root.op, root.uncounted.replace(repr(root.name), "")), []).append(node)
+    lines = [f"{nodes[0].uncounted.rstrip('.')}. {_affected(nodes)}" for nodes in members.values()]
+    if len(lines) > _MOST_CAUSES:
+        lines[_MOST_CAUSES:] = [f"{counted(len(lines) - _MOST_CAUSES, 'more cause')}; --format json lists them all."]
+    return lines
+
+
+def _affected(nodes: list[NodeCost]) -> str:
+    if len(nodes) == 1:
+        return f"Uncounted: {nodes[0].op} {nodes[0].path!r}."
+    ops = [f"{count:,} {op}" for op, count in Counter(node.op for node in nodes).items()]
+    return f"Uncounted: {listed(ops, 4)}, from {nodes[0].path!r} on."
+
+
+def incomplete_blocks(costs: Costs, subject: str = "The count") -> list[Block]:
+    if costs.status != "incomplete":
+        return []
+    missing = f"{len(costs.uncounted):,} of {counted(len(costs.nodes), 'node')} uncounted"
+    heading = Paragraph(f"{subject} is incomplete, with {missing}:", "warning")
+    return [heading, *(Paragraph(cause, is_item=True) for cause in causes(costs))]
+
+
+def symbol_blocks(costs: Costs, names: Iterable[str], estimate: Estimator) -> list[Block]:
+    """What these symbols are, and how to turn them into numbers."""
+    names = [name for name in names if name in costs.symbols]
+    if not names:
+        return []
+    rows: list[list[Cell]] = [[Name(name), _meaning(costs, name)] for name in names[:_MOST_SYMBOLS]]
+    if len(names) > _MOST_SYMBOLS:
+        rows.append([Name(f"({len(names) - _MOST_SYMBOLS:,} more)", is_minor=True), "--format json lists them all"])
+    return [
+        Table([Column("Symbol", "name"), Column("Stands for", "wrapped")], rows),
+        Paragraph(_way_to_numbers(costs, names, estimate), "note"),
+    ]
+
+
+def _way_to_numbers(costs: Costs, names: list[str], estimate: Estimator) -> str:
+    given = [name for name in names if costs.symbols[name].origin == "input" or _is_input_value(costs, name)]
+    shown = given[:4] or names[:1]
+    options = " ".join(_option(costs, name, estimate.size_of(name)) for name in shown)
+    options += " ..." * (len(shown) < len(given or names))
+    if not given:
+        return f"For numbers, observe a run with --inputs FILE.npz, or assume them with {options}"
+    if len(given) < len(names):
+        return f"For numbers, add {options}; --inputs FILE.npz also observes what depends on data."
+    return f"For numbers, add {options}, or --inputs FILE.npz."
+
+
+def _option(costs: Costs, name: str, size: int) -> str:
+    if not _is_input_value(costs, name):
+        return f"--dim {name}={size}"
+    return f"--value {name}={'true' if costs.tensors[name].dtype == 'bool' else size}"
+
+
+def _is_input_value(costs: Costs, name: str) -> bool:
+    """As a condition or a trip count is."""
+    return name in costs.inputs and costs.symbols[name].origin == "data" and costs.tensors[name].shape in ((), (1,))
+
+
+def symbols_in_totals(costs: Costs) -> list[str]:
+    return [symbol.name for symbol in symbols_of(costs.totals.values())]
+
+
+def _meaning(costs: Costs, name: str) -> str:
+    info = costs.symbols[name]
+    if _is_input_value(costs, name):
+        return f"the value of the input {name!r}"
+    if info.origin == "data":
+        source = f"depends on data, at node {info.node!r}" if info.node else "depends on data"
+        if info.max is None:
+            return source if info.min is None else f"{source}; {info.min} or more"
+        return f"{source}; {'up' if info.min is None else info.min} to {info.max}"
+    for input_name in costs.inputs:
+        for axis, size in enumerate(costs.tensors[input_name].shape or ()):
+            if str(size) == name:
+                return f"axis {axis} of the input {input_name!r}"
+    return "a size of the inputs"
+
+
+def solved_blocks(costs: Costs) -> list[Block]:
+    sizes = ", ".join(f"{name}={size}" for name, size in costs.solved.items())
+    return [Paragraph(f"The model runs only with {sizes}, so the counts use that.", "note")] if sizes else []
+
+
+def estimate_blocks(estimate: Estimator) -> list[Block]:
+    """Call it after the estimates have been made."""
+    taken = estimate.assumptions
+    return [Paragraph(f"Figures with ≈, shares and order are estimates, for {taken}.", "note")] if taken else []

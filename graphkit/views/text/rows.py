@@ -1,0 +1,181 @@
+"""Which operators, modules or nodes a table shows, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Literal
+
+from graphkit.analysis.cost.result import Costs, Group, NodeCost
+from graphkit.views.containers import with_containers
+from graphkit.views.text.blocks import Name
+
+By = Literal["op", "module", "node"]
+HEADINGS = {"op": "Operator", "module": "Module", "node": "Node"}
+
+
+@dataclass(frozen=True)
+class Selection:
+    by: By | None = None  # None: a little by operator and a little by module
+    depth: int | None = None  # of the module tree; None: as deep as reads well
+    top: int | None = None  # how many rows; 0: all; None: as many as read well
+
+
+@dataclass
+class Row:
+    """Most rows of a large model are never shown, so the sums wait until they are needed."""
+
+    name: Name
+    nodes: Sequence[NodeCost]
+    params: int | None = None  # if not those of its nodes: a PyTorch module knows its own
+
+    @cached_property
+    def group(self) -> Group:
+        group = Group.of(list(self.nodes))
+        return group if self.params is None else group._replace(params=self.params)
+
+    @staticmethod
+    def whole(costs: Costs) -> Row:
+        return Row(Name(""), costs.nodes, int(costs.totals["params"]))
+
+
+Weight = Callable[[Row], tuple[int, ...]]  # the first element is what a share is taken of
+
+
+def op_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
+    members = _members(costs.nodes, lambda node: (node.op,))
+    return _heaviest([Row(Name(op), nodes) for op, nodes in members.items()], weight, top)
+
+
+def node_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
+    rows = [Row(Name(node.path), [node]) for node in costs.nodes]
+    for row, node in zip(rows, costs.nodes, strict=True):  # much faster than summing one node
+        counts = (node.macs or 0, node.flops or 0, node.params, node.output_bytes or 0, node.traffic_bytes)
+        row.group = Group(1, *counts, uncounted=int(bool(node.uncounted)))
+    return _heaviest(rows, weight, top)
+
+
+def _heaviest(rows: list[Row], weight: Weight, top: int) -> list[Row]:
+    rows.sort(key=weight, reverse=True)
+    return [*rows[:top], _rest(rows[top:], 0)] if 0 < top < len(rows) else rows
+
+
+def _rest(rows: Sequence[Row], depth: int) -> Row:
+    nodes = {node.path: node for row in rows for node in row.nodes}
+    params = sum(sum(node.params for node in row.nodes) if row.params is None else row.params for row in rows)
+    return Row(Name(f"({len(rows):,} more)", depth, is_minor=True), list(nodes.values()), params)
+
+
+def _members(nodes: Iterable[NodeCost], keys: Callable[[NodeCost], Iterable[str]]) -> dict[str, list[NodeCost]]:
+    members: dict[str, list[NodeCost]] = {}
+    for node in nodes:
+        for key in keys(node):
+            members.setdefault(key, []).append(node)
+    return members
+
+
+def level_of(module: str) -> int:
+    return module.count(".") + 1 if module else 0
+
+
+class ModuleTree:
+    """Modules in the order in which they first run. Each row includes those beneath it."""
+
+    def __init__(self, costs: Costs, weight: Weight) -> None:
+        self.nodes, self.weight = with_containers(costs).nodes, weight
+        members = _members(self.nodes, lambda node: node.scopes)
+        own = costs.modules.module_params if costs.modules else {}
+        self.params = own.get("")
+        owners = [name for name, params in own.items() if name and params]  # perhaps never called
+        self.rows = {name: Row(Name(name), members.get(name, ()), own.get(name)) for name in [*members, *owners]}
+        self.parents = {name: self._parent(name) for name in self.rows}
+        self.children: dict[str, list[str]] = {name: [] for name in ("", *self.rows)}
+        for name, parent in self.parents.items():
+            self.children[parent].append(name)
+        self.weight_of = cache(lambda name: weight(self.rows[name]))
+        self.whole = weight(Row.whole(costs))[0]
+        self.position = {node.path: index for index, node in enumerate(costs.nodes)}
+
+    def _parent(self, name: str) -> str:
+        while (name := name.rpartition(".")[0]) and name not in self.rows:
+            pass
+        return name
+
+    def readable_depth(self, top: int) -> int:
+        """The deepest at which all rows fit, or deeper while one closed module holds over half of the cost."""
+        levels: dict[int, list[str]] = {}
+        for name in self.rows:
+            levels.setdefault(level_of(name), []).append(name)
+        depth = shown = 0
+        for deeper in sorted(levels):
+            shown += len(levels[deeper])
+            opened = {self.parents[name] for name in levels[deeper]}
+            if shown > top and not any(not name or 2 * self.weight_of(name)[0] > self.whole for name in opened):
+                break
+            depth = deeper
+        return depth
+
+    def select(self, depth: int | None, top: int, *, is_roughly: bool = False) -> list[Row]:
+        """The `top` heaviest modules down to `depth`, with one row for the others of each parent.
+
+        With `is_roughly`, a row that would stand for one module is that module.
+        """
+        candidates = [name for name in self.rows if depth is None or level_of(name) <= depth]
+        ranked = sorted(candidates, key=self._rank, reverse=True)
+        kept = {""}
+        for name in ranked[: top or None]:
+            while name not in kept:
+                kept.add(name)
+                name = self.parents[name]
+        if is_roughly:
+            for parent in list(kept):
+                others = [name for name in self.children[parent] if name not in kept]
+                kept.update(others if len(others) == 1 < len(self.children[parent]) else ())
+        rows: list[Row] = []
+        pending = self._beneath("", kept, 0)
+        while pending:
+            row = pending.pop()
+            rows.append(row)
+            if not row.name.is_minor:
+                pending += self._beneath(row.name.text, kept, row.name.depth + 1)
+        return rows
+
+    def _rank(self, name: str) -> tuple[tuple[int, ...], int]:
+        """Of modules with equal shares, the outer and the earlier are shown."""
+        weight = self.weight_of(name)
+        return weight[:1] if weight[0] else weight, -level_of(name)
+
+    def _beneath(self, parent: str, kept: set[str], depth: int) -> list[Row]:
+        """Last first."""
+        children = sorted(self.children[parent], key=self._start)
+        rows = [
+            replace(self.rows[name], name=Name(name, depth, short=name[len(parent) :] if parent else ""))
+            for name in children
+            if name in kept
+        ]
+        if not rows:
+            return []
+        if others := [self.rows[name] for name in children if name not in kept]:
+            rows.append(_rest(others, depth))
+        return [*self._own_work(parent, depth), *reversed(rows)]
+
+    def _own_work(self, parent: str, depth: int) -> list[Row]:
+        """A row for the nodes that are in none of its children, so that the shares add up."""
+        children = set(self.children[parent])
+        nodes = [
+            node for node in (self.rows[parent].nodes if parent else self.nodes) if children.isdisjoint(node.scopes)
+        ]
+        row = Row(Name("(itself)" if parent else "(in no module)", depth, is_minor=True), nodes)
+        whole = self.rows[parent].params if parent else self.params
+        if whole is not None:  # a PyTorch module may compute with a child's weights
+            row.params = max(whole - sum(self.rows[child].group.params for child in children), 0)
+        group = row.group
+        is_worth_a_row = self.weight(row)[0] or group.uncounted or (not parent and (group.flops != 0 or group.params))
+        return [row] if is_worth_a_row else []
+
+    def _start(self, name: str) -> int:
+        """Where its main work begins: an exporter may move a module's constants far ahead of that."""
+        nodes = self.rows[name].nodes
+        first = next((node for node in nodes if node.macs), None) or next((n for n in nodes if n.flops), None)
+        return self.position[(first or nodes[0]).path] if nodes else len(self.position)

@@ -1,0 +1,164 @@
+"""What `graphkit cost` says about a model: totals, rows with shares, and notes."""
+
+from __future__ import annotations
+
+from graphkit.analysis.cost.result import Costs, Group, Quantity
+from graphkit.errors import counted
+from graphkit.pause import collector_paused
+from graphkit.views.roofline import Machine, Roofline, has_numbers
+from graphkit.views.text import notes
+from graphkit.views.text.blocks import Block, Cell, Column, Formula, Name, Paragraph, Share, Table, facts
+from graphkit.views.text.rows import HEADINGS, By, ModuleTree, Row, Selection, node_rows, op_rows
+from graphkit.views.units import TITLES, Estimator, exact, human, is_bytes, shown_totals
+
+_OVERVIEW_ROWS: dict[By, int] = {"op": 6, "module": 16}
+_ROWS: dict[By, int] = {"op": 0, "module": 40, "node": 20}
+_MOST_INPUTS = 3
+_LONG_NUMBER, LONG_FORMULA = 36, 200  # characters
+LEFT_OUT = "a long formula; the JSON report has it"
+
+
+@collector_paused()
+def summarize(costs: Costs, selection: Selection | None = None, machine: Machine | None = None) -> list[Block]:
+    selection, breakdown = selection or Selection(), Breakdown(costs, machine)
+    blocks: list[Block] = [Paragraph(status_line(costs), "title")]
+    blocks += _inputs(costs)
+    blocks += _totals(costs, breakdown.estimate)
+    blocks += breakdown.roofline_blocks()
+    if selection.by is None:
+        tables = [breakdown.table(by, selection, rows) for by, rows in _OVERVIEW_ROWS.items()]
+    else:
+        tables = [breakdown.table(selection.by, selection, _ROWS[selection.by])]
+    blocks += [table for table in tables if table.rows]
+    if selection.by == "module" and not tables[0].rows:
+        blocks.append(Paragraph("Nothing in this model names a module. Try --by op or --by node.", "note"))
+    blocks += notes.estimate_blocks(breakdown.estimate)
+    blocks += notes.symbol_blocks(costs, notes.symbols_in_totals(costs), breakdown.estimate)
+    return blocks + notes.solved_blocks(costs) + notes.incomplete_blocks(costs)
+
+
+def status_line(costs: Costs) -> str:
+    return f"{costs.name or 'model'}: {counted(len(costs.nodes), 'node')}, {costs.status}"
+
+
+def _inputs(costs: Costs) -> list[Block]:
+    described = [f"{name}: {notes.type_of(costs.tensors[name])}" for name in costs.inputs if name in costs.tensors]
+    if len(described) > _MOST_INPUTS + 1:
+        described[_MOST_INPUTS:] = [f"and {len(described) - _MOST_INPUTS:,} more"]
+    rows = [["" if index else "Input" + "s" * (len(described) > 1), text] for index, text in enumerate(described)]
+    return [facts(rows)] if rows else []
+
+
+def rounded(quantity: Quantity, metric: str, estimate: Estimator) -> str:
+    """A formula's estimate is marked as one."""
+    return human(quantity, metric) if isinstance(quantity, int | None) else f"≈{human(estimate(quantity), metric)}"
+
+
+def total_cells(costs: Costs, name: str, estimate: Estimator) -> tuple[str, Formula]:
+    """Rounded, and in full. A peak is a maximum over the graph, and its formula can run to pages."""
+    total = costs.totals[name]
+    figure, text = "at least " * (costs.status == "incomplete") + rounded(total, name, estimate), exact(total)
+    is_left_out = is_bytes(name) and not isinstance(total, int) and len(text) > LONG_FORMULA
+    return figure, Formula(LEFT_OUT if is_left_out else text)
+
+
+def _totals(costs: Costs, estimate: Estimator) -> list[Block]:
+    """A long formula follows the table, so that the totals can still be seen at a glance."""
+    rows: list[list[Cell]] = []
+    long_ones: list[list[Cell]] = []
+    for name in shown_totals(costs):
+        figure, formula = total_cells(costs, name, estimate)
+        if len(formula.text) > LONG_FORMULA:
+            long_ones.append([TITLES[name], formula])
+        rows.append([TITLES[name], figure, "see below" if len(formula.text) > LONG_FORMULA else formula])
+    are_numbers = all(isinstance(total, int) and len(exact(total)) < _LONG_NUMBER for total in costs.totals.values())
+    columns = [Column("Total", "name"), Column("Rounded"), Column("In full", "number" if are_numbers else "wrapped")]
+    return [Table(columns, rows), *([facts(long_ones)] if long_ones else [])]
+
+
+class Breakdown:
+    """Rows are weighed by MACs, by FLOPs in a model without any, or by the bound on time if there is a machine."""
+
+    def __init__(self, costs: Costs, machine: Machine | None = None) -> None:
+        self.costs, self.estimate = costs, Estimator(costs)
+        self.roofline = Roofline(costs, machine, self.estimate) if machine else None
+        self.metric = "macs" if costs.totals["macs"] != 0 else "flops"
+
+    def weight(self, row: Row) -> tuple[int, ...]:
+        group = row.group
+        counts = (getattr(group, self.metric), group.uncounted, group.flops, group.params, group.traffic_bytes)
+        weights = tuple(map(self.estimate, counts))
+        return (self.roofline.ticks(row.nodes), *weights) if self.roofline else weights
+
+    def rows(self, by: By, selection: Selection, usual: int = 0) -> list[Row]:
+        """`usual` is how many to show unless the user says; 0 is all."""
+        top = usual if selection.top is None else selection.top
+        if by != "module":
+            count = len({node.op for node in self.costs.nodes}) if by == "op" else len(self.costs.nodes)
+            is_one_over = selection.top is None and count == top + 1
+            return (op_rows if by == "op" else node_rows)(self.costs, self.weight, 0 if is_one_over else top)
+        tree = ModuleTree(self.costs, self.weight)
+        if selection.depth is not None:
+            return tree.select(selection.depth, selection.top or 0)
+        return tree.select(tree.readable_depth(top) if top else None, top, is_roughly=selection.top is None)
+
+    def table(self, by: By, selection: Selection, usual: int) -> Table:
+        whole = (
+            self.roofline.ticks(self.costs.nodes) if self.roofline else self.estimate(self.costs.totals[self.metric])
+        )
+        detail = {"op": [Column("Nodes")], "module": [], "node": [Column("Operator", "word")]}[by]
+        titles = ("FLOPs", "FLOP/B", "Time ≥") if self.roofline else ("MACs", "FLOPs", "Params")
+        share = Column(f"Share of {'time' if self.roofline else TITLES[self.metric]}", "share")
+        rows = [
+            [row.name, *self._detail(by, row), *self._figures(row), self._share(row, whole)]
+            for row in self.rows(by, selection, usual)
+        ]
+        return Table([Column(HEADINGS[by], "name"), *detail, *map(Column, titles), share], rows)
+
+    def _share(self, row: Row, whole: int) -> Cell:
+        part = self.weight(row)[0]
+        return "?" if row.group.uncounted and not part else Share(part, whole)
+
+    def _detail(self, by: By, row: Row) -> list[Cell]:
+        op = "" if by != "node" or row.name.is_minor else row.nodes[0].op
+        return [] if by == "module" else [f"{row.group.count:,}" if by == "op" else op]
+
+    def _figures(self, row: Row) -> list[Cell]:
+        group = row.group
+        if self.roofline is None:
+            return [self._count(group, "macs"), self._count(group, "flops"), human(group.params)]
+        mark = "" if has_numbers(row.nodes) else "≈"
+        time = self.roofline.duration(self.roofline.ticks(row.nodes))
+        return [self._count(group, "flops"), self._intensity(group.flops, group.traffic_bytes, mark), mark + time]
+
+    def _count(self, group: Group, metric: str) -> str:
+        """Never a silent zero."""
+        count = getattr(group, metric)
+        if group.uncounted and count == 0:
+            return "?"
+        return "≥" * bool(group.uncounted) + rounded(count, metric, self.estimate)
+
+    def _intensity(self, flops: Quantity, traffic: Quantity, mark: str) -> str:
+        intensity = self.roofline.intensity(flops, traffic) if self.roofline else None
+        return "-" if intensity is None else f"{mark}{intensity:,.{2 if intensity < 10 else 1}f}"
+
+    def roofline_blocks(self) -> list[Block]:
+        roofline, costs = self.roofline, self.costs
+        if roofline is None:
+            return []
+        flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
+        mark = "" if has_numbers(costs.nodes) else "≈"
+        basis = ", of what is counted" * (costs.status == "incomplete")
+        alone = zip(("arithmetic", "traffic"), roofline.ticks_alone(flops, traffic), roofline.machine, strict=True)
+        rows: list[list[Cell]] = [
+            ["Arithmetic intensity", f"{self._intensity(flops, traffic, mark)} FLOP/B{basis}"],
+            ["Lower bound on time", f"{mark}{roofline.duration(roofline.ticks(costs.nodes))} at {roofline.machine}"],
+        ]
+        for what, ticks, rate in alone:
+            if rate:
+                rows.append([Name(f"{what} alone", 1), mark + roofline.duration(ticks)])
+        caveat = (
+            "This roofline is a bound, not a prediction: each node takes the longer of its arithmetic and its traffic. "
+            "Fusion and caches can lower the traffic."
+        )
+        return [facts(rows), Paragraph(caveat, "note")]
