@@ -112,4 +112,6 @@ def _read_arrays(path: Path) -> dict[str, Array]:
     except OSError as error:
         raise UsageError(f"cannot read the inputs {path}: {error.strerror or error}") from error
     except (ValueError, EOFError, zipfile.BadZipFile):
-        raise UsageError(f"{path} holds no plain arrays. Save them with np.savez(path, NAME=array, ...)") from None
+        raise UsageError(
+            f"{path} holds no plain arrays", hint="Save them with np.savez(path, NAME=array, ...)"
+        ) from None

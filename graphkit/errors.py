@@ -1,10 +1,24 @@
 """What can go wrong, and the words to say so."""
 
 from collections.abc import Iterable
+from typing import Self
 
 
 class GraphkitError(Exception):
-    """The work failed. The message names the cause and, where there is one, the remedy."""
+    """The work failed. `problem` names the cause and `hint` the remedy, if there is one. The message has both."""
+
+    problem = hint = ""
+
+    def __init__(self, *args: object, hint: str = "") -> None:
+        super().__init__(*args)
+        self.problem, self.hint = Exception.__str__(self), hint
+        if hint:
+            self.args = (f"{self.problem}. {hint}",)
+
+    def within(self, place: str) -> Self:
+        """Put the file or pass where it happened in front of the message, and return the error."""
+        self.problem, self.args = f"{place}: {self.problem}", (f"{place}: {self}",)
+        return self
 
 
 class UsageError(GraphkitError):
@@ -56,6 +70,7 @@ def no_such(kind: str, name: str, choices: Iterable[str], where: str = "") -> No
     problem = f"{where}{': ' if where else ''}there is no {kind} {name!r}"
     offers = [repr(choice) for choice in nearest(name, choices, 12 if len(choices) <= 12 else 3)]
     advice = f"Did you mean {offers[0]}?" if offers else "There are none to choose from."
-    error = NoSuchName(f"{problem}. {advice}" + f" Others: {', '.join(offers[1:])}." * (len(offers) > 1))
+    others = f" Others: {', '.join(offers[1:])}." if len(offers) > 1 else ""
+    error = NoSuchName(problem, hint=advice + others)
     error.kind, error.name = kind, name
     return error

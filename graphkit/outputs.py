@@ -20,9 +20,11 @@ def check_outputs(paths: Sequence[Path]) -> None:
     for path in paths:
         suffix = path.suffix.lower()
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where it may not look)
-            raise GraphkitError(f"cannot write {path}: it is a folder. Name a file")
+            raise GraphkitError(f"cannot write {path}: it is a folder", hint="Name a file")
         if not suffix:
-            raise UsageError(f"the output {path} has no extension to pick its format. Add one, such as .onnx or .json")
+            raise UsageError(
+                f"the output {path} has no extension to pick its format", hint="Add one, such as .onnx or .json"
+            )
         if suffix not in (*MODEL_FORMATS, *REPORT_FORMATS):
             raise no_such("output format", suffix, (*MODEL_FORMATS, *REPORT_FORMATS), str(path))
         if suffix in REPORT_FORMATS:
@@ -43,7 +45,7 @@ def write_outputs(
                 stage.write(path, render(costs(), suffix))
             elif graph.model.modules is not None:
                 raise GraphkitError(
-                    "a graph of aten calls is for costing. To save ONNX, load the model with export=True"
+                    "a graph of aten calls is for costing", hint="To save ONNX, load the model with export=True"
                 )
             elif suffix == ".onnx":
                 write_onnx(graph, path, stage, external_data=external_data)

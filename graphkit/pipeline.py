@@ -66,7 +66,7 @@ class Pipeline:
         where, content = str(file), read_yaml(file)
         keys = with_keys({"passes": content} if isinstance(content, list) else content, _KEYS, "key", where)
         if "passes" not in keys:
-            raise UsageError(f"{where} has no `passes:` list. `graphkit init` writes an example")
+            raise UsageError(f"{where} has no `passes:` list", hint="`graphkit init` writes an example")
         entries = keys["passes"] or []
         if isinstance(entries, Mapping):
             entries = [{name: given} for name, given in entries.items()]
@@ -139,13 +139,13 @@ def ready_pipelines() -> dict[str, Path]:
 
 def _located(path: Path) -> Path:
     if path.suffix.lower() in (".onnx", ".onnxtxt", ".pt", ".pt2"):
-        raise UsageError(f"{path} is a model. The pipeline comes first: graphkit run PIPELINE MODEL")
+        raise UsageError(f"{path} is a model", hint="The pipeline comes first: graphkit run PIPELINE MODEL")
     if path.is_file() or path.is_fifo():
         return path
     ready = ready_pipelines()
     if path.suffix or len(path.parts) != 1:
         raise UsageError(
-            f"there is no pipeline file {path}. `graphkit init` writes one; ready ones are {', '.join(ready)}"
+            f"there is no pipeline file {path}", hint=f"`graphkit init` writes one; ready ones are {', '.join(ready)}"
         )
     if normal(path.name) not in ready:
         raise no_such("pipeline", path.name, ready)
@@ -200,7 +200,7 @@ def _run_pass(each: Pass, graph: Graph, run: Run) -> Step:
     try:
         summary, notes = each.run(graph, run)
     except GraphkitError as error:
-        error.args = (f"{each.name}: {error}",)
+        error.within(each.name)
         raise
     changed = graph.model.revision != revision
     return Step(each.name, nodes, graph.count_nodes(), time.perf_counter() - start, changed, summary, notes)

@@ -33,7 +33,9 @@ def draw(
     paths = list(dict.fromkeys(output))
     for path in paths:
         if not path.suffix and not path.is_dir():
-            raise UsageError(f"the output {path} has no extension to pick its format. Add one, such as .svg or .html")
+            raise UsageError(
+                f"the output {path} has no extension to pick its format", hint="Add one, such as .svg or .html"
+            )
         if path.suffix.lower() not in DRAWING_FORMATS and not path.is_dir():
             raise no_such("drawing format", path.suffix, DRAWING_FORMATS, str(path))
     check_outputs(paths)

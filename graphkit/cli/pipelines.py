@@ -88,7 +88,7 @@ def init(
     from graphkit.formats.atomic_write import staged
 
     if path.exists() and not force:
-        raise GraphkitError(f"{path} exists already. Name another file, or replace it with --force")
+        raise GraphkitError(f"{path} exists already", hint="Name another file, or replace it with --force")
     with staged() as stage:
         stage.write(path, (resources.files("graphkit._pipelines") / "starter.txt").read_bytes())
     print(printable(f"wrote {path}; now try: graphkit run {path} MODEL"))

@@ -28,13 +28,13 @@ class Stage:
     def open(self, target: Path) -> Iterator[IO[bytes]]:
         try:
             if target.is_dir():
-                raise GraphkitError(f"cannot write {target}: it is a folder. Name a file")
+                raise GraphkitError(f"cannot write {target}: it is a folder", hint="Name a file")
             if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
                 with target.open("wb") as stream:
                     yield stream
                 return
             if target.exists() and not os.access(target, os.W_OK):
-                raise GraphkitError(f"cannot write {target}: it is read-only. Choose another output")
+                raise GraphkitError(f"cannot write {target}: it is read-only", hint="Choose another output")
             self.new_folders[:0] = [folder for folder in target.parents if not folder.exists()]
             target.parent.mkdir(parents=True, exist_ok=True)
             temporary = self.pending.setdefault(target, target.with_name(f".graphkit-{os.urandom(6).hex()}.tmp"))

@@ -31,17 +31,17 @@ def detect(path: Path) -> Kind:
     try:
         if path.is_dir():
             inside = next((f" such as {each}" for each in sorted(path.glob("*.onnx"))), "")
-            raise ModelError(f"{path} is a folder. Name a model file{inside}")
+            raise ModelError(f"{path} is a folder", hint=f"Name a model file{inside}")
         if path.exists() and not path.is_file():
-            raise ModelError(f"{path} is a pipe or a device. Save the model to a file first")
+            raise ModelError(f"{path} is a pipe or a device", hint="Save the model to a file first")
         with path.open("rb") as stream:
             head = stream.read(_HEAD)
     except FileNotFoundError:
-        raise ModelError(f"{path} does not exist. Check the path") from None
+        raise ModelError(f"{path} does not exist", hint="Check the path") from None
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     if not head:
-        raise ModelError(f"{path} is empty. Export or download it again")
+        raise ModelError(f"{path} is empty", hint="Export or download it again")
     for pattern, problem in _NOT_MODELS:
         if re.match(pattern, head):
             raise ModelError(f"{path} {problem}")

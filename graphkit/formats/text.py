@@ -21,7 +21,7 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
         with path.open("rb") as stream:
             data = stream.read(-1 if max_bytes is None else max_bytes + 1)
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path") from error
+        raise UsageError(f"cannot read {path}: {error.strerror}", hint="Check the path") from error
     if max_bytes is not None and len(data) > max_bytes:
         raise UsageError(f"{path} is larger than {max_bytes:,} bytes, the limit for such a file")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")

@@ -40,7 +40,7 @@ def instantiate(function: FunctionProto, call: Node) -> Graph:
     It has the inputs and outputs that the call does not omit, and shares nothing with the call's graph.
     """
     if len(call.inputs) > len(function.input) or any(call.outputs[len(function.output) :]):
-        raise ModelError(f"{call} has more inputs or outputs than its function. Export the model again")
+        raise ModelError(f"{call} has more inputs or outputs than its function", hint="Export the model again")
     passed = [name for name, value in zip(function.input, call.inputs, strict=False) if value]
     wanted = [name for name, value in zip(function.output, call.outputs, strict=False) if value]
     proto = GraphProto(
@@ -113,7 +113,7 @@ def _declare_sources(graph: Graph) -> dict[str, Value]:
     own: dict[str, Value] = {}
     for info in graph.proto.input:
         if info.name in own:
-            raise ModelError(f"two inputs are named {info.name!r}. Export the model again")
+            raise ModelError(f"two inputs are named {info.name!r}", hint="Export the model again")
         value = own[info.name] = Value(info.name, graph)
         value.proto = info
         graph.inputs.append(value)
@@ -122,7 +122,7 @@ def _declare_sources(graph: Graph) -> dict[str, Value]:
     for name, tensor in dense + sparse:
         value = own[name] if name in own else own.setdefault(name, Value(name, graph))
         if value.tensor is not None:
-            raise ModelError(f"two initializers are named {name!r}. Export the model again")
+            raise ModelError(f"two initializers are named {name!r}", hint="Export the model again")
         value.tensor = tensor
         graph.initializers[value] = None
     return own
@@ -135,7 +135,7 @@ def _declare_node(proto: NodeProto, graph: Graph, own: MutableMapping[str, Value
         node.outputs.append(value)
         if name in own:
             first = own[name].producer or "an input or initializer"
-            raise ModelError(f"the tensor {name!r} comes from both {first} and {node}. Export the model again")
+            raise ModelError(f"the tensor {name!r} comes from both {first} and {node}", hint="Export the model again")
         if name:
             own[name] = value
     return node
@@ -144,4 +144,4 @@ def _declare_node(proto: NodeProto, graph: Graph, own: MutableMapping[str, Value
 def _undefined(name: str, user: str, scope: Mapping[str, Value]) -> ModelError:
     similar = nearest(str(name), [key for key in scope if isinstance(key, str)][:5000])
     hint = f" (the nearest name is {similar[0]!r})" if similar else ""
-    return ModelError(f"{user} the tensor {name!r}, which nothing produces{hint}. Export the model again")
+    return ModelError(f"{user} the tensor {name!r}, which nothing produces{hint}", hint="Export the model again")

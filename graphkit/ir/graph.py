@@ -263,7 +263,7 @@ class Graph:
         except networkx.NetworkXUnfeasible:
             cycle = [repr(edge[0].label) for edge in networkx.find_cycle(self.nx)]
             shown = " -> ".join([*cycle[:8], *["..."] * (len(cycle) > 8), cycle[0]])
-            raise ModelError(f"these nodes form a cycle: {shown}. Export the model again") from None
+            raise ModelError(f"these nodes form a cycle: {shown}", hint="Export the model again") from None
         for node in order:
             self._unlink(node)
             self._link(node, None)

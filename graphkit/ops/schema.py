@@ -77,7 +77,7 @@ def check_signature(node: Node) -> None:
 
 
 def _broken(node: Node, problem: str) -> ModelError:
-    return ModelError(f"{node} {problem} at opset {node.opset}. Export the model again")
+    return ModelError(f"{node} {problem} at opset {node.opset}", hint="Export the model again")
 
 
 def _in_words(counts: range) -> str:

@@ -29,7 +29,7 @@ class Scripted(Composite):
         except ShapeError:
             raise
         except ModelError as error:  # the model is not to blame for a body that the user wrote
-            problem = str(error).partition(". Export")[0]
+            problem = error.problem
             raise UsageError(f"the function {self.function.name} does not fit {node}: {problem}") from None
 
     def decompose(self, node: Node) -> FunctionProto:

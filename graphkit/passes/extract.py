@@ -49,7 +49,7 @@ def _named(graph: Graph, names: Sequence[str]) -> list[Value]:
         if body := next((each for each in graph.graphs() if any(v.name == name for v in each.values())), None):
             raise UsageError(f"{name!r} is inside {body.parent}; only tensors of the main graph can be cut at")
         if node := next((node for node in graph if node.name == name), None):
-            raise UsageError(f"{name!r} is a node, not a tensor. Its output is {node.output.name!r}")
+            raise UsageError(f"{name!r} is a node, not a tensor", hint=f"Its output is {node.output.name!r}")
         raise no_such("tensor", name, values)
     return [values[name] for name in dict.fromkeys(names)]
 
@@ -68,7 +68,7 @@ def _still_needed(missing: list[Value], kept: set[Node]) -> GraphkitError:
     names = ", ".join(repr(value.name) for value in missing[:8])
     reader = next((f" ({node} reads {missing[0].name!r})" for node in missing[0].users if node in kept), "")
     return GraphkitError(
-        f"the outputs also depend on {names}{reader}. Add that to `inputs`, or a tensor computed from it"
+        f"the outputs also depend on {names}{reader}", hint="Add that to `inputs`, or a tensor computed from it"
     )
 
 

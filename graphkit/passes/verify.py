@@ -139,8 +139,8 @@ class _Check:
                     self._judge(trials, valid)
                     return
                 raise Mismatch(
-                    f"the pass {culprit.title} changed the results: {fault}, on {self._source(trial.feeds)}. "
-                    "Leave that pass out or, if the difference is acceptable, raise rtol or atol"
+                    f"the pass {culprit.title} changed the results: {fault}, on {self._source(trial.feeds)}",
+                    hint="Leave that pass out or, if the difference is acceptable, raise rtol or atol",
                 )
             self.compared += verdict.compared
             self.notes += verdict.notes
@@ -199,9 +199,11 @@ class _Check:
 def _check_outputs(expected: list[str], version: _Version) -> None:
     found = version.opened.outputs
     if lost := [name for name in expected if name not in found]:
-        raise Mismatch(f"the pass {version.title} removed or renamed the output {lost[0]!r}. Verify before that pass")
+        raise Mismatch(
+            f"the pass {version.title} removed or renamed the output {lost[0]!r}", hint="Verify before that pass"
+        )
     if list(dict.fromkeys(name for name in found if name in expected)) != list(dict.fromkeys(expected)):
-        raise Mismatch(f"the pass {version.title} changed the order of the outputs. Verify before that pass")
+        raise Mismatch(f"the pass {version.title} changed the order of the outputs", hint="Verify before that pass")
 
 
 def _verdict(trial: Trial, version: _Version, *, may_skip: bool = False) -> Verdict:

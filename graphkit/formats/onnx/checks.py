@@ -18,20 +18,20 @@ def check_model(graph: Graph) -> None:
     model = graph.model
     if not model.opsets and graph.nodes:
         if model.ir_version >= 3:
-            raise ModelError("it names no opset, so it is probably truncated. Copy or download it again")
+            raise ModelError("it names no opset, so it is probably truncated", hint="Copy or download it again")
         model.opsets[""] = 1
     for opsets in (model.opsets, *map(opsets_of, model.functions.values())):
         if not all(0 <= version < 2**31 for version in opsets.values()):
-            raise ModelError(f"its opset versions {opsets} make no sense. Export the model again")
+            raise ModelError(f"its opset versions {opsets} make no sense", hint="Export the model again")
     for each in graph.graphs():
         for node in each.nodes:
             if not node.outputs:
-                raise ModelError(f"{node} has no output. Export the model again")
+                raise ModelError(f"{node} has no output", hint="Export the model again")
             if not (type(node.op) is type(node.name) is type(node.domain) is str):
-                raise ModelError(f"{node} has a name that is not UTF-8 text. Export the model again")
+                raise ModelError(f"{node} has a name that is not UTF-8 text", hint="Export the model again")
         for value in each.values():
             if not isinstance(value.name, str):
-                raise ModelError(f"the name {value.name!r} is not text. Export the model again")
+                raise ModelError(f"the name {value.name!r} is not text", hint="Export the model again")
             if value.tensor is not None:
                 _check_tensor(value.name, value.tensor, model.path is not None)
     for function in model.functions.values():
@@ -42,14 +42,15 @@ def check_model(graph: Graph) -> None:
 
 def _check_tensor(name: str, tensor: Tensor, is_from_file: bool) -> None:
     if tensor.dtype not in dtypes.NAMES or min(tensor.shape, default=0) < 0:
-        raise ModelError(f"the tensor {name!r} has an unknown type or a negative size. Export the model again")
+        raise ModelError(f"the tensor {name!r} has an unknown type or a negative size", hint="Export the model again")
     is_cheap = is_from_file or tensor.nbytes < LARGE  # protobuf copies a field in memory to tell its length
     if is_cheap and isinstance(tensor.proto, TensorProto) and tensor.dtype in dtypes.PLAIN:
         held = _bytes_held(tensor.proto)
         if held and held != tensor.nbytes:  # with no bytes at all it is a stand-in, which can still be costed
             raise ModelError(
                 f"the tensor {name!r} holds {held:,} bytes, which is not what {dtypes.NAMES[tensor.dtype]}"
-                f"{list(tensor.shape)} takes. Export or download the model again"
+                f"{list(tensor.shape)} takes",
+                hint="Export or download the model again",
             )
 
 
@@ -71,7 +72,9 @@ def _calls(nodes: Iterable[NodeProto]) -> Iterator[FunctionKey]:
 def _check_names(function: FunctionProto) -> None:
     for node in nodes_within(function.node):
         if not all(type(name) is str for name in (function.name, node.name, node.domain, node.op_type, *node.output)):
-            raise ModelError(f"the function {function.name!r} has a name in it that is not UTF-8. Export it again")
+            raise ModelError(
+                f"the function {function.name!r} has a name in it that is not UTF-8", hint="Export it again"
+            )
 
 
 def _check_calls(graph: Graph) -> None:
@@ -82,7 +85,9 @@ def _check_calls(graph: Graph) -> None:
         callees_first = [key for key in TopologicalSorter(calls).static_order() if key in calls]
     except CycleError as error:
         chain = " -> ".join(name for _, name, _ in reversed(error.args[1]))
-        raise ModelError(f"a function is recursive ({chain}), which ONNX does not allow. Export it again") from None
+        raise ModelError(
+            f"a function is recursive ({chain}), which ONNX does not allow", hint="Export it again"
+        ) from None
     sizes: dict[FunctionKey, int] = {}
     for key in callees_first:
         sizes[key] = sum(1 + sizes.get(callee, 0) for callee in calls[key])

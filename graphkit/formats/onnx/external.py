@@ -57,7 +57,9 @@ def attach_external_data(model: ModelProto, path: Path) -> list[WeightFile]:
                 files[location] = _opened(_resolved(location, path, tensor.name), keep=len(files) < _OPEN_FILES)
             except (OSError, RuntimeError) as error:  # the second is pathlib's word for links in a loop
                 reason = getattr(error, "strerror", error)
-                raise ModelError(f"cannot read the external data {location!r}: {reason}. Check that file") from error
+                raise ModelError(
+                    f"cannot read the external data {location!r}: {reason}", hint="Check that file"
+                ) from error
         file, size = files[location]
         needed = Tensor(tensor).nbytes
         try:
@@ -66,12 +68,13 @@ def attach_external_data(model: ModelProto, path: Path) -> list[WeightFile]:
             offset = length = -1
         if not (0 <= offset < 2**63 and 0 <= needed <= length < 2**63):
             raise ModelError(
-                f"the external data of {tensor.name!r} has a wrong offset or length. Export the model again"
+                f"the external data of {tensor.name!r} has a wrong offset or length", hint="Export the model again"
             )
         if size is not None and offset + needed > size:
             raise ModelError(
                 f"the weight file {file.path} is too short: it has {size:,} bytes, but {tensor.name!r} ends at "
-                f"{offset + needed:,}. Copy or download it again"
+                f"{offset + needed:,}",
+                hint="Copy or download it again",
             )
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
@@ -84,7 +87,7 @@ def _opened(path: Path, keep: bool) -> tuple[WeightFile, int | None]:
     if not path.exists():
         return file, None
     if not path.is_file():
-        raise ModelError(f"the external data {path} is not a regular file. Put the weight file there")
+        raise ModelError(f"the external data {path} is not a regular file", hint="Put the weight file there")
     file.read(0, 0)
     return file, path.stat().st_size
 
@@ -103,6 +106,6 @@ def _resolved(location: str, model_path: Path, tensor: str) -> Path:
         if not climbs and (path.is_relative_to(folder.resolve()) or path.is_relative_to(real_folder)):
             return path
     raise ModelError(
-        f"the external data of {tensor!r} is at {location!r}, outside the model's folder, so it is not read. "
-        "Put the file beside the model"
+        f"the external data of {tensor!r} is at {location!r}, outside the model's folder, so it is not read",
+        hint="Put the file beside the model",
     )

@@ -23,10 +23,12 @@ def read_onnx(path: Path) -> Graph:
         skeleton = wire.skim(file, path.stat().st_size)
         proto = ModelProto.FromString(skeleton)
     except wire.Truncated:
-        raise ModelError(f"{path} is truncated, or is no ONNX model. Copy or download it again") from None
+        raise ModelError(f"{path} is truncated, or is no ONNX model", hint="Copy or download it again") from None
     except (wire.WireError, DecodeError) as error:
         problem = "nests subgraphs too deeply" if "nest" in str(error) or "epth" in str(error) else "is damaged"
-        raise ModelError(f"{path} {problem}, or is no ONNX model ({error}). Export or download it again") from None
+        raise ModelError(
+            f"{path} {problem}, or is no ONNX model ({error})", hint="Export or download it again"
+        ) from None
     external = attach_external_data(proto, path) if b"location" in skeleton or b"\x70\x01" in skeleton else []
     return _graph_of(proto, path, [file, *external])
 
@@ -59,5 +61,5 @@ def _graph_of(proto: ModelProto, path: Path | None, files: list[WeightFile]) -> 
             check_model(graph)
             assign_modules(graph)
     except ModelError as error:
-        raise type(error)(f"{path}: {error}" if path else str(error)) from None
+        raise (error.within(str(path)) if path else error) from None
     return graph

@@ -51,7 +51,7 @@ def to_text(model: ModelProto, where: object) -> str:
     except ModelError as error:
         problem = f"this model ({error})"
     if problem:
-        raise GraphkitError(f"cannot write {where}: ONNX text cannot hold {problem}. Write a .onnx file instead")
+        raise GraphkitError(f"cannot write {where}: ONNX text cannot hold {problem}", hint="Write a .onnx file instead")
     if lost:
         message = f"{where} lacks what ONNX text cannot hold: {', '.join(lost)}. A .onnx file keeps that"
         warnings.warn(message, GraphkitWarning, stacklevel=2)

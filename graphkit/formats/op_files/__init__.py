@@ -26,7 +26,7 @@ def _run_python(path: Path) -> Table:
     with collecting(table):
         run_file(path)
     if not table:
-        raise UsageError(f"{path} defines no operator. Mark one with @graphkit.decomposition or @graphkit.op")
+        raise UsageError(f"{path} defines no operator", hint="Mark one with @graphkit.decomposition or @graphkit.op")
     for operator in table.values():
         guard(operator, path)
     return table

@@ -97,7 +97,7 @@ class Alias(Operator):
             try:
                 schema.check_signature(candidate)
             except ModelError as refusal:
-                refusals.append(str(refusal).partition(". Export")[0])
+                refusals.append(refusal.problem)
                 continue
             ignored = [name for name in {**node.attrs, **self.entry.attrs} if name not in attributes]
             fits.append(([name for name in ignored if name not in _PLUGIN_ATTRIBUTES], candidate))

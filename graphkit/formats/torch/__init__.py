@@ -51,8 +51,8 @@ def _read_object(model: Any, request: Request, rules: Rules) -> Graph:
     if torch is None or not isinstance(model, torch.export.ExportedProgram):
         hint = ". A state_dict holds weights but no graph: build the model, and pass that" * isinstance(model, dict)
         raise UsageError(
-            f"a {type(model).__name__} is no model. Give a path, an onnx.ModelProto, a torch.nn.Module or "
-            f"a torch.export.ExportedProgram{hint}"
+            f"a {type(model).__name__} is no model",
+            hint=f"Give a path, an onnx.ModelProto, a torch.nn.Module or a torch.export.ExportedProgram{hint}",
         )
     if request.export:
         from graphkit.formats.torch.export import export_program

@@ -48,7 +48,7 @@ class Archive:
             with self.open(name) as stream:
                 data = stream.read(_MAX_ENTRY + 1)
         except _ZIP_FAILURES as error:
-            raise ModelError(f"{self.path} is damaged ({error}). Copy or download it again") from None
+            raise ModelError(f"{self.path} is damaged ({error})", hint="Copy or download it again") from None
         if len(data) > _MAX_ENTRY:
             raise ModelError(f"{self.path} is no model: its {name} unpacks to more than 1 GiB")
         return data
@@ -57,7 +57,7 @@ class Archive:
         try:
             return json.loads(self.read(name))
         except (ValueError, RecursionError):
-            raise ModelError(f"{self.path} is damaged: its {name} is no JSON. Export it again") from None
+            raise ModelError(f"{self.path} is damaged: its {name} is no JSON", hint="Export it again") from None
 
     @property
     def programs(self) -> list[str]:
@@ -98,7 +98,7 @@ def open_archive(path: Path) -> Archive:
     try:
         return Archive(path, zipfile.ZipFile(path))
     except _ZIP_FAILURES:
-        raise ModelError(f"{path} is a truncated or damaged archive. Copy or download it again") from None
+        raise ModelError(f"{path} is a truncated or damaged archive", hint="Copy or download it again") from None
 
 
 def pickled_globals(stream: IO[bytes], words: set[str] | None = None) -> Iterator[str]:

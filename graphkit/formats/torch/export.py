@@ -37,7 +37,9 @@ _SCRIPT_OPSET = 20  # the newest that the TorchScript exporter writes
 
 def export_module(module: Any, example: Example, request: Request, path: Path | None) -> Graph:
     if any(tensor.is_meta for tensor in (*module.parameters(), *module.buffers())):
-        raise ModelError("a model on the meta device has no weights to write. It can be costed, but not exported")
+        raise ModelError(
+            "a model on the meta device has no weights to write", hint="It can be costed, but not exported"
+        )
     modules = all_modules(module).values()
     export = _with_tracer if any(isinstance(each, torch.jit.ScriptModule) for each in modules) else _with_dynamo
     with _for_inference(module, example):
@@ -58,7 +60,9 @@ def export_program(program: Any, request: Request, path: Path | None = None) -> 
     reading = Program(serialized(program))
     dims = reading.settle(request).dims
     if any(tensor.is_meta for tensor in program.state_dict.values()):
-        raise ModelError("a program on the meta device has no weights to write. It can be costed, but not exported")
+        raise ModelError(
+            "a program on the meta device has no weights to write", hint="It can be costed, but not exported"
+        )
     names = {old: symbol.name for old, symbol in reading.sizes.symbols.items()}
 
     def write(target: Path) -> None:
@@ -92,8 +96,9 @@ def export_saved_program(archive: Archive, request: Request) -> Graph:
             program = torch.export.load(stream)
     except Exception as error:
         raise ModelError(
-            f"torch cannot load {archive.path}: {in_brief(error)}. If it uses a library's operators or classes, "
-            "import that in Python and call graphkit.load(..., export=True)"
+            f"torch cannot load {archive.path}: {in_brief(error)}",
+            hint="If it uses a library's operators or classes, "
+            "import that in Python and call graphkit.load(..., export=True)",
         ) from error
     program._guards_code = []  # Python text that torch would run
     return export_program(program, request, archive.path)
@@ -114,8 +119,8 @@ def _check_holds_no_code(archive: Archive, saved: Mapping[str, Any]) -> None:
             found = next((f"a pickled {each}" for each in _globals_in(archive, name) if not is_plain_data(each)), "")
     if found:
         raise ModelError(
-            f"{archive.path} holds {found[:100]}, which torch would run to convert it. If you trust the file, "
-            "load it with torch.export.load and call graphkit.load(program, export=True)"
+            f"{archive.path} holds {found[:100]}, which torch would run to convert it",
+            hint="If you trust the file, load it with torch.export.load and call graphkit.load(program, export=True)",
         )
 
 
@@ -164,7 +169,8 @@ def _exported(write: Callable[[Path], None], path: Path | None) -> Graph:
     except Exception as error:
         folder.cleanup()
         raise ModelError(
-            f"torch cannot export {path or 'the model'} to ONNX: {in_brief(_root_cause(error))}. It can still be costed"
+            f"torch cannot export {path or 'the model'} to ONNX: {in_brief(_root_cause(error))}",
+            hint="It can still be costed",
         ) from error
     graph = read_onnx(target)
     graph.model.path = path

@@ -51,8 +51,7 @@ def adopt(graph: Graph, proto: ModelProto) -> None:
                 new.opsets[node.domain] = 1
         _renew_declarations(new, graph)
     except ModelError as error:
-        problem = str(error).removesuffix(". Export the model again")
-        raise GraphkitError(f"the edited model is not valid: {problem}") from error
+        raise GraphkitError(f"the edited model is not valid: {error.problem}") from error
     _restore_modules(graph, new)
     graph.become(new)
 

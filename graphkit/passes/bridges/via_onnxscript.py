@@ -71,7 +71,8 @@ def _limited(rules: pattern.RewriteRuleSet, limit: int) -> pattern.RewriteRuleSe
             count += replacement is not None
             if count > limit:
                 raise GraphkitError(
-                    f"a rule on {node.op_type} never ends: it matches its own result. Give it a condition that stops it"
+                    f"a rule on {node.op_type} never ends: it matches its own result",
+                    hint="Give it a condition that stops it",
                 )
             return replacement
 

@@ -49,6 +49,6 @@ class Sweeper:
             if model.revision != revision:
                 self.applied[rule.name] += 1
                 if self.applied[rule.name] > self._limit:
-                    raise GraphkitError(f"the rule {rule.name} never ends at {node}. Add it to `skip`")
+                    raise GraphkitError(f"the rule {rule.name} never ends at {node}", hint="Add it to `skip`")
                 return True
         return False

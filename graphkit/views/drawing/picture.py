@@ -24,8 +24,9 @@ def find_dot(suffix: str) -> str:
     program = shutil.which("dot")
     if program is None:
         raise GraphkitError(
-            f"a {suffix} picture needs Graphviz's `dot`, which is not on PATH. Install it with `apt install graphviz`, "
-            "`brew install graphviz` or `winget install graphviz`, or write a .dot or .html file, which need nothing"
+            f"a {suffix} picture needs Graphviz's `dot`, which is not on PATH",
+            hint="Install it with `apt install graphviz`, "
+            "`brew install graphviz` or `winget install graphviz`, or write a .dot or .html file, which need nothing",
         )
     return program
 
@@ -48,7 +49,9 @@ def to_picture(costs: Costs, suffix: str, framing: Framing) -> bytes:
             message = f"the picture is collapsed to {len(sketch.boxes):,} boxes, since {setback}. {advice}"
             warnings.warn(message, GraphkitWarning, stacklevel=2)
         return picture
-    raise GraphkitError(f"cannot draw a {suffix} picture: {problem}. Check Graphviz, or write a .dot or .html file")
+    raise GraphkitError(
+        f"cannot draw a {suffix} picture: {problem}", hint="Check Graphviz, or write a .dot or .html file"
+    )
 
 
 def _ever_smaller(costs: Costs, framing: Framing) -> Iterator[Sketch]:

@@ -32,7 +32,7 @@ def find_node(costs: Costs, wanted: str) -> NodeCost:
             return found[0]
         if found:
             paths = notes.listed([repr(node.path) for node in found], 6)
-            raise UsageError(f"{wanted!r} could be {len(found)} nodes. Give one of the paths {paths}")
+            raise UsageError(f"{wanted!r} could be {len(found)} nodes", hint=f"Give one of the paths {paths}")
     for relation, is_related in (
         ("a tensor that no node produces. It is read by", lambda node: wanted in node.inputs),
         ("a module. It holds", lambda node: wanted in node.scopes),

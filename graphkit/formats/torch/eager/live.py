@@ -46,8 +46,8 @@ def record(module: Any, example: Example, rules: Rules, path: Path | None = None
         raise ModelError(run.explained(error)) from error
     if run.recorder.elsewhere:
         raise ModelError(
-            f"the module {run.recorder.elsewhere[0]!r} runs on another thread, where its work cannot be counted. "
-            "Cost the model without its parallel wrapper"
+            f"the module {run.recorder.elsewhere[0]!r} runs on another thread, where its work cannot be counted",
+            hint="Cost the model without its parallel wrapper",
         )
     with collector_paused():
         graph = run.graph(path)
@@ -226,5 +226,7 @@ def _initialized_copy(module: Any, example: Example) -> Any:
         raise ModelError(f"the model fails on its arguments: {in_brief(error)}") from error
     for name, tensor in (*twin.named_parameters(), *twin.named_buffers()):
         if torch.nn.parameter.is_lazy(tensor):
-            raise ModelError(f"{name} has no shape, because its lazy module is never called. Initialize or remove it")
+            raise ModelError(
+                f"{name} has no shape, because its lazy module is never called", hint="Initialize or remove it"
+            )
     return twin

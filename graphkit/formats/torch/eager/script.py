@@ -37,10 +37,12 @@ def load_script(archive: Archive) -> Any:
     except Exception as error:
         if missing := re.search(r"Unknown builtin op: (\w+::\w+)", str(error)):
             raise ModelError(
-                f"{archive.path} uses the operator {missing[1]}, which torch does not have. "
-                "Import its library in Python, then call graphkit.analyze"
+                f"{archive.path} uses the operator {missing[1]}, which torch does not have",
+                hint="Import its library in Python, then call graphkit.analyze",
             ) from error
-        raise ModelError(f"torch cannot load {archive.path}: {in_brief(error)}. Save or copy it again") from error
+        raise ModelError(
+            f"torch cannot load {archive.path}: {in_brief(error)}", hint="Save or copy it again"
+        ) from error
     return module
 
 
@@ -75,8 +77,8 @@ def _refuse_hidden_work(graph: Any) -> None:
     for node in _nodes(graph):
         if _UNSEEN.match(node.kind()):
             raise ModelError(
-                f"the model has {node.kind()}, whose work bypasses torch's operators and cannot be counted. "
-                "Cost the model as it was before torch.jit.optimize_for_inference or fusion"
+                f"the model has {node.kind()}, whose work bypasses torch's operators and cannot be counted",
+                hint="Cost the model as it was before torch.jit.optimize_for_inference or fusion",
             )
 
 

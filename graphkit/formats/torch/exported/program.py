@@ -41,18 +41,20 @@ def read_saved_program(archive: Archive, request: Request) -> Graph:
 
 def saved_graph(archive: Archive) -> Json:
     if len(archive.programs) > 1:
-        raise ModelError(f"{archive.path} holds several programs. Save the one that you mean with torch.export.save")
+        raise ModelError(
+            f"{archive.path} holds several programs", hint="Save the one that you mean with torch.export.save"
+        )
     saved = archive.json(archive.programs[0])
     if (version := saved["schema_version"]["major"]) != SCHEMA_VERSION:
         raise ModelError(
-            f"{archive.path} is in version {version} of torch's format, and graphkit reads version {SCHEMA_VERSION}. "
-            "Load it with torch.export.load, and pass that to graphkit.analyze"
+            f"{archive.path} is in version {version} of torch's format, and graphkit reads version {SCHEMA_VERSION}",
+            hint="Load it with torch.export.load, and pass that to graphkit.analyze",
         )
     return saved
 
 
 def damaged(archive: Archive, error: Exception) -> ModelError:
-    return ModelError(f"{archive.path} is damaged ({type(error).__name__}: {str(error)[:100]}). Export it again")
+    return ModelError(f"{archive.path} is damaged ({type(error).__name__}: {str(error)[:100]})", hint="Export it again")
 
 
 def read_program(program: Any, request: Request) -> Graph:

@@ -108,8 +108,8 @@ class InputMaker:
                 return parse(self.dims[symbol], lambda inner: lookup(inner, (*within, symbol)))
             if not self.may_stay_open:
                 raise UsageError(
-                    f"a PyTorch model is costed by running it, so {symbol!r} needs a number: add --dim {symbol}=1. "
-                    "For formulas, cost a .pt2 file that was exported with dynamic_shapes"
+                    f"a PyTorch model is costed by running it, so {symbol!r} needs a number: add --dim {symbol}=1",
+                    hint="For formulas, cost a .pt2 file that was exported with dynamic_shapes",
                 )
             self.open_sizes.setdefault(name, {})[axis] = formula
             return self._unbound.setdefault(symbol, max(fallback, _OPEN_SIZE))

@@ -25,7 +25,7 @@ def script_forward(module: Any, *, takes_tensor: bool = True) -> Any:
         if name in names:
             return module._c._get_method(name)
     raise ModelError(
-        f"the model has no forward, only {', '.join(names) or 'attributes'}. Call it from a module that has"
+        f"the model has no forward, only {', '.join(names) or 'attributes'}", hint="Call it from a module that has"
     )
 
 
