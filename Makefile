@@ -5,7 +5,7 @@ DEMO = .venv/demo/bin
 TEST = .venv/test/bin
 BENCH = .venv/bench/bin
 
-.PHONY: demo test test-oldest bench corpus clean
+.PHONY: demo test test-wheel test-oldest bench corpus clean
 
 demo: .venv/demo/ready
 	mkdir -p build/demo
@@ -22,6 +22,10 @@ test: .venv/test/ready
 	$(TEST)/ruff format --check
 	$(TEST)/mypy
 	$(TEST)/pytest -q -n auto --maxprocesses 4
+	$(MAKE) test-wheel
+
+test-wheel:
+	PYTHON=$(PYTHON) sh scripts/check_wheel.sh
 
 # The tests that need no torch, with every dependency at its lower bound.
 test-oldest:
