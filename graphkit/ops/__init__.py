@@ -1,7 +1,7 @@
 """Operators. What is exported here is all that a pack or a user's operator file needs."""
 
 from graphkit.ops.operator import Composite, Context, Cost, Factors, Free, Operator, Shapes
-from graphkit.ops.registry import find, lookup, op
+from graphkit.ops.registry import find, lookup, op, traits
 from graphkit.ops.shapes import (
     axis_of,
     broadcast,
@@ -37,5 +37,6 @@ __all__ = [
     "replaced",
     "scalar",
     "setting",
+    "traits",
     "unknown_size",
 ]

@@ -18,6 +18,12 @@ Shapes: TypeAlias = "Shape | Sequence[Shape | None]"
 Factors: TypeAlias = Mapping[str, Dim]
 Count: TypeAlias = "Dim | Factors | Sequence[Factors]"
 
+EVERY_INPUT = range(2**31)
+TRAITS = (
+    "settings", "quantized", "observes", "forwards_weight", "takes_formulas", "reads_elements", "is_view",
+    "is_elementwise", "is_commutative", "may_overwrite_input", "may_be_identity", "moves", "is_lookup", "dequantizes",
+    "takes_seed", "is_control_flow",
+)  # fmt: skip
 RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # on inputs that make no sense
 
 
@@ -104,7 +110,37 @@ class Operator:
     """False if no shape ever depends on its outputs' elements, so that inference need not look for them."""
 
     reads_elements = True
-    """False if `value` needs only its inputs' shapes."""
+    """False if its results depend on its inputs' shapes alone, as those of Shape and Size do."""
+
+    is_view = False
+    """Its output is the memory of its first input under another shape, so no byte is copied."""
+
+    is_elementwise = False
+    """Each output element depends only on the input elements at the same position, after broadcasting."""
+
+    is_commutative = False
+    """The order of its two inputs does not matter."""
+
+    may_overwrite_input = False
+    """Its first output may be written over an input of the same shape and element size."""
+
+    may_be_identity = False
+    """Its output equals its first input whenever the two have the same type and shape."""
+
+    moves: Container[int] = ()
+    """Inputs whose elements it selects, repeats or rearranges into its outputs, without changing them."""
+
+    is_lookup = False
+    """Input 1 holds positions along one axis of the table in input 0."""
+
+    dequantizes = False
+    """It turns narrow codes into floats, so folding it would undo a model's quantization."""
+
+    takes_seed = False
+    """It can draw random numbers, which its attribute `seed` fixes. `is_random` says whether one node does."""
+
+    is_control_flow = False
+    """It only runs its bodies. Its inputs and outputs line up with theirs, counted from the end."""
 
     @property
     def lacks(self) -> Sequence[str]:
@@ -145,9 +181,13 @@ class Operator:
         is_weight = stored.dtype in dtypes.FLOATS or was_narrow or index in self.quantized
         return stored.tensor.stored_size if is_weight and stored.dims else 0
 
+    def inactive_parameters(self, node: Node) -> Dim:
+        """How many of the node's parameters one token leaves unused, as in a mixture of experts."""
+        return 0
+
     def is_random(self, node: Node) -> bool:
-        """A random node is never folded or merged with its twin."""
-        return False
+        """A random node is never folded or merged with an equal node."""
+        return self.takes_seed
 
     def infer(self, node: Node, context: Context) -> None:
         """Describe the outputs. Only operators with bodies or sequences need to override this."""

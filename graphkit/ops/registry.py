@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,27 +22,31 @@ Table = dict[tuple[str | None, str], Operator]  # by domain and name; the domain
 OperatorClass = TypeVar("OperatorClass", bound=type[Operator])
 
 ENTRY_POINT_GROUP = "graphkit.opsets"
+_STANDARD = "graphkit.ops.standard"
 _PACKS = "graphkit._opsets"
 _PACK_OF_DOMAIN = {"com.microsoft": "microsoft", "aten": "aten"}
 
 _built_in: Table = {}
-_target: ContextVar[Table] = ContextVar("operator table", default=_built_in)
+_registered_by_user: Table = {}  # kept apart, so that it wins whenever the built-in operators happen to load
+_target: ContextVar[Table] = ContextVar("operator table", default=_registered_by_user)
 
 
 def op(*names: str, domain: str | Sequence[str] | None = None) -> Callable[[OperatorClass], OperatorClass]:
     """Register an Operator class under one or more names. Without `domain` it matches any."""
+    # Anyone may import a module of built-in operators first, a user's operator file included.
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    is_standard = caller.startswith(f"{_STANDARD}.")
+    is_built_in = is_standard or caller.startswith(f"{_PACKS}.")
 
     def decorate(cls: OperatorClass) -> OperatorClass:
-        register(cls(), names, domain)
+        with collecting(_built_in if is_built_in else _target.get()):
+            register(cls(), names, "" if is_standard and domain is None else domain)
         return cls
 
     return decorate
 
 
 def register(operator: Operator, names: Sequence[str], domain: str | Sequence[str] | None = None) -> None:
-    is_standard_family = type(operator).__module__.startswith("graphkit.ops.standard.")
-    if domain is None and is_standard_family:
-        domain = ""
     table = _target.get()
     for each in [domain] if domain is None or isinstance(domain, str) else domain:
         for name in names:
@@ -67,14 +72,17 @@ class LocalFunction(Composite):
         return function
 
 
-_LOCAL_FUNCTION, _COMPOSITE, _RARE = LocalFunction(), Composite(), Rare()
+_LOCAL_FUNCTION, _COMPOSITE, _RARE, _WITHOUT_TRAITS = LocalFunction(), Composite(), Rare(), Operator()
+
+
+def _in_table(table: Table, name: str, domain: str) -> Operator | None:
+    return table.get((domain, name)) or table.get((None, name))
 
 
 def find(node: Node) -> Operator | None:
     model = node.graph.model
-    if model.operators:
-        own = model.operators.get((node.domain, node.op)) or model.operators.get((None, node.op))
-        if own is not None:
+    for table in (model.operators, _registered_by_user):
+        if table and (own := _in_table(table, node.op, node.domain)) is not None:
             return own
     if model.functions and model.function_of(node) is not None:
         return _LOCAL_FUNCTION
@@ -84,23 +92,30 @@ def find(node: Node) -> Operator | None:
     return operator
 
 
+def traits(node: Node) -> Operator:
+    """The node's operator, to read its traits from. An unknown operator has none of them."""
+    return find(node) or _WITHOUT_TRAITS
+
+
 def lookup(name: str, domain: str = "") -> Operator | None:
-    """A standard or pack operator by name. Packs load when the first operator is missed."""
+    """A registered, standard or pack operator by name. Packs load when the first operator is missed."""
+    if (own := _in_table(_registered_by_user, name, domain)) is not None:
+        return own
     _load_standard()
     if (domain, name) not in _built_in and not schema.is_standard(domain, name):
         if domain in _PACK_OF_DOMAIN:
             _load(f"{_PACKS}.{_PACK_OF_DOMAIN[domain]}")
         if (domain, name) not in _built_in:
             _load_packs()
-        return _built_in.get((domain, name)) or _built_in.get((None, name))
+        return _in_table(_built_in, name, domain)
     return _built_in.get((domain, name))
 
 
 def known_operators() -> Table:
-    """Every standard and pack operator."""
+    """Every registered, standard and pack operator."""
     _load_standard()
     _load_packs()
-    return dict(_built_in)
+    return _built_in | _registered_by_user
 
 
 @cache
@@ -113,7 +128,7 @@ def _load(module_name: str) -> None:
 
 
 def _load_standard() -> None:
-    _load("graphkit.ops.standard")
+    _load(_STANDARD)
 
 
 @cache

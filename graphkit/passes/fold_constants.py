@@ -12,9 +12,8 @@ from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unknown, counted
 from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
-from graphkit.ops import find
+from graphkit.ops import find, traits
 from graphkit.ops.operator import RULE_FAILURES, amount
-from graphkit.ops.standard.layout import Relabel
 from graphkit.ops.values import compute, has_formulas
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
@@ -22,8 +21,6 @@ from graphkit.passes.base import Outcome, Pass, Run, option
 MiB = 1 << 20
 MAX_MACS = 1 << 28  # of one fold; NumPy takes seconds for as many in float16 or integers
 INITIALIZER_INPUTS_HELP = "treat initializers that are also inputs as constants, and drop those inputs"
-
-_DEQUANTIZERS = {"DequantizeLinear", "DequantizePacked", "GatherBlockQuantized"}
 
 
 @dataclass
@@ -149,7 +146,7 @@ class Folder:
         if any(value.tensor is None and value.data is None for value in inputs):
             return None
         source = node.input(0).tensor
-        if source is not None and not source.is_sparse and isinstance(find(node), Relabel):
+        if source is not None and not source.is_sparse and traits(node).is_view and source.dtype == node.output.dtype:
             return [source.reshaped(node.output.shape)]  # type: ignore[arg-type]
         held = [int(value.nbytes) for value in (*inputs, *outputs)]
         if max(*held, sum(held) // 2) > self.limits.max_tensor_bytes:
@@ -163,7 +160,7 @@ class Folder:
 def _dequantizes(node: Node) -> bool:
     if node.op in ("Cast", "CastLike"):
         return node.inputs[0].dtype in dtypes.NARROW_INTEGERS and bool(node.inputs[0].dims)
-    return node.op in _DEQUANTIZERS
+    return traits(node).dequantizes
 
 
 def _copies_a_weight(node: Node) -> bool:
@@ -171,14 +168,9 @@ def _copies_a_weight(node: Node) -> bool:
     source = node.input(0)
     if source.tensor is None or source.dtype not in dtypes.FLOATS or source.tensor.size <= 1 or node.output.exports:
         return False
-    if not _forwards_weight(node) or not _meet_activations(node.output.users):
+    if not traits(node).forwards_weight or not _meet_activations(node.output.users):
         return False
     return _meet_activations(user for user in source.users if user is not node)
-
-
-def _forwards_weight(node: Node) -> bool:
-    operator = find(node)
-    return operator is not None and operator.forwards_weight
 
 
 def _meet_activations(users: Iterable[Node]) -> bool:
@@ -190,7 +182,7 @@ def _meet_activations(users: Iterable[Node]) -> bool:
             pending.pop()
         elif not all(value.is_fixed for value in node.outputs if value.name):
             return True
-        elif _forwards_weight(node):
+        elif traits(node).forwards_weight:
             pending.append(iter(node.output.users))
     return False
 

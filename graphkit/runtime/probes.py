@@ -17,11 +17,11 @@ from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Array, Graph, Node, Value, dtypes
 from graphkit.ir.from_proto import instantiate
 from graphkit.ir.to_proto import model_proto, write_graph
+from graphkit.ops import traits
 
 _END_OF_SHAPE = -1
 _EXACT = 2**53  # the log is of doubles, which hold integers up to this
 _NEWEST_NEEDED = 9  # the opset for the probes of a model that has no standard node
-_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 _Kind = Literal["shape", "elements", "loop", "trip", "end"]  # the last three mark a Loop's course
 
@@ -194,6 +194,7 @@ def _as_function(body: Graph, call: Node) -> FunctionProto:
 
 def _fix_seeds(graph: Graph) -> None:
     """Noise may decide a size, as in a duration predictor. The same inputs should give the same report."""
-    for seed, node in enumerate(node for node in graph.walk() if not node.domain and node.op in _RANDOM):
-        if "seed" not in node.attrs:
-            node.set_attribute("seed", float(seed + 1))
+    seeded = (node for node in graph.walk() if not node.domain and traits(node).takes_seed)
+    for seed, node in enumerate(seeded, 1):
+        if "seed" not in node.attrs and traits(node).is_random(node):
+            node.set_attribute("seed", seed if node.op == "Dropout" else float(seed))

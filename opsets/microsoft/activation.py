@@ -45,6 +45,8 @@ class Biased(Operator):
 
 @microsoft("Gelu", "BiasGelu", "FastGelu")
 class Gelu(Biased):
+    is_elementwise = may_overwrite_input = True
+
     def cost(self, node: Node) -> Cost:
         """One FLOP per element or the activation's weight, plus the bias."""
         size = node.output.size
@@ -59,6 +61,8 @@ class Gelu(Biased):
 
 @microsoft("QuickGelu")
 class QuickGelu(Operator):
+    is_elementwise = may_overwrite_input = True
+
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
 
@@ -95,6 +99,8 @@ class BiasSplitGelu(Biased):
 
 @microsoft("BiasAdd")
 class BiasAdd(Biased):
+    is_elementwise = may_overwrite_input = True
+
     def shape(self, node: Node) -> Shape:
         return broadcast(super().shape(node), node.inputs[2].shape)
 

@@ -99,6 +99,7 @@ class MatMulNBits(PackedMatMul):
 
 @microsoft("GatherBlockQuantized")
 class GatherBlockQuantized(Operator):
+    is_lookup = dequantizes = True
     settings = (1, 2, 3)
 
     def dtype(self, node: Node) -> int:

@@ -4,7 +4,7 @@ from math import prod
 
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Factors, Operator, check_rank
-from graphkit.symbolic import Dim, total
+from graphkit.symbolic import Dim, minimum, total
 
 from . import microsoft
 
@@ -21,6 +21,25 @@ class MoE(Operator):
     def per_expert(self, node: Node, index: int) -> Dim:
         """The elements of one expert's matrix or bias."""
         return prod(node.inputs[index].shape[1:]) if node.input(index) else 0
+
+    def experts(self, node: Node) -> Dim:
+        return node.inputs[self.matrices[0]].shape[0]
+
+    def inactive_parameters(self, node: Node) -> Dim:
+        """The matrices and biases of all but the k experts that a token is sent to."""
+        unused = self.experts(node) - minimum(self.experts(node), node.attrs.get("k", 1))
+        return unused * total(self.per_expert(node, index) for index in (*self.matrices, *self.biases))
+
+    def traffic(self, node: Node) -> Dim:
+        """It reads only the experts that can be chosen: k for each token, until all are in use."""
+        experts = self.experts(node)
+        used = minimum(experts, prod(node.inputs[0].shape[:-1]) * node.attrs.get("k", 1))
+        by_expert = [value for index, value in enumerate(node.inputs) if value and self.is_by_expert(node, index)]
+        return super().traffic(node) - (experts - used) * total(value.nbytes // experts for value in by_expert)
+
+    def is_by_expert(self, node: Node, index: int) -> bool:
+        """Whether this input holds one slice for each expert."""
+        return index >= 2 and node.inputs[index].shape[:1] == (self.experts(node),)
 
     def cost(self, node: Node) -> Cost:
         """Each row goes through the matrices of k experts. The router's own MatMul is another node."""

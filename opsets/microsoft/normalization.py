@@ -34,6 +34,8 @@ def _widened(dtype: int) -> int:
 
 @op("SimplifiedLayerNormalization")  # exporters put it in the standard's domain
 class SimplifiedLayerNormalization(Operator):
+    may_overwrite_input = True
+
     def dtype(self, node: Node) -> list[int]:
         return [node.inputs[1].dtype, node.attrs.get("stash_type", dtypes.FLOAT)]
 
@@ -61,6 +63,7 @@ class SimplifiedLayerNormalization(Operator):
 
 @microsoft("SkipLayerNormalization")
 class SkipLayerNormalization(Operator):
+    may_overwrite_input = True
     flops, bias = LAYER_NORM_FLOPS, 4
 
     def dtype(self, node: Node) -> list[int]:
@@ -108,6 +111,8 @@ class SkipSimplifiedLayerNormalization(SkipLayerNormalization):
 
 @microsoft("GatedRMSNorm")
 class GatedRMSNorm(Operator):
+    may_overwrite_input = True
+
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
 
@@ -119,6 +124,8 @@ class GatedRMSNorm(Operator):
 
 @microsoft("GroupNorm", "SkipGroupNorm")
 class GroupNorm(Operator):
+    may_overwrite_input = True
+
     def shape(self, node: Node) -> list[Shape]:
         shape = check_rank(node.inputs[0], 4)
         equate(shape[-1 if node.attrs.get("channels_last", 1) else 1], node.inputs[1].size, "channels")

@@ -12,6 +12,7 @@ from . import microsoft
 
 @microsoft("QLinearAdd", "QLinearMul")
 class QLinearBinary(Operator):
+    is_elementwise = may_overwrite_input = True
     operands: tuple[int, ...] = (0, 3)
     quantized = operands
     settings = (1, 2, 4, 5, 6, 7)
@@ -35,6 +36,7 @@ class QLinearWhere(QLinearBinary):
 
 @microsoft("QLinearSigmoid", "QLinearLeakyRelu")
 class QLinearActivation(Operator):
+    is_elementwise = may_overwrite_input = True
     settings = (1, 2, 3, 4)
 
     def shape(self, node: Node) -> Shape:
@@ -47,6 +49,8 @@ class QLinearActivation(Operator):
 
 @microsoft("QLinearSoftmax")
 class QLinearSoftmax(QLinearActivation):
+    is_elementwise = False
+
     def cost(self, node: Node) -> Cost:
         """That of Softmax."""
         return Cost(other={"|X|": node.output.size, "FLOPs per element": 5})

@@ -9,7 +9,6 @@ from onnx import FunctionProto
 from graphkit.analysis.cost.node_work import Findings
 from graphkit.analysis.cost.settings import (
     adds_to_integer_product,
-    moves,
     operator_of,
     setting_makers,
     takes_as_setting,
@@ -20,7 +19,6 @@ from graphkit.ops import Operator
 from graphkit.ops.operator import RULE_FAILURES
 from graphkit.ops.standard.creation import constant_tensor
 
-_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 _QUANTIZED_TYPES = dtypes.INTEGERS - {dtypes.INT64}
 
 
@@ -73,7 +71,7 @@ class _Census:
                 self._pass_on(inner.outputs, filter(None, node.outputs))
             elif operator_of(node, self.findings).forwards_weight:
                 self._pass_on(node.inputs[:1], node.outputs)
-            elif node.op in _CONTROL_FLOW and not node.domain:
+            elif operator_of(node, self.findings).is_control_flow:
                 for body in node.bodies.values():  # their inputs and outputs line up from the end
                     self._pass_on(reversed(node.inputs), reversed(body.inputs))
                     self._visit_body(body, call)
@@ -105,7 +103,9 @@ class _Census:
                 if count := self._parameters_in(stored, node, index):
                     self._counted.add(stored)
                     self.counts[owner] = self.counts.get(owner, 0) + count
-                elif stored.dims and stored.dtype in _QUANTIZED_TYPES and moves(node, index):
+                elif (
+                    stored.dims and stored.dtype in _QUANTIZED_TYPES and index in operator_of(node, self.findings).moves
+                ):
                     for output in node.outputs:  # only the node that takes integers says that they are a weight
                         self._origins.setdefault(output, {})[stored] = None
 

@@ -8,17 +8,11 @@ from graphkit.analysis.cost.node_work import Findings
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ops import Operator
 
-_SELECTING = ("Expand", "Gather", "GatherElements", "GatherND", "Pad", "Slice", "Split", "Tile")
 _DEFAULT = Operator()
 
 
 def operator_of(node: Node, findings: Findings) -> Operator:
     return findings.operators.get(node) or _DEFAULT
-
-
-def moves(node: Node, index: int) -> bool:
-    """Whether the outputs hold elements of this input, unchanged."""
-    return not node.domain and (node.op == "Concat" or (node.op in _SELECTING and index == 0))
 
 
 def adds_to_integer_product(node: Node) -> bool:
@@ -68,7 +62,7 @@ def _without_activations(nodes: Iterable[Node], findings: Findings) -> list[Node
         elif node.op == "Mul":
             if not all(value.is_fixed or value.dims in ((), (1,)) for value in node.inputs):
                 continue
-        elif not (operator.forwards_weight or moves(node, 0)):
+        elif not (operator.forwards_weight or 0 in operator.moves):
             continue
         found.append(node)
     return found

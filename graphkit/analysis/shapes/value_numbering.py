@@ -5,11 +5,9 @@ from contextlib import suppress
 
 from graphkit.errors import Unknown
 from graphkit.ir import Node, Value
-from graphkit.ops import find
+from graphkit.ops import find, traits
 from graphkit.ops.shapes import is_from_data
 from graphkit.ops.values import MAX_CARRIED, array
-
-_MAY_CHANGE_NOTHING = {"Identity", "Cast", "Expand", "Reshape"}
 
 
 class Twins:
@@ -50,7 +48,7 @@ class Twins:
         if node is None or _is_spelled_out(value):
             return self._numbered(value)
         source = node.input(0)
-        if node.op in _MAY_CHANGE_NOTHING and value.dims and (source.dtype, source.dims) == (value.dtype, value.dims):
+        if traits(node).may_be_identity and value.dims and (source.dtype, source.dims) == (value.dtype, value.dims):
             return self._numbers[source]
         number = self._numbered((self._node_key(node), node.outputs.index(value)))
         if (node.domain, node.op) == ("", "Not"):

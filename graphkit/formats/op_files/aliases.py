@@ -14,7 +14,7 @@ from graphkit.errors import GraphkitWarning, ModelError, ShapeError, UsageError,
 from graphkit.ir import Node, Value
 from graphkit.ir.node import encode_attribute
 from graphkit.ops import Composite, Context, Cost, Operator, lookup, schema
-from graphkit.ops.operator import Rare
+from graphkit.ops.operator import TRAITS, Rare
 from graphkit.ops.registry import Table, known_operators
 from graphkit.ops.values import compute
 from graphkit.symbolic import Dim
@@ -24,7 +24,6 @@ Key = tuple[str | None, str]  # a domain, or None for any, and a name
 MAX_CHAIN = 16
 _OLDEST_OPSET = 7
 _PLUGIN_ATTRIBUTES = {"plugin_version", "plugin_namespace"}
-_FLAGS = ("settings", "quantized", "observes", "forwards_weight", "takes_formulas", "reads_elements")
 
 
 class SameAs(NamedTuple):
@@ -42,8 +41,8 @@ class Alias(Operator):
         self.entry, self.target = entry, target
         self.domain, self.name = key
         self.is_standard = self.domain is not None and schema.is_standard(self.domain, self.name)
-        for flag in _FLAGS:
-            setattr(self, flag, getattr(target, flag))
+        for trait in TRAITS:
+            setattr(self, trait, getattr(target, trait))
 
     @property
     def lacks(self) -> Sequence[str]:
@@ -65,6 +64,9 @@ class Alias(Operator):
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
         return self.target.parameters(self.renamed(node), index, stored)
+
+    def inactive_parameters(self, node: Node) -> Dim:
+        return self.target.inactive_parameters(self.renamed(node))
 
     def is_random(self, node: Node) -> bool:
         return self.target.is_random(self.renamed(node))

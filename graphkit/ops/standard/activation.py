@@ -22,6 +22,8 @@ def _limited(node: Node, pick: str, data: Array, limit: Any) -> Array:
 @op("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu")
 @op("Shrink", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "ThresholdedRelu")
 class Activation(Operator):
+    is_elementwise = may_overwrite_input = True
+
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
 
@@ -72,6 +74,8 @@ class Clip(Activation):
 
 @op("SwiGLU", "GeGLU")
 class GatedActivation(Operator):
+    is_elementwise = may_overwrite_input = True
+
     def shape(self, node: Node) -> Shape:
         return broadcast(*(value.shape for value in node.inputs))
 

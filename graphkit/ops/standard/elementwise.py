@@ -24,6 +24,8 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 @op("Erf", "Exp", "Expm1", "Log", "Log1p", "Reciprocal")
 @op("BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
 class Elementwise(Operator):
+    is_elementwise = may_overwrite_input = True
+
     def shape(self, node: Node) -> Shape:
         if node.opset < 7 and not node.domain:  # before NumPy's broadcasting, only B could stretch
             return node.inputs[0].shape
@@ -34,7 +36,7 @@ class Elementwise(Operator):
         return Cost(other={"|Y|": node.output.size})
 
 
-@op("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Sign", "Not", "Add", "Sub", "Mul", "And", "Or", "Xor")
+@op("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Sign", "Not", "Sub")
 class Carried(Elementwise):
     """The elementwise operators that shape arithmetic is made of."""
 
@@ -49,6 +51,11 @@ class Carried(Elementwise):
 
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
         return _NUMPY[node.op](*inputs)
+
+
+@op("Add", "Mul", "And", "Or", "Xor")
+class Commutative(Carried):
+    is_commutative = True
 
 
 @op("Div")
@@ -74,10 +81,15 @@ class Pow(Carried):
         return np.power(*inputs)
 
 
-@op("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
+@op("Less", "Greater", "LessOrEqual", "GreaterOrEqual")
 class Comparison(Carried):
     def dtype(self, node: Node) -> int:
         return dtypes.BOOL
+
+
+@op("Equal")
+class Equal(Comparison):
+    is_commutative = True
 
 
 @op("IsInf", "IsNaN")

@@ -34,6 +34,7 @@ def _along_axis(node: Node, indices: Array) -> tuple[Array, ...]:
 
 
 class Selection(Free):
+    moves = (0,)
     takes_formulas = True
 
     def traffic(self, node: Node) -> Dim:
@@ -43,6 +44,8 @@ class Selection(Free):
 
 @op("Gather")
 class Gather(Selection):
+    is_lookup = True
+
     def shape(self, node: Node) -> Shape:
         data, indices = node.inputs
         return replaced(data.shape, node.attrs.get("axis", 0), *indices.shape)
@@ -59,6 +62,8 @@ class Gather(Selection):
 
 @op("GatherElements")
 class GatherElements(Selection):
+    is_lookup = True
+
     def shape(self, node: Node) -> Shape:
         data, indices = node.inputs
         return indices.shape if data.dims is None else check_rank(indices, data.rank)

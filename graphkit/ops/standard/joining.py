@@ -20,12 +20,14 @@ from graphkit.ops import (
     replaced,
     setting,
 )
+from graphkit.ops.operator import EVERY_INPUT
 from graphkit.ops.shapes import is_from_data
 from graphkit.symbolic import Dim, ceil_div, maximum, total
 
 
 @op("Concat")
 class Concat(Free):
+    moves = EVERY_INPUT
     takes_formulas = True
 
     def shape(self, node: Node) -> Shape:
@@ -44,6 +46,7 @@ class Concat(Free):
 
 @op("Split")
 class Split(Free):
+    moves = (0,)
     settings = (1,)
     takes_formulas = True
 
@@ -66,6 +69,8 @@ class Split(Free):
 
 @op("Expand")
 class Expand(Free):
+    moves = (0,)
+    may_be_identity = True
     takes_formulas = True
 
     def shape(self, node: Node) -> Shape:
@@ -78,6 +83,8 @@ class Expand(Free):
 
 @op("Tile")
 class Tile(Free):
+    moves = (0,)
+    may_be_identity = True
     takes_formulas = True
 
     def shape(self, node: Node) -> Shape:
@@ -94,6 +101,7 @@ class Tile(Free):
 
 @op("Pad")
 class Pad(Free):
+    moves = (0,)
     settings = (1, 2, 3)
     takes_formulas = True
 

@@ -18,6 +18,8 @@ from graphkit.symbolic import Dim, Expr, at_most, bounds
 class Relabel(Free):
     """The same bytes under another shape, so nothing moves."""
 
+    is_view = may_be_identity = True
+    moves = (0,)
     settings = (1,)
     forwards_weight = True
     takes_formulas = True
@@ -107,6 +109,7 @@ class Unsqueeze(Relabel):
 
 @op("Transpose")
 class Transpose(Free):
+    moves = (0,)
     forwards_weight = True
     takes_formulas = True
 
@@ -124,6 +127,8 @@ class Transpose(Free):
 
 @op("Cast", "CastLike")
 class Cast(Free):
+    is_elementwise = may_overwrite_input = True
+    may_be_identity = True
     settings = (1,)
     forwards_weight = True
     takes_formulas = True
@@ -151,6 +156,8 @@ class Cast(Free):
 
 @op("DepthToSpace")
 class DepthToSpace(Free):
+    moves = (0,)
+
     def shape(self, node: Node) -> Shape:
         (batch, channels, height, width), block = check_rank(node.inputs[0], 4), node.attrs["blocksize"]
         check_multiple(channels, block**2, "the number of channels")
@@ -159,6 +166,8 @@ class DepthToSpace(Free):
 
 @op("SpaceToDepth")
 class SpaceToDepth(Free):
+    moves = (0,)
+
     def shape(self, node: Node) -> Shape:
         (batch, channels, height, width), block = check_rank(node.inputs[0], 4), node.attrs["blocksize"]
         for side in (height, width):
@@ -168,12 +177,16 @@ class SpaceToDepth(Free):
 
 @op("Trilu", "ReverseSequence")
 class Rearrangement(Free):
+    moves = (0,)
+
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
 
 
 @op("CenterCropPad")
 class CenterCropPad(Free):
+    moves = (0,)
+
     def shape(self, node: Node) -> Shape:
         shape = list(node.inputs[0].shape)
         for axis, size in zip(node.attrs.get("axes", range(len(shape))), elements(node.inputs[1]), strict=True):

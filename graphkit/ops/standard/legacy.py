@@ -7,8 +7,10 @@ from graphkit.ops.standard.indexing import Slice
 _FLOPS_PER_ELEMENT = {"Affine": 2, "ImageScaler": 2, "Scale": 1, "ScaledTanh": 3, "ParametricSoftplus": 3}
 
 
-@op(*_FLOPS_PER_ELEMENT)
+@op("Affine", "Scale", "ScaledTanh", "ParametricSoftplus")
 class Rescaled(Operator):
+    is_elementwise = may_overwrite_input = True
+
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
 
@@ -17,8 +19,15 @@ class Rescaled(Operator):
         return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": _FLOPS_PER_ELEMENT[node.op]})
 
 
+@op("ImageScaler")
+class ImageScaler(Rescaled):
+    is_elementwise = False  # each channel has a bias of its own
+
+
 @op("Crop")
 class Crop(Free):
+    moves = (0,)
+
     def shape(self, node: Node) -> Shape:
         batch, channels, height, width = check_rank(node.inputs[0], 4)
         left, top, right, bottom = node.attrs["border"]

@@ -31,6 +31,8 @@ def _check_scales(node: Node) -> None:
 
 @op("LpNormalization")
 class Normalization(Operator):
+    may_overwrite_input = True
+
     def shape(self, node: Node) -> Shapes:
         shape = node.inputs[0].shape
         if "axis" in node.attrs:
@@ -96,6 +98,8 @@ class LayerNormalization(Normalization):
 
 @op("BatchNormalization")
 class BatchNormalization(Operator):
+    may_overwrite_input = True
+
     def dtype(self, node: Node) -> list[int]:
         return [node.inputs[0].dtype, *[node.inputs[3].dtype] * 4]
 
@@ -126,6 +130,8 @@ class BatchNormalization(Operator):
 
 @op("LRN")
 class LRN(Normalization):
+    may_overwrite_input = False  # it reads neighboring channels that would be overwritten already
+
     def cost(self, node: Node) -> Cost:
         """A sum over the window of channels, and a square, scale, shift, power and division."""
         return Cost(other={"|X|": node.inputs[0].size, "size + 5": node.attrs["size"] + 5})

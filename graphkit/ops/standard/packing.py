@@ -7,6 +7,7 @@ from graphkit.symbolic import Dim, ceil_div
 
 @op("BitCast")
 class BitCast(Free):
+    is_view = may_be_identity = True
     forwards_weight = True
 
     def dtype(self, node: Node) -> int:
@@ -47,6 +48,8 @@ class Unpack(Free):
 
 @op("DequantizePacked")
 class DequantizePacked(Operator):
+    dequantizes = True
+
     def dtype(self, node: Node) -> int:
         return node.attrs.get("output_dtype", dtypes.FLOAT)
 

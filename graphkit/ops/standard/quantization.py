@@ -6,6 +6,7 @@ from graphkit.ops.shapes import check_size
 
 
 class Rescaling(Operator):
+    may_overwrite_input = True
     settings = (1, 2)
 
     def shape(self, node: Node) -> Shapes:
@@ -28,6 +29,7 @@ class QuantizeLinear(Rescaling):
 
 @op("DequantizeLinear")
 class DequantizeLinear(Rescaling):
+    dequantizes = True
     quantized = (0,)
 
     def dtype(self, node: Node) -> int:

@@ -8,8 +8,7 @@ from graphkit.symbolic import Dim
 
 @op("Bernoulli")
 class Draw(Operator):
-    def is_random(self, node: Node) -> bool:
-        return True
+    takes_seed = True
 
     def dtype(self, node: Node) -> int:
         return node.attrs.get("dtype") or node.input(0).dtype or dtypes.FLOAT
@@ -53,6 +52,8 @@ class Multinomial(Draw):
 
 @op("Dropout")
 class Dropout(Operator):
+    takes_seed = True
+    is_elementwise = may_overwrite_input = True
     settings = (1, 2)
 
     def is_random(self, node: Node) -> bool:

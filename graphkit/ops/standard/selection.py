@@ -56,6 +56,8 @@ class NonZero(PerInputElement):
 
 @op("Compress")
 class Compress(Free):
+    moves = (0,)
+
     def shape(self, node: Node) -> Shape:
         x, condition = node.inputs
         shape = x.shape if "axis" in node.attrs else (x.size,)

@@ -12,12 +12,11 @@ from onnx import TensorProto
 
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.storage import LARGE, MissingWeights, Span
-from graphkit.ops import find, lookup, schema
+from graphkit.ops import find, lookup, schema, traits
 from graphkit.passes.rules.editor import Editor, enclosing
 from graphkit.passes.rules.facts import is_plain, is_stored
 from graphkit.passes.rules.rule import rule
 
-_COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 _STAND_INS = ("Constant", "Identity")  # what an output that must keep its name is left with
 
 
@@ -25,7 +24,7 @@ _STAND_INS = ("Constant", "Identity")  # what an output that must keep its name 
 def common_subexpressions(node: Node, edit: Editor) -> None:
     if node.bodies or node.op in _STAND_INS or any(value.exports and value.items for value in node.outputs):
         return
-    inputs = frozenset(node.inputs) if node.op in _COMMUTATIVE and is_plain(node) else tuple(node.inputs)
+    inputs = frozenset(node.inputs) if is_plain(node) and traits(node).is_commutative else tuple(node.inputs)
     attributes = frozenset(attribute.SerializeToString() for attribute in node.proto.attribute)
     key = node.domain, node.op, inputs, attributes, tuple(map(bool, node.outputs))
     for graph in enclosing(node.graph):

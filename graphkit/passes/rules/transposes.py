@@ -5,14 +5,9 @@ after:  Transpose(x, [1, 2, 0])
 """
 
 from graphkit.ir import Node
-from graphkit.ops import axis_of
+from graphkit.ops import axis_of, traits
 from graphkit.passes.rules.editor import Editor
 from graphkit.passes.rules.rule import rule
-
-_PER_ELEMENT = (
-    "Abs", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Mish", "Neg", "Relu",
-    "Selu", "Sigmoid", "Softplus", "Sqrt", "Tanh",
-)  # fmt: skip
 
 
 def order_of(transpose: Node) -> list[int]:
@@ -32,12 +27,22 @@ def remove_transpose(node: Node, edit: Editor) -> None:
 def merge_transposes(node: Node, edit: Editor) -> None:
     if first := edit.producer(node.inputs[0], node, "Transpose"):
         edit.replace(node, "Transpose", first.inputs, {"perm": _both(first, node)})
-    elif (between := edit.sole_producer(node.inputs[0], node, *_PER_ELEMENT)) and (
+    elif (between := _elementwise_producer(node, edit)) and (
         first := edit.sole_producer(between.inputs[0], between, "Transpose")
     ):
         order, source = _both(first, node), first.inputs[0]
         moved = edit.insert_like(between, [source, *between.inputs[1:]], before=node, facts=source)
         edit.replace(node, "Transpose", [moved], {"perm": order})
+
+
+def _elementwise_producer(transpose: Node, edit: Editor) -> Node | None:
+    """The node before `transpose`, if it maps each element by itself and keeps the type."""
+    maker = transpose.inputs[0].producer
+    if maker is None or not traits(maker).is_elementwise or traits(maker).takes_seed:
+        return None
+    if maker.output.dtype != maker.inputs[0].dtype or any(value and value.dims != () for value in maker.inputs[1:]):
+        return None
+    return edit.sole_producer(transpose.inputs[0], transpose, maker.op)
 
 
 def _both(first: Node, second: Node) -> list[int]:

@@ -13,19 +13,10 @@ from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import instantiate
 from graphkit.ir.inline import splice
 from graphkit.ir.model import opsets_of
-from graphkit.ops import find
+from graphkit.ops import lookup, traits
 from graphkit.ops.functions import nodes_within
 from graphkit.runtime.session import Session
 
-_SEEDED = (
-    "Bernoulli",
-    "Dropout",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
 _SETTING = 4  # elements of a stored tensor that may be an exponent or a scale, where the last bit matters
 
 
@@ -83,7 +74,7 @@ class OpenedModel:
         for node in graph.walk():
             if "accuracy_level" in node.attrs and node.domain == "com.microsoft":
                 node.set_attribute("accuracy_level", None)  # lets a kernel round to 8 bits, which would hide faults
-            if node.op in _SEEDED and "seed" not in node.attrs and _identity(node) in self.seeds:
+            if _identity(node) in self.seeds and traits(node).takes_seed and "seed" not in node.attrs:
                 seed = self.seeds[_identity(node)]
                 node.set_attribute("seed", int(seed) if node.op == "Dropout" else seed)
         if jitter:
@@ -102,7 +93,8 @@ class OpenedModel:
 
 
 def _draws(nodes: Iterable[NodeProto]) -> bool:
-    return any(node.op_type in _SEEDED for node in nodes_within(nodes))
+    operators = (lookup(node.op_type, node.domain) for node in nodes_within(nodes))
+    return any(operator is not None and operator.takes_seed for operator in operators)
 
 
 def _inline_functions(graph: Graph) -> None:
@@ -117,8 +109,7 @@ def _identity(node: Node) -> tuple[str, str]:
 
 
 def _is_random(node: Node) -> bool:
-    operator = find(node) if node.op in _SEEDED and not node.domain else None
-    return operator is not None and operator.is_random(node)
+    return not node.domain and traits(node).takes_seed and traits(node).is_random(node)
 
 
 def _feed_instead(graph: Graph, value: Value, data: Array) -> Value:

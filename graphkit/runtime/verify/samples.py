@@ -14,6 +14,7 @@ import numpy as np
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.ir import Array, Graph, Value, dtypes
+from graphkit.ops import traits
 from graphkit.runtime.session import CannotRun, Session
 from graphkit.runtime.verify.difference import is_informative
 from graphkit.symbolic import Symbol, as_symbol, substituter, symbols_of
@@ -24,8 +25,6 @@ _CACHE = re.compile("past|cache|prev", re.IGNORECASE)
 _FEW_ELEMENTS = 64  # one draw of so few may miss a whole sign or branch
 _SMALL_MODEL = 100_000  # elements of its inputs and weights
 _KNOB = 4  # elements of a setting such as a speed or a temperature
-_LOOKUPS = ("Gather", "GatherElements", "GatherBlockQuantized")
-_KEEP_IDS = ("Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -200,11 +199,16 @@ def _table_rows(ids: Value) -> int | None:
     while pending:
         value = pending.pop()
         for node in value.users:
-            if node.op in _LOOKUPS and node.input(1) is value and node.inputs[0].dims:
+            operator = traits(node)
+            if operator.is_lookup and node.input(1) is value and node.inputs[0].dims:
                 rows.append(node.inputs[0].shape[node.attrs.get("axis", node.attrs.get("gather_axis", 0))])
             elif node.op == "EmbedLayerNormalization" and value in node.inputs[:2]:
                 rows += (node.input(2 if node.inputs[0] is value else 4).dims or ())[:1]
-            elif node.op in _KEEP_IDS and node.inputs[0] is value and node.output not in seen:
+            elif (
+                (operator.forwards_weight or 0 in operator.moves)
+                and node.inputs[0] is value
+                and node.output not in seen
+            ):
                 seen.add(node.output)
                 pending.append(node.output)
     return min((size for size in rows if isinstance(size, int)), default=None)

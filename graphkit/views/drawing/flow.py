@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 from graphkit.analysis.cost.result import Costs, NodeCost
 from graphkit.errors import no_such
+from graphkit.ops import Operator, lookup
 from graphkit.views.drawing.heat import Meter
 
 SMALL = 100  # up to so many nodes, each one is drawn under its own name
 
-_READ_ONLY_SIZES = frozenset({"Shape", "Size", "SequenceLength"})
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 _MOST_PASSED_ON = 8  # links through one hidden node, which keeps the time linear
 _NEGLIGIBLE = 1000  # a node that is hidden holds less than the whole divided by this
+
+
+def _operator(node: NodeCost) -> Operator:
+    return lookup(node.op, node.domain) or Operator()
 
 
 class Link(NamedTuple):
@@ -68,9 +71,9 @@ class Flow:
         results = set(self.costs.outputs)
         found = set()
         for index, node in enumerate(self.nodes):
-            if node.uncounted or node.path in self.with_bodies or node.op.startswith(_RANDOM):
+            if node.uncounted or node.path in self.with_bodies or _operator(node).takes_seed:
                 continue
-            if node.op in _READ_ONLY_SIZES or fixed.issuperset(node.inputs):
+            if not _operator(node).reads_elements or fixed.issuperset(node.inputs):
                 fixed.update(node.outputs)
                 is_cheap = node.macs == 0 and meter.weights[index] * _NEGLIGIBLE <= meter.whole
                 if is_cheap and results.isdisjoint(node.outputs):
@@ -89,7 +92,7 @@ class Flow:
             elif index not in plumbing:  # it lies outside the focus
                 links += (Link(source, key, key) for source, key in reads if source in shown)
                 sources.update((key, (key,)) for key in node.outputs)
-            elif node.op not in _READ_ONLY_SIZES:
+            elif _operator(node).reads_elements:
                 sources.update(dict.fromkeys(node.outputs, tuple(dict(reads))[:_MOST_PASSED_ON]))
         for key in self.costs.outputs:
             links += (Link(source, key, key) for source in sources.get(key, ()) if source in shown or not self.focus)

@@ -12,6 +12,7 @@ from graphkit.symbolic import Dim, Expr, symbols_of
 
 @op("If")
 class If(Free):
+    is_control_flow = True
     observes = (0,)
 
     def infer(self, node: Node, context: Context) -> None:

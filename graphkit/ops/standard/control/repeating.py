@@ -84,6 +84,8 @@ def stack_rows(output: Value, row: Value, trips: Dim, axis: int = 0) -> None:
 
 
 class Repeater(Free):
+    is_control_flow = True
+
     def traffic(self, node: Node) -> Dim:
         return 0
 

@@ -82,6 +82,8 @@ class Scan(Repeater):
 
 @op("SequenceMap")
 class SequenceMap(Free):
+    is_control_flow = True
+
     def traffic(self, node: Node) -> Dim:
         return 0
 
