@@ -4,11 +4,10 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from graphkit.analysis.cost.result import TOTALS, Costs, Group, NodeCost, Status, grouped
+from graphkit.analysis.cost.result import Amount, Costs, Group, NodeCost, Status, grouped
 from graphkit.errors import UsageError, no_such
-from graphkit.symbolic.formula import Formula, public
-
-_NODE_METRICS = ("macs", "flops", "params", "output_bytes", "traffic_bytes")
+from graphkit.symbolic import Expr
+from graphkit.symbolic.formula import Formula
 
 
 class UnknownModule(UsageError, KeyError):
@@ -30,21 +29,21 @@ class Report:
     def status(self) -> Status:
         return self.costs.status
 
-    def total(self, module: str = "", metric: str = "macs") -> int | Formula:
+    def total(self, module: str = "", metric: str = "macs") -> int | float | Formula:
         """A module's count, with all that it calls. `""` is the whole model, which also has the memory totals."""
         name = self.canonical_module_name(module)
-        if not name and metric in TOTALS:
-            return public(self.costs.totals[metric])
-        return public(getattr(self._modules[name], _checked(metric, TOTALS if not name else ())))
+        metric = (self.costs.metric(metric, "details") if name else self.costs.metric(metric, "totals", "details")).name
+        is_total = not name and metric in self.costs.totals
+        return _public(self.costs.totals[metric] if is_total else self._modules[name].amount(metric))
 
     def by_operator(self, module: str = "", metric: str = "macs") -> Counter[str]:
-        """The operators that add to the metric, so one that adds nothing is absent, and reads as 0."""
+        """The counts by operator. An operator that adds nothing to the metric is absent, and so reads as 0."""
         groups = grouped(self._nodes_of(module), lambda node: (node.op,))
-        return Counter({name: count for name, count in _counts(groups, metric).items() if count != 0})
+        return Counter({name: count for name, count in self._counts(groups, metric).items() if count != 0})
 
     def by_module(self, metric: str = "macs") -> Counter[str]:
         """Every module under its canonical name."""
-        return Counter(_counts(self._modules, metric))
+        return Counter(self._counts(self._modules, metric))
 
     def by_module_and_operator(self, metric: str = "macs") -> dict[str, Counter[str]]:
         return {name: self.by_operator(name, metric) for name in self._modules}
@@ -98,13 +97,10 @@ class Report:
     def _nodes_of(self, module: str) -> list[NodeCost]:
         return self._members.get(self.canonical_module_name(module), [])
 
+    def _counts(self, groups: dict[str, Group], metric: str) -> dict[str, Any]:
+        metric = self.costs.metric(metric, "details").name
+        return {name: _public(group.amount(metric)) for name, group in groups.items()}
 
-def _counts(groups: dict[str, Group], metric: str) -> dict[str, Any]:
-    _checked(metric)
-    return {name: public(getattr(group, metric)) for name, group in groups.items()}
 
-
-def _checked(metric: str, others: tuple[str, ...] = ()) -> str:
-    if metric not in _NODE_METRICS:
-        raise no_such("metric", metric, (*_NODE_METRICS, *others))
-    return metric
+def _public(amount: Amount) -> int | float | Formula:
+    return Formula(amount) if isinstance(amount, Expr) else amount

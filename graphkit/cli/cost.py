@@ -32,10 +32,11 @@ def cost(
     ] = None,
 ) -> None:
     """Print a model's MACs, FLOPs, parameters and memory."""
-    from graphkit.views.budget import Budget
+    from graphkit.analysis.cost.budget import Budget
+    from graphkit.analysis.cost.roofline import Machine, roofline_figures
     from graphkit.views.data.json import dumps, to_dict
-    from graphkit.views.roofline import Machine, roofline_to_dict
     from graphkit.views.text.blocks import Paragraph
+    from graphkit.views.text.budget import verdict_text
     from graphkit.views.text.rows import Selection
     from graphkit.views.text.summary import summarize
 
@@ -45,19 +46,19 @@ def cost(
     budgets, machine = [Budget.parse(text) for text in budget or ()], Machine.parse(peak_flops, bandwidth)
     with progress(f"costing {model.name}"):
         costs = reading.costs(model)
-    verdicts = [each.judge(costs) for each in budgets]
+    verdicts = [each.check(costs) for each in budgets]
     if format == Format.json:
-        show(dumps(to_dict(costs) | ({"roofline": roofline_to_dict(costs, machine)} if machine else {})))
+        show(dumps(to_dict(costs) | ({"roofline": roofline_figures(costs, machine)} if machine else {})))
     elif format == Format.csv:
         from graphkit.views.data.csv import to_csv
 
         show(to_csv(costs, selection, machine))
     else:
-        passed = [Paragraph(f"OK: {verdict.text}") for verdict in verdicts if verdict.holds]
+        passed = [Paragraph(f"OK: {verdict_text(verdict)}") for verdict in verdicts if verdict.holds]
         show_blocks([*summarize(costs, selection, machine), *passed], format)
     if format in (Format.json, Format.csv):
         warn_if_incomplete(costs)
-    failures = [verdict.text for verdict in verdicts if not verdict.holds]
+    failures = [verdict_text(verdict) for verdict in verdicts if not verdict.holds]
     for failure in failures:
         tell(f"error: {failure}")
     reading.enforce_strict(costs)

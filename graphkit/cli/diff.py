@@ -26,10 +26,11 @@ def diff(
     format: FormatOption = Format.table,
 ) -> None:
     """Compare two models in total, by operator and by module."""
+    from graphkit.analysis.cost.comparison import compare
     from graphkit.formats.detect import detect
-    from graphkit.views.changes import compare
+    from graphkit.views.data.diff import diff_to_csv, diff_to_dict
     from graphkit.views.data.json import dumps
-    from graphkit.views.text.diff import diff_blocks, diff_to_csv, diff_to_dict
+    from graphkit.views.text.diff import diff_blocks
 
     is_torch = {model: detect(model) == "torch" for model in (a, b)}
     for_onnx = replace(reading, dtype=None) if any(is_torch.values()) else reading

@@ -5,8 +5,11 @@ from typing import Annotated
 
 import typer
 
+from graphkit.analysis.cost.metrics import metrics_for
 from graphkit.cli.common import ModelArgument, Reading, tell
 from graphkit.errors import UsageError, no_such
+
+_METRICS = "|".join(metric.aliases[0] if metric.aliases else metric.name for metric in metrics_for("drawings"))
 
 
 def draw(
@@ -19,7 +22,7 @@ def draw(
     depth: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="A box for each module at this depth.", show_default=False)
     ] = None,
-    metric: Annotated[str, typer.Option(metavar="macs|flops|params|memory", help="What the colours show.")] = "macs",
+    metric: Annotated[str, typer.Option(metavar=_METRICS, help="What the colours show.")] = "macs",
     focus: Annotated[str, typer.Option(metavar="MODULE", help="Draw this module alone.", show_default=False)] = "",
     flat: Annotated[bool, typer.Option("--flat", help="A box for each node.")] = False,
 ) -> None:
@@ -27,7 +30,8 @@ def draw(
     from graphkit.cli.progress import progress
     from graphkit.formats.atomic_write import staged
     from graphkit.outputs import check_outputs
-    from graphkit.views.files import DRAWING_FORMATS, Framing, render
+    from graphkit.views.files import DRAWING_FORMATS, render
+    from graphkit.views.framing import Framing
 
     framing = Framing(metric, depth, focus, flat)
     paths = list(dict.fromkeys(output))

@@ -122,7 +122,7 @@ def as_symbol(dim: Dim) -> Symbol | None:
     return atom if isinstance(atom, Symbol) else None
 
 
-def symbols_of(dims: Iterable[Dim | None]) -> list[Symbol]:
+def symbols_of(dims: Iterable[Dim | float | None]) -> list[Symbol]:
     """The symbols in any of `dims`, oldest first."""
     found: set[Symbol] = set()
     for dim in dims:

@@ -1,44 +1,33 @@
-"""Quantities for people: rounded, with units, and estimated where they are formulas."""
+"""Quantities for people: rounded, or in full, with their units."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 
-from graphkit.analysis.cost.result import Costs, Quantity
-from graphkit.symbolic import Dim, Expr, Symbol, as_symbol, substituter, symbols_of
+from graphkit.analysis.cost.metrics import METRICS, Metric
+from graphkit.analysis.cost.result import Amount, Costs
+from graphkit.symbolic import Expr
 
-TITLES = {
-    "macs": "MACs",
-    "flops": "FLOPs",
-    "params": "Parameters",
-    "weight_bytes": "Weights",
-    "peak_activation_bytes": "Peak activations",
-    "traffic_bytes": "Memory traffic",
-    "state_bytes": "State (KV cache)",
-}
 PREFIXES = ("", "k", "M", "G", "T", "P", "E")  # powers of 1000, for bytes too
 
 _THREE_DIGITS = Context(prec=3, rounding=ROUND_HALF_UP)
-_TYPICAL_BY_NAME = (
-    (re.compile("batch"), 1),
-    (re.compile("height|width|^[hw]$"), 224),
-    (re.compile("total"), 256),  # of tokens: the past and the new ones
-    (re.compile("seq|len|token|time|frame"), 128),
-)
-_TYPICAL_SIZE = 128
 
 
-def human(quantity: Quantity, metric: str = "macs") -> str:
-    """Three digits: `4.09 G`, or `102 MB` for a metric in bytes. A formula stays whole; an unknown is `?`."""
-    if not isinstance(quantity, int):
-        return "?" if quantity is None else str(quantity)
+def human(amount: Amount | None, metric: str = "macs") -> str:
+    """Three digits with the metric's unit: `4.09 G`, `102 MB` or `1.50 ms`. A formula stays whole; unknown is `?`."""
+    if amount is None or isinstance(amount, Expr):
+        return "?" if amount is None else str(amount)
+    if isinstance(amount, float) or METRICS[metric].unit == "seconds":
+        return duration(Fraction(amount))
     unit = "B" if is_bytes(metric) else ""
-    if abs(quantity) < 1000:
-        return f"{quantity} {unit}".rstrip()
-    return scaled(quantity, unit)
+    if abs(amount) < 1000:
+        return f"{amount} {unit}".rstrip()
+    return scaled(amount, unit)
+
+
+def duration(seconds: Fraction) -> str:
+    return scaled(seconds * 10**9, "s", ("n", "u", "m", "")) if seconds else "0"
 
 
 def scaled(number: int | Fraction, unit: str, prefixes: tuple[str, ...] = PREFIXES) -> str:
@@ -51,82 +40,35 @@ def scaled(number: int | Fraction, unit: str, prefixes: tuple[str, ...] = PREFIX
     return f"{digits:.{max(2 - digits.adjusted(), 0)}f} {prefixes[step]}{unit}".rstrip()
 
 
-def exact(quantity: Quantity) -> str:
-    """Every digit, in groups of three, or the formula."""
-    return f"{quantity:,}" if isinstance(quantity, int) else human(quantity)
+def exact(amount: Amount | None) -> str:
+    """Every digit in groups of three, or the formula. A time is given to the nanosecond."""
+    if isinstance(amount, float):
+        return f"{amount:,.9f}".rstrip("0").removesuffix(".") + " s"
+    return f"{amount:,}" if isinstance(amount, int) else human(amount)
+
+
+def at_least(is_lower_bound: bool) -> str:
+    """The words that go before a figure if it is a lower bound."""
+    return "at least " if is_lower_bound else ""
 
 
 def is_bytes(metric: str) -> bool:
-    return metric.endswith("bytes") or metric == "memory"
+    return METRICS[metric].unit == "bytes"
 
 
-def shown_totals(*models: Costs) -> list[str]:
-    """Few models have a state."""
-    return [name for name in TITLES if name != "state_bytes" or any(costs.totals[name] != 0 for costs in models)]
+def shown_totals(*models: Costs) -> list[Metric]:
+    """The totals that all of these models have, without those that say nothing when they are zero."""
+    return [
+        metric
+        for metric in models[0].metrics("totals")
+        if all(metric.name in costs.totals for costs in models)
+        and not (metric.is_hidden_if_zero and all(costs.totals[metric.name] == 0 for costs in models))
+    ]
 
 
 def percent(part: int, whole: int) -> str:
-    """A share that reads as 0 or 100 only if it is."""
+    """A share, which is never rounded to 0% or to 100%."""
     if not whole or not part:
         return "0%"
     text = f"{100 * part / whole:.1f}%"
     return "100%" if part == whole else {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text, text)
-
-
-class Estimator:
-    """Turns formulas into numbers, for ordering and shares only, by giving each symbol a typical value.
-
-    A condition is taken to hold half of the time, so that both of its branches show, and an unknown gives 0.
-    A view that uses it prints its `assumptions`.
-    """
-
-    def __init__(self, *models: Costs) -> None:
-        """The symbols of several models are learnt as they are met, since a comparison has its own."""
-        shapes = [shape for costs in models for name in costs.inputs if (shape := costs.tensors[name].shape)]
-        leading = [as_symbol(shape[0]) for shape in shapes if len(shape) > 1 and shape[0] is not None]
-        self._batch_sizes = {symbol.name for symbol in leading if symbol}
-        self._sizes: dict[Symbol, int] = {}
-        self._conditions: dict[Symbol, None] = {}
-        self._cases: list[Callable[[Dim], Dim]] = []
-        self._estimates: dict[Expr, int] = {}
-        if len(models) == 1:
-            self._learn(symbols_of(models[0].totals.values()))
-
-    def __call__(self, quantity: Quantity) -> int:
-        if not isinstance(quantity, Expr):
-            return quantity or 0
-        if quantity not in self._estimates:
-            self._learn(symbols_of([quantity]))
-            try:
-                self._estimates[quantity] = sum(int(case(quantity)) for case in self._cases) // len(self._cases)
-            except ZeroDivisionError:
-                self._estimates[quantity] = 0
-        return self._estimates[quantity]
-
-    @property
-    def assumptions(self) -> str:
-        """Such as `batch=1, seq=128`, or nothing if no symbol was met."""
-        sizes = [f"{symbol.name}={size}" for symbol, size in self._sizes.items()]
-        conditions = [f"{symbol.name} true half of the time" for symbol in self._conditions]
-        return ", ".join(dict.fromkeys(sizes + conditions))
-
-    def size_of(self, name: str) -> int:
-        """A value that the symbol of this name can have."""
-        sizes = self._sizes | dict.fromkeys(self._conditions, 1)
-        taken = (size for symbol, size in sizes.items() if symbol.name == name)
-        return next(taken, self._typical(name))
-
-    def _learn(self, symbols: list[Symbol]) -> None:
-        for symbol in symbols:
-            if symbol in self._sizes or symbol in self._conditions:
-                continue
-            if (symbol.low, symbol.high) == (0, 1):
-                self._conditions[symbol] = None
-            else:
-                limit = symbol.high if symbol.limit is None else min(symbol.high, self(symbol.limit))
-                self._sizes[symbol] = int(max(symbol.low, min(self._typical(symbol.name), limit)))
-            self._cases = [substituter(self._sizes | dict.fromkeys(self._conditions, truth)) for truth in (0, 1)]
-
-    def _typical(self, name: str) -> int:
-        by_name = (size for pattern, size in _TYPICAL_BY_NAME if pattern.search(name.lower()))
-        return next(by_name, 1 if name in self._batch_sizes else _TYPICAL_SIZE)

@@ -3,8 +3,9 @@ import re
 import pytest
 
 import graphkit
-from graphkit.views.changes import compare
-from graphkit.views.files import Framing, render
+from graphkit.analysis.cost.comparison import compare
+from graphkit.views.files import render
+from graphkit.views.framing import Framing
 from tests.cli.costed import cells
 from tests.helpers import parsed, random
 

@@ -1,9 +1,10 @@
 import pytest
 
 import graphkit
+from graphkit.analysis.cost.amounts import parse_amount
+from graphkit.analysis.cost.estimates import Estimator
 from graphkit.symbolic import Symbol, variable
-from graphkit.views.amounts import parse_amount
-from graphkit.views.units import Estimator, human, percent
+from graphkit.views.units import human, percent
 from tests.cli.costed import two_layers
 
 

@@ -4,20 +4,18 @@ import csv
 import io
 from collections.abc import Iterable
 
+from graphkit.analysis.cost.metrics import Metric
 from graphkit.analysis.cost.result import Costs, Quantity
+from graphkit.analysis.cost.roofline import Machine, Roofline, has_numbers
 from graphkit.views.escape import for_spreadsheet
-from graphkit.views.roofline import Machine, Roofline, has_numbers
-from graphkit.views.text.notes import traffic_of
 from graphkit.views.text.rows import By, Row, Selection
 from graphkit.views.text.summary import Breakdown
-
-_METRICS = ("macs", "flops", "params", "output_bytes", "traffic_bytes")
 
 Field = str | float | Quantity
 
 
 def to_csv(costs: Costs, selection: Selection | None = None, machine: Machine | None = None) -> str:
-    """By node unless told otherwise. Nodes are in the graph's order unless only the top ones are wanted."""
+    """By default there is a row for each node, in the order of the graph; with `top`, the costliest come first."""
     selection = selection or Selection()
     by, breakdown = selection.by or "node", Breakdown(costs, machine)
     rows = [row for row in breakdown.rows(by, selection) if not row.name.is_minor]
@@ -27,27 +25,41 @@ def to_csv(costs: Costs, selection: Selection | None = None, machine: Machine | 
     if by == "module":
         rows.insert(0, Row.whole(costs))
     header = ["node", "op", "module"] if by == "node" else [by, "count"]
-    header += [*_METRICS, "uncounted", *(("arithmetic_intensity", "seconds_lower_bound") if machine else ())]
-    return csv_text([header, *([*_fields(by, row), *_bound(row, breakdown.roofline)] for row in rows)])
+    metrics = costs.metrics("details")
+    header += [
+        *(metric.name for metric in metrics),
+        "uncounted",
+        *(("arithmetic_intensity", "seconds_lower_bound") if machine else ()),
+    ]
+    return csv_text(
+        [header, *([*_fields(by, row, metrics), *_roofline_fields(row, breakdown.roofline)] for row in rows)]
+    )
 
 
-def _fields(by: By, row: Row) -> list[Field]:
+def _fields(by: By, row: Row, metrics: list[Metric]) -> list[Field]:
     if by == "node":
         node = row.nodes[0]
-        quantities = (node.macs, node.flops, node.params, node.output_bytes, traffic_of(node))
-        return [node.path, node.op, node.module, *quantities, node.uncounted]
-    counts = {metric: getattr(row.group, metric) for metric in _METRICS}
-    if row.nodes and all(node.macs is None for node in row.nodes):
-        counts = {metric: count if count != 0 or metric == "params" else None for metric, count in counts.items()}
-    return [row.name.text, row.group.count, *counts.values(), row.group.uncounted]
+        return [node.path, node.op, node.module, *(node.amount(metric.name) for metric in metrics), node.uncounted]
+    return [row.name.text, row.group.count, *(_sum(row, metric) for metric in metrics), row.group.uncounted]
 
 
-def _bound(row: Row, roofline: Roofline | None) -> list[Field]:
+def _sum(row: Row, metric: Metric) -> Field:
+    """The row's sum, or None where 0 would only mean that nothing is known."""
+    amount = row.group.amount(metric.name)
+    if amount != 0 or metric.name == "params":
+        return amount
+    if metric.added_by:
+        return None if row.group.is_lower_bound(metric.name) else 0
+    return None if row.nodes and all(node.macs is None for node in row.nodes) else 0
+
+
+def _roofline_fields(row: Row, roofline: Roofline | None) -> list[Field]:
     if roofline is None:
         return []
     if not has_numbers(row.nodes):
         return [None, None]
-    return [roofline.intensity(row.group.flops, row.group.traffic_bytes), roofline.seconds(roofline.ticks(row.nodes))]
+    seconds = float(roofline.seconds(roofline.ticks(row.nodes)))
+    return [roofline.intensity(row.group.flops, row.group.traffic_bytes), seconds]
 
 
 def csv_text(rows: Iterable[Iterable[Field]]) -> str:
@@ -62,4 +74,4 @@ def _cell(field: Field) -> str | float | None:
     if isinstance(field, int | float | None):
         return field
     formula = str(field)
-    return f"({formula})" if formula.startswith("-") else formula  # still Python, and text to a spreadsheet
+    return f"({formula})" if formula.startswith("-") else formula  # a spreadsheet would evaluate a leading minus

@@ -1,34 +1,37 @@
 """The JSON report."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
-from graphkit.analysis.cost.result import FORMAT, Costs, Quantity, SymbolInfo
+from graphkit.analysis.cost.metrics import Metric
+from graphkit.analysis.cost.result import FORMAT, Amount, Costs, Group, NodeCost, SymbolInfo
 from graphkit.pause import collector_paused
+from graphkit.symbolic import Expr
 
 
 @collector_paused()
 def to_dict(costs: Costs) -> dict[str, Any]:
-    texts: dict[Quantity, str] = {}
+    names = [metric.name for metric in costs.metrics("rows")]
+    texts: dict[Expr, str] = {}  # repeated layers have the same formulas, which are slow to write out
 
-    def plain(quantity: Quantity) -> int | str | None:
-        if quantity is None or isinstance(quantity, int):
-            return quantity
-        return texts.get(quantity) or texts.setdefault(quantity, str(quantity))
+    def cached(amount: Amount | None) -> int | float | str | None:
+        return (texts.get(amount) or texts.setdefault(amount, str(amount))) if isinstance(amount, Expr) else amount
 
-    def counts(item: Any) -> dict[str, int | str | None]:
-        return {"macs": plain(item.macs), "flops": plain(item.flops), "params": item.params}
+    def counts(item: NodeCost | Group) -> dict[str, int | float | str | None]:
+        return {name: cached(item.amount(name)) for name in names}
 
     def symbol(info: SymbolInfo) -> dict[str, Any]:
         if info.origin == "input":
             return {"origin": "input"}
-        return {"origin": info.origin, "node": info.node, "min": plain(info.min), "max": plain(info.max)}
+        return {"origin": info.origin, "node": info.node, "min": cached(info.min), "max": cached(info.max)}
 
     return {
         "format": FORMAT,
         "status": costs.status,
         "symbols": {name: symbol(info) for name, info in costs.symbols.items()},
-        "totals": {name: plain(quantity) for name, quantity in costs.totals.items()},
+        **measured_entry(costs.metrics("totals", "rows")),
+        "totals": {name: cached(quantity) for name, quantity in costs.totals.items()},
         "by_op": {name: {"count": group.count, **counts(group)} for name, group in costs.by_op().items()},
         "by_module": {name: counts(group) for name, group in costs.by_module().items()},
         "nodes": [
@@ -44,11 +47,26 @@ def to_dict(costs: Costs) -> dict[str, Any]:
             for node in costs.nodes
         ],
         "tensors": {
-            name: {"dtype": info.dtype, "shape": None if info.shape is None else list(map(plain, info.shape))}
+            name: {"dtype": info.dtype, "shape": None if info.shape is None else list(map(cached, info.shape))}
             for name, info in costs.tensors.items()
         },
-        "uncounted": [{"node": node.path, "op": node.op, "reason": node.uncounted} for node in costs.uncounted],
+        "uncounted": uncounted_entries(costs),
     }
+
+
+def plain(amount: Amount | None) -> int | float | str | None:
+    """A formula becomes text; numbers and unknowns stay as they are."""
+    return str(amount) if isinstance(amount, Expr) else amount
+
+
+def measured_entry(metrics: Iterable[Metric]) -> dict[str, list[str]]:
+    """The field `measured`, which names the metrics that come from a run. It is absent if there are none."""
+    names = [metric.name for metric in metrics if metric.is_measured]
+    return {"measured": names} if names else {}
+
+
+def uncounted_entries(costs: Costs) -> list[dict[str, str]]:
+    return [{"node": node.path, "op": node.op, "reason": node.uncounted} for node in costs.uncounted]
 
 
 def to_json(costs: Costs) -> str:

@@ -9,11 +9,12 @@ from functools import cache
 from math import prod
 from textwrap import shorten
 
-from graphkit.analysis.cost.result import NodeCost, Quantity
+from graphkit.analysis.cost.metrics import METRICS
+from graphkit.analysis.cost.result import Amount, NodeCost, Quantity
 from graphkit.errors import counted
-from graphkit.symbolic import Dim, Expr
+from graphkit.symbolic import Expr
 from graphkit.views.drawing.flow import Flow
-from graphkit.views.drawing.heat import METRIC_TITLES, Meter
+from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part
 from graphkit.views.units import exact, human, percent
 
@@ -42,8 +43,8 @@ class Captions:
         bound = "at least " if any(flow.nodes[index].uncounted for index in flow.members) else ""
         if flow.focus:
             amount = self._with_share(meter.sum(flow.members))
-            return f"{flow.focus} in {flow.costs.name}: {bound}{amount} of the {METRIC_TITLES[meter.metric]}"
-        return f"{flow.costs.name}: {bound}{self._amount(meter.total)} {METRIC_TITLES[meter.metric]}"
+            return f"{flow.focus} in {flow.costs.name}: {bound}{amount} of the {meter.noun}"
+        return f"{flow.costs.name}: {bound}{self._amount(meter.total)} {meter.noun}"
 
     def notes(self) -> list[str]:
         """What a reader must know to read the numbers. Ask for it last."""
@@ -105,7 +106,7 @@ class Captions:
         if reason := next((node.uncounted for node in nodes if node.uncounted), ""):
             detail = reason
         else:
-            unit = "bytes" if meter.metric == "memory" else METRIC_TITLES[meter.metric]
+            unit = {"bytes": "bytes", "seconds": "measured"}.get(METRICS[meter.metric].unit, meter.noun)
             detail = f"{exact(meter.sum(part.members))} {unit}"
         return f"{subject.strip()}: {detail}"
 
@@ -119,13 +120,13 @@ class Captions:
         text = "?" if shape is None else TIMES.join(map(self._size, shape)) or "scalar"
         return text if len(tensors) == 1 else f"{text} +{len(tensors) - 1}"
 
-    def _amount(self, amount: Dim) -> str:
+    def _amount(self, amount: Amount) -> str:
         text = human(amount, self.meter.metric)
         if isinstance(amount, Expr) and (self._estimates or len(text) > _LONGEST_COUNT):
             return f"≈ {human(self.meter.estimate(amount), self.meter.metric)}"
         return text
 
-    def _with_share(self, amount: Dim) -> str:
+    def _with_share(self, amount: Amount) -> str:
         text, share = self._amount(amount), percent(self.meter.estimate(amount), self.meter.whole)
         is_marked = not self.meter.symbols or text.startswith("≈") or not share[0].isdigit()
         return f"{text} · {share}" if is_marked else f"{text} · ≈ {share}"

@@ -14,7 +14,7 @@ from graphkit.views.drawing.heat import COLOURS, FIRST_DARK, NO_COST, Scale
 from graphkit.views.drawing.sketch import Box, Frame, Sketch
 from graphkit.views.drawing.sketching import sketch_of
 from graphkit.views.escape import for_html, printable
-from graphkit.views.files import Framing
+from graphkit.views.framing import Framing
 
 _UNCOUNTED = "#0b62c4"  # blue stands apart from the heat scale for every kind of colour blindness
 _FRAME_FILLS = ("#f7f9fb", "white")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable
 
-from graphkit.analysis.cost.result import Costs, NodeCost, Quantity
-from graphkit.symbolic import Dim, symbols_of, total
-from graphkit.views.units import Estimator
-
-METRIC_TITLES = {"macs": "MACs", "flops": "FLOPs", "params": "parameters", "memory": "activations written"}
+from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.metrics import METRICS
+from graphkit.analysis.cost.result import Amount, Costs, NodeCost, sum_known
+from graphkit.symbolic import symbols_of
 
 # From light to dark, so the order holds in grey and for every kind of colour blindness.
 COLOURS = ("#fff6d1", "#fde7a0", "#fbc96a", "#f5a043", "#c4501b", "#8a2c14")
@@ -21,10 +20,10 @@ _PARTS = 10_000  # of the whole, in which a band's width is given
 _BAND_WIDTHS = sorted({15, 150, 1500, *(digit * power for digit in range(1, 10) for power in (1, 10, 100)), 1000})
 
 
-def amount_of(node: NodeCost, metric: str, costs: Costs) -> Quantity:
+def amount_of(node: NodeCost, metric: str, costs: Costs) -> Amount | None:
     """Memory is the bytes of the activations that a node writes, on all its runs: unlike a peak, they add up."""
     if metric != "memory":
-        return getattr(node, metric)
+        return node.amount(metric)
     is_weight = all(costs.tensors[key].kind == "weight" for key in node.outputs)
     if is_weight or node.runs == 0:
         return 0
@@ -35,7 +34,8 @@ class Meter:
     """One metric of a model's nodes, which are known by their place in `Costs.nodes`."""
 
     def __init__(self, costs: Costs, metric: str) -> None:
-        self.metric = metric
+        self.metric = metric = costs.metric(metric, "drawings").name
+        self.noun = METRICS[metric].noun
         self.estimate = Estimator(costs)
         self.amounts = [amount_of(node, metric, costs) for node in costs.nodes]
         estimates = {amount: self.estimate(amount) for amount in dict.fromkeys(self.amounts)}
@@ -44,8 +44,8 @@ class Meter:
         self.total = costs.totals[metric] if metric in costs.totals else self.sum(range(len(costs.nodes)))
         self.whole = self.estimate(self.total)
 
-    def sum(self, nodes: Iterable[int]) -> Dim:
-        return total(self.amounts[node] or 0 for node in nodes)
+    def sum(self, nodes: Iterable[int]) -> Amount:
+        return sum_known(self.amounts[node] for node in nodes)
 
     def weigh(self, nodes: Iterable[int]) -> int:
         """Their sum as a number, at typical sizes where it is a formula."""

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from graphkit.views.drawing.flow import Flow
 
 
-class Step(NamedTuple):
+class Waypoint(NamedTuple):
     """One step on the way from the whole drawing to a node."""
 
     kind: Literal["module", "body", "stretch", "node"]  # a stretch is some neighbours that have no common name
@@ -21,7 +21,7 @@ class Step(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Part:
-    step: Step
+    step: Waypoint
     members: list[int]  # its nodes, the hidden ones too
     shown: list[int]
     level: int = 0  # how many steps of their routes its members share
@@ -35,7 +35,7 @@ def joined(parts: list[Part]) -> Part:
     if len(parts) == 1:
         return parts[0]
     members = sorted(index for part in parts for index in part.members)
-    return Part(Step("stretch"), members, sorted(index for part in parts for index in part.shown), children=parts)
+    return Part(Waypoint("stretch"), members, sorted(index for part in parts for index in part.shown), children=parts)
 
 
 class Tree:
@@ -43,7 +43,7 @@ class Tree:
         self.flow, self._keeps_lists = flow, keeps_lists
         self._shown = set(flow.shown)
         self._routes = _routes(flow)
-        self.root = Part(Step("module", flow.focus), flow.members, flow.shown)
+        self.root = Part(Waypoint("module", flow.focus), flow.members, flow.shown)
 
     def children(self, part: Part) -> list[Part]:
         """In the order in which they run. A module of hidden nodes alone is left out."""
@@ -57,7 +57,7 @@ class Tree:
     def _divide(self, part: Part, turns: dict[int, int]) -> list[Part]:
         """`turns` numbers the shown nodes, so that it shows where a module is left and entered again."""
         level, children = part.level, []
-        groups: dict[Step, Part] = {}
+        groups: dict[Waypoint, Part] = {}
         for index in part.members:
             route = self._routes[index]
             if len(route) > level:
@@ -67,7 +67,7 @@ class Tree:
                 if index in self._shown:
                     group.shown.append(index)
             elif index in self._shown:
-                children.append(Part(Step("node"), [index], [index]))
+                children.append(Part(Waypoint("node"), [index], [index]))
         for group in groups.values():
             visits = groupby(enumerate(group.shown), lambda pair: turns[pair[1]] - pair[0])
             runs = [[index for _, index in visit] for _, visit in visits]
@@ -112,18 +112,18 @@ def _sources_first(count: int, links: list[tuple[int, int]]) -> list[int]:
     return order
 
 
-def _routes(flow: Flow) -> dict[int, tuple[Step, ...]]:
-    routes: dict[int, tuple[Step, ...]] = {}
-    known: dict[tuple[object, ...], tuple[Step, ...]] = {}
+def _routes(flow: Flow) -> dict[int, tuple[Waypoint, ...]]:
+    routes: dict[int, tuple[Waypoint, ...]] = {}
+    known: dict[tuple[object, ...], tuple[Waypoint, ...]] = {}
     for index in flow.members:
         node = flow.nodes[index]
         key = (node.parent, node.body, node.scopes)
         if key not in known:
             outer = routes.get(flow.place[node.parent]) if node.parent else None
-            start = () if outer is None else (*outer, Step("body", node.body, owner=node.parent))
+            start = () if outer is None else (*outer, Waypoint("body", node.body, owner=node.parent))
             entered = {step.name for step in start if step.kind == "module"}
             scopes = node.scopes[node.scopes.index(flow.focus) + 1 :] if flow.focus else node.scopes
-            steps = (Step("module", name, depth) for depth, name in enumerate(scopes, 1) if name not in entered)
+            steps = (Waypoint("module", name, depth) for depth, name in enumerate(scopes, 1) if name not in entered)
             known[key] = (*start, *steps)
         routes[index] = known[key]
     return routes

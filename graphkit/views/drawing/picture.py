@@ -12,7 +12,7 @@ from graphkit.views.drawing.collapse import MOST_BOXES
 from graphkit.views.drawing.dot import dot_source
 from graphkit.views.drawing.sketch import Sketch
 from graphkit.views.drawing.sketching import sketch_of
-from graphkit.views.files import Framing
+from graphkit.views.framing import Framing
 
 SECONDS = 6.0  # that Graphviz gets for a layout of the usual size; a larger one gets three times as long
 

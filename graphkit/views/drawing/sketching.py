@@ -14,7 +14,7 @@ from graphkit.views.drawing.flow import Flow
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part, Tree
 from graphkit.views.drawing.sketch import Box, Frame, Sketch
-from graphkit.views.files import Framing
+from graphkit.views.framing import Framing
 
 _MOST_TERMINALS = 8  # inputs, or outputs, with a box each
 _FEW_ARROWS = 200  # a small model keeps all of so many

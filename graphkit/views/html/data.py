@@ -12,14 +12,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from graphkit.analysis.cost.result import Costs, NodeCost, Quantity
-from graphkit.symbolic import Expr, total
+from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.result import Amount, Costs, NodeCost, Quantity, sum_known
+from graphkit.symbolic import Expr
 from graphkit.views.drawing.captions import TIMES, relative_name
 from graphkit.views.drawing.flow import module_named
-from graphkit.views.drawing.heat import COLOURS, FIRST_DARK, METRIC_TITLES, amount_of
+from graphkit.views.drawing.heat import COLOURS, FIRST_DARK, amount_of
 from graphkit.views.escape import printable
-from graphkit.views.files import METRICS, Framing
-from graphkit.views.units import Estimator, exact, human
+from graphkit.views.framing import Framing
+from graphkit.views.units import exact, human
 
 _CROWD = 100  # more nodes than this directly in one module are grouped by operator
 _LONGEST_FORMULA = 500
@@ -37,17 +38,19 @@ class _Branch:
 def report_data(costs: Costs, framing: Framing, estimate: Estimator) -> dict[str, Any]:
     nodes = costs.nodes
     branches, homes = _module_tree(nodes)
-    of_nodes = {metric: [amount_of(node, metric, costs) for node in nodes] for metric in METRICS}
+    metrics = {metric.name: metric for metric in costs.metrics("drawings")}
+    of_nodes = {metric: [amount_of(node, metric, costs) for node in nodes] for metric in metrics}
     of_branches = {
-        metric: [total(amounts[index] or 0 for index in branch.nodes) for branch in branches]
+        metric: [sum_known(amounts[index] for index in branch.nodes) for branch in branches]
         for metric, amounts in of_nodes.items()
     }
-    wholes = {metric: costs.totals.get(metric, of_branches[metric][0]) for metric in METRICS}
+    wholes = {metric: costs.totals.get(metric, of_branches[metric][0]) for metric in metrics}
     live = [node.live_bytes for node in nodes]
-    columns: list[Iterable[Quantity]] = [*of_nodes.values(), *of_branches.values(), wholes.values(), live]
-    weights = {amount: estimate(amount) for amount in dict.fromkeys(each for column in columns for each in column)}
-    ascending = sorted(weights, key=lambda amount: (amount is not None, weights[amount]))
-    places = {amount: place for place, amount in enumerate(ascending)}
+    columns: list[Iterable[Amount | None]] = [*of_nodes.values(), *of_branches.values(), wholes.values(), live]
+    # The type is part of the key, because 1.0 seconds equals the count 1.
+    weights = {key: estimate(key[1]) for key in dict.fromkeys((type(a), a) for column in columns for a in column)}
+    ascending = sorted(weights, key=lambda key: (key[1] is not None, weights[key]))
+    places = {key: place for place, key in enumerate(ascending)}
     text = cache(_in_full)
     focus = printable(module_named(costs, framing.focus))
 
@@ -61,18 +64,20 @@ def report_data(costs: Costs, framing: Framing, estimate: Estimator) -> dict[str
             "branch": next(place for place, branch in enumerate(branches) if branch.name == focus),
             "depth": framing.depth,
         },
-        "metrics": METRIC_TITLES,
+        "metrics": {name: metric.noun for name, metric in metrics.items()},
+        "headings": {name: metric.node_label for name, metric in metrics.items()},
+        "units": {name: metric.unit for name, metric in metrics.items()},
         "colours": COLOURS,
         "firstDark": FIRST_DARK,
         "isIncomplete": costs.status == "incomplete",
-        "amounts": [_amount(amount, weights[amount]) for amount in ascending],
-        "wholes": {metric: places[amount] for metric, amount in wholes.items()},
+        "amounts": [_amount(key[1], weights[key]) for key in ascending],
+        "wholes": {metric: places[type(amount), amount] for metric, amount in wholes.items()},
         "branches": {
             "label": [branch.label or printable(costs.name) for branch in branches],
             "name": [branch.name for branch in branches],
             "parent": [branch.parent for branch in branches],
             "uncounted": [sum(bool(nodes[index].uncounted) for index in branch.nodes) for branch in branches],
-            **{metric: [places[amount] for amount in amounts] for metric, amounts in of_branches.items()},
+            **{metric: [places[type(amount), amount] for amount in amounts] for metric, amounts in of_branches.items()},
         },
         "nodes": {
             "path": [printable(node.path) for node in nodes],
@@ -81,8 +86,8 @@ def report_data(costs: Costs, framing: Framing, estimate: Estimator) -> dict[str
             "outputs": [printable(outputs(node)) for node in nodes],
             "uncounted": [printable(node.uncounted) for node in nodes],
             "branch": homes,
-            "live": [None if amount is None else places[amount] for amount in live],
-            **{metric: [places[amount] for amount in amounts] for metric, amounts in of_nodes.items()},
+            "live": [None if amount is None else places[type(amount), amount] for amount in live],
+            **{metric: [places[type(amount), amount] for amount in amounts] for metric, amounts in of_nodes.items()},
         },
     }
 
@@ -106,15 +111,17 @@ def _module_tree(nodes: list[NodeCost]) -> tuple[list[_Branch], list[int]]:
     return branches, homes
 
 
-def _amount(amount: Quantity, weight: int) -> tuple[str, str, str, float]:
+def _amount(amount: Amount | None, weight: int) -> tuple[str, str, str, float]:
     """In full, rounded as a count and as bytes, and as a float."""
     if amount is None:
         return "?", "?", "?", 0
+    if isinstance(amount, float):
+        return exact(amount), human(amount), human(amount), float(weight)
     mark = "≈ " if isinstance(amount, Expr) else ""
     return _in_full(amount), mark + human(weight), mark + human(weight, "memory"), float(min(weight, _LARGEST_DRAWN))
 
 
-def _in_full(amount: Quantity) -> str:
+def _in_full(amount: Amount | None) -> str:
     text = exact(amount)
     return text if isinstance(amount, int) or len(text) <= _LONGEST_FORMULA else f"{text[:_LONGEST_FORMULA]}…"
 

@@ -4,11 +4,14 @@ import json
 from importlib import resources
 from string import Template
 
+from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.metrics import METRICS
 from graphkit.analysis.cost.result import Costs, SymbolInfo
+from graphkit.symbolic import Expr
 from graphkit.views.escape import for_html
-from graphkit.views.files import Framing
+from graphkit.views.framing import Framing
 from graphkit.views.html.data import report_data
-from graphkit.views.units import TITLES, Estimator, exact, human, is_bytes, shown_totals
+from graphkit.views.units import exact, human, is_bytes, shown_totals
 
 _SCRIPTS = ("common.js", "icicle.js", "memory.js", "table.js", "main.js")
 _MOST_REASONS = 5
@@ -21,7 +24,7 @@ def to_html(costs: Costs, framing: Framing | None = None) -> str:
     return Template(_asset("report.html")).substitute(
         name=for_html(costs.name),
         status=costs.status,
-        totals="\n".join(_total(costs, name, estimate) for name in shown_totals(costs)),
+        totals="\n".join(_total(costs, metric.name, estimate) for metric in shown_totals(costs)),
         caveats=_what_is_missing(costs) + _what_is_open(costs, estimate),
         style=_asset("report.css"),
         script="\n".join(map(_asset, _SCRIPTS)),
@@ -35,11 +38,11 @@ def _asset(name: str) -> str:
 
 def _total(costs: Costs, name: str, estimate: Estimator) -> str:
     amount = costs.totals[name]
-    bound = "<small>at least</small> " if costs.status == "incomplete" and name != "weight_bytes" else ""
-    rounded = human(amount, name) if isinstance(amount, int) else f"≈ {human(estimate(amount), name)}"
+    bound = "<small>at least</small> " if costs.is_lower_bound(name) and name != "weight_bytes" else ""
+    rounded = f"≈ {human(estimate(amount), name)}" if isinstance(amount, Expr) else human(amount, name)
     whole = exact(amount) + (" bytes" if is_bytes(name) else "")
     return (
-        f'<div id="total-{name}"><dt>{TITLES[name]}</dt><dd class="rounded">{bound}{for_html(rounded)}</dd>'
+        f'<div id="total-{name}"><dt>{METRICS[name].label}</dt><dd class="rounded">{bound}{for_html(rounded)}</dd>'
         f'<dd class="exact">{for_html(whole)}</dd></div>'
     )
 

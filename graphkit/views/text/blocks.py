@@ -15,7 +15,7 @@ class Name(NamedTuple):
     is_minor: bool = False
 
 
-class Formula(NamedTuple):
+class Verbatim(NamedTuple):
     """Digits or arithmetic, which may be wrapped and are never cut."""
 
     text: str
@@ -26,7 +26,7 @@ class Share(NamedTuple):
     whole: int
 
 
-Cell = str | Name | Formula | Share
+Cell = str | Name | Verbatim | Share
 
 
 class Column(NamedTuple):

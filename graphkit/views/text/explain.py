@@ -6,13 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 
 from graphkit.analysis.cost.activations import activation_key
-from graphkit.analysis.cost.result import Costs, Group, NodeCost, Quantity
+from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.metrics import Metric
+from graphkit.analysis.cost.result import Amount, Costs, Group, NodeCost, Quantity
 from graphkit.errors import UsageError, counted, no_such
 from graphkit.ops.operator import Count, Factors, amount
 from graphkit.symbolic import Dim, symbols_of
 from graphkit.views.text import notes
-from graphkit.views.text.blocks import Block, Cell, Column, Formula, Name, Paragraph, Table, facts
-from graphkit.views.units import Estimator, exact, human, percent
+from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table, Verbatim, facts
+from graphkit.views.units import at_least, exact, human, percent
 
 _CLOSE_NAMES = 200  # a model's thousands of names are sifted before the slow comparison
 _CHAIN_ENDS = 5
@@ -57,12 +59,12 @@ def explain(costs: Costs, node: NodeCost) -> list[Block]:
         rule = " ".join(node.rule.split()) if node.cost else "Its cost is the sum over its body's nodes, or its trips."
         blocks += [Paragraph(rule)] if rule else []
     columns = [Column("", "name"), Column("", "word"), Column("", "wrapped")]
-    blocks.append(Table(columns, [*_arithmetic(costs, node), *_memory(node)]))
+    blocks.append(Table(columns, [*_arithmetic(costs, node), *_other_metrics(costs, node)]))
     blocks += _bodies(costs, node) + _origin_of_unknown(costs, node)
     estimate = Estimator(costs)
     if node.macs and (whole := estimate(costs.totals["macs"])):
         share = percent(estimate(node.macs), whole)
-        known = "counted " * (costs.status == "incomplete")
+        known = "counted " if costs.status == "incomplete" else ""
         basis = "" if isinstance(costs.totals["macs"], int) else f", estimated for {estimate.assumptions}"
         blocks.append(Paragraph(f"It has {share} of the model's {known}MACs{basis}."))
     sizes = [size for name in (*node.inputs, *node.outputs) for size in costs.tensors[name].shape or ()]
@@ -119,7 +121,7 @@ def _steps(label: str, products: list[Factors], runs: Dim, result: Dim, node: No
     *steps, value = dict.fromkeys(filter(None, (names, numbers if numbers != f"({result})" else "", exact(result))))
     sign = "≥" if node.uncounted and node.cost is None else "="
     lines = [*steps, value + _aside(result)]
-    return [["" if index else label, sign, Formula(line)] for index, line in enumerate(lines)]
+    return [["" if index else label, sign, Verbatim(line)] for index, line in enumerate(lines)]
 
 
 def _factor(quantity: Quantity) -> str:
@@ -127,19 +129,21 @@ def _factor(quantity: Quantity) -> str:
     return text if isinstance(quantity, int) or _SINGLE_FACTOR.fullmatch(text) else f"({text})"
 
 
-def _aside(quantity: Quantity, metric: str = "macs") -> str:
-    return f"  ({human(quantity, metric)})" if isinstance(quantity, int) and quantity >= 10_000 else ""
+def _aside(value: Amount | None, metric: str = "macs") -> str:
+    """The rounded figure in brackets, where the exact one is hard to take in."""
+    is_long = isinstance(value, float) or (isinstance(value, int) and value >= 10_000)
+    return f"  ({human(value, metric)})" if is_long else ""
 
 
-def _memory(node: NodeCost) -> list[list[Cell]]:
-    def in_bytes(size: Quantity) -> Formula:
-        return Formula("unknown" if size is None else f"{exact(size)} bytes{_aside(size, 'bytes')}")
+def _other_metrics(costs: Costs, node: NodeCost) -> list[list[Cell]]:
+    """The metrics that have no arithmetic to show."""
 
-    return [
-        ["Parameters", "=", exact(node.params) + _aside(node.params)],
-        ["Output size", "=", in_bytes(node.output_bytes)],
-        ["Traffic", "=", in_bytes(notes.traffic_of(node))],
-    ]
+    def figure(metric: Metric) -> Verbatim:
+        value, unit = node.amount(metric.name), " bytes" if metric.unit == "bytes" else ""
+        return Verbatim("unknown" if value is None else f"{exact(value)}{unit}{_aside(value, metric.name)}")
+
+    others = (metric for metric in costs.metrics("details") if metric.name not in ("macs", "flops"))
+    return [[metric.node_label, "=", figure(metric)] for metric in others]
 
 
 def _bodies(costs: Costs, node: NodeCost) -> list[Block]:
@@ -154,15 +158,15 @@ def _bodies(costs: Costs, node: NodeCost) -> list[Block]:
     rows: list[list[Cell]] = []
     for body, nodes in members.items():
         group = Group.of(nodes)
-        at_least = "at least " * bool(group.uncounted)
+        bound = at_least(group.uncounted > 0)
         rows += [
             [
                 Name(body),
                 f"{counted(group.count, 'node')}, such as {max(nodes, key=lambda n: bool(n.macs)).path!r}",
             ],
-            [Name("runs", 1), Formula(exact(nodes[0].runs))],
-            [Name("MACs", 1), Formula(at_least + exact(group.macs))],
-            [Name("FLOPs", 1), Formula(at_least + exact(group.flops))],
+            [Name("runs", 1), Verbatim(exact(nodes[0].runs))],
+            [Name("MACs", 1), Verbatim(bound + exact(group.macs))],
+            [Name("FLOPs", 1), Verbatim(bound + exact(group.flops))],
         ]
     return (
         [Paragraph("The nodes in its bodies carry their own costs, with all their runs:"), facts(rows)] if rows else []

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from graphkit.analysis.cost.result import Costs
 from graphkit.views.escape import for_markdown
-from graphkit.views.text.blocks import Block, Cell, Formula, Name, Paragraph, Share, Table
+from graphkit.views.text.blocks import Block, Cell, Name, Paragraph, Share, Table, Verbatim
 from graphkit.views.text.summary import summarize
 from graphkit.views.units import percent
 
@@ -34,7 +34,7 @@ def _table(table: Table) -> str:
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Share):
         return for_markdown(percent(*cell))
-    if isinstance(cell, Formula) and "*" in cell.text:
+    if isinstance(cell, Verbatim) and "*" in cell.text:
         return f"`{cell.text}`"  # symbols are identifiers, so it holds no markup
     indent = "&emsp;" * cell.depth if isinstance(cell, Name) else ""
     return indent + for_markdown(cell if isinstance(cell, str) else cell.text)

@@ -2,7 +2,7 @@
 
 from graphkit.analysis.cost.result import Costs
 from graphkit.views.escape import for_html
-from graphkit.views.text.blocks import Cell, Column, Formula, Name, Paragraph, Share, Table
+from graphkit.views.text.blocks import Cell, Column, Name, Paragraph, Share, Table, Verbatim
 from graphkit.views.text.summary import summarize
 from graphkit.views.units import percent
 
@@ -48,4 +48,4 @@ def _cell(cell: Cell, column: Column) -> str:
         return f'<span style="display:inline-block;width:4em;text-align:right">{for_html(cell)}</span>'
     if isinstance(cell, Name):
         return f'<span style="margin-left:{cell.depth}em">{for_html(cell.text)}</span>'
-    return f"<code>{for_html(cell.text)}</code>" if isinstance(cell, Formula) else for_html(cell)
+    return f"<code>{for_html(cell.text)}</code>" if isinstance(cell, Verbatim) else for_html(cell)

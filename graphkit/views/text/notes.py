@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, TensorInfo
+from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.result import Costs, NodeCost, TensorInfo
 from graphkit.errors import counted
 from graphkit.symbolic import symbols_of
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table
-from graphkit.views.units import Estimator
 
 _MOST_CAUSES = 6
 _MOST_SYMBOLS = 12
@@ -24,11 +24,6 @@ def type_of(tensor: TensorInfo) -> str:
     if tensor.shape is None:
         return f"{tensor.dtype} of unknown shape" if tensor.dtype else "unknown type and shape"
     return f"{tensor.dtype or '?'}[{', '.join('?' if size is None else str(size) for size in tensor.shape)}]"
-
-
-def traffic_of(node: NodeCost) -> Quantity:
-    """A node adds nothing to the total if its traffic is unknown, but it must not read as 0."""
-    return None if node.traffic_bytes == 0 and (node.uncounted or node.output_bytes is None) else node.traffic_bytes
 
 
 def causes(costs: Costs) -> list[str]:

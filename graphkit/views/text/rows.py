@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Literal
 
-from graphkit.analysis.cost.result import Costs, Group, NodeCost
-from graphkit.views.containers import with_containers
+from graphkit.analysis.cost.containers import with_containers
+from graphkit.analysis.cost.result import Costs, Group, NodeCost, members_by
 from graphkit.views.text.blocks import Name
 
 By = Literal["op", "module", "node"]
@@ -32,7 +32,7 @@ class Row:
 
     @cached_property
     def group(self) -> Group:
-        group = Group.of(list(self.nodes))
+        group = Group.of(self.nodes)
         return group if self.params is None else group._replace(params=self.params)
 
     @staticmethod
@@ -44,16 +44,12 @@ Weight = Callable[[Row], tuple[int, ...]]  # the first element is what a share i
 
 
 def op_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
-    members = _members(costs.nodes, lambda node: (node.op,))
+    members = members_by(costs.nodes, lambda node: (node.op,))
     return _heaviest([Row(Name(op), nodes) for op, nodes in members.items()], weight, top)
 
 
 def node_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
-    rows = [Row(Name(node.path), [node]) for node in costs.nodes]
-    for row, node in zip(rows, costs.nodes, strict=True):  # much faster than summing one node
-        counts = (node.macs or 0, node.flops or 0, node.params, node.output_bytes or 0, node.traffic_bytes)
-        row.group = Group(1, *counts, uncounted=int(bool(node.uncounted)))
-    return _heaviest(rows, weight, top)
+    return _heaviest([Row(Name(node.path), [node]) for node in costs.nodes], weight, top)
 
 
 def _heaviest(rows: list[Row], weight: Weight, top: int) -> list[Row]:
@@ -67,14 +63,6 @@ def _rest(rows: Sequence[Row], depth: int) -> Row:
     return Row(Name(f"({len(rows):,} more)", depth, is_minor=True), list(nodes.values()), params)
 
 
-def _members(nodes: Iterable[NodeCost], keys: Callable[[NodeCost], Iterable[str]]) -> dict[str, list[NodeCost]]:
-    members: dict[str, list[NodeCost]] = {}
-    for node in nodes:
-        for key in keys(node):
-            members.setdefault(key, []).append(node)
-    return members
-
-
 def level_of(module: str) -> int:
     return module.count(".") + 1 if module else 0
 
@@ -84,7 +72,7 @@ class ModuleTree:
 
     def __init__(self, costs: Costs, weight: Weight) -> None:
         self.nodes, self.weight = with_containers(costs).nodes, weight
-        members = _members(self.nodes, lambda node: node.scopes)
+        members = members_by(self.nodes, lambda node: node.scopes)
         own = costs.modules.module_params if costs.modules else {}
         self.params = own.get("")
         owners = [name for name, params in own.items() if name and params]  # perhaps never called

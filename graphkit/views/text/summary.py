@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from graphkit.analysis.cost.result import Costs, Group, Quantity
+from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.metrics import METRICS
+from graphkit.analysis.cost.result import Amount, Costs, Group
+from graphkit.analysis.cost.roofline import Machine, Roofline, has_numbers
 from graphkit.errors import counted
 from graphkit.pause import collector_paused
-from graphkit.views.roofline import Machine, Roofline, has_numbers
+from graphkit.symbolic import Expr
 from graphkit.views.text import notes
-from graphkit.views.text.blocks import Block, Cell, Column, Formula, Name, Paragraph, Share, Table, facts
+from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Share, Table, Verbatim, facts
 from graphkit.views.text.rows import HEADINGS, By, ModuleTree, Row, Selection, node_rows, op_rows
-from graphkit.views.units import TITLES, Estimator, exact, human, is_bytes, shown_totals
+from graphkit.views.units import at_least, duration, exact, human, is_bytes, scaled, shown_totals
 
 _OVERVIEW_ROWS: dict[By, int] = {"op": 6, "module": 16}
 _ROWS: dict[By, int] = {"op": 0, "module": 40, "node": 20}
@@ -45,33 +48,34 @@ def _inputs(costs: Costs) -> list[Block]:
     described = [f"{name}: {notes.type_of(costs.tensors[name])}" for name in costs.inputs if name in costs.tensors]
     if len(described) > _MOST_INPUTS + 1:
         described[_MOST_INPUTS:] = [f"and {len(described) - _MOST_INPUTS:,} more"]
-    rows = [["" if index else "Input" + "s" * (len(described) > 1), text] for index, text in enumerate(described)]
+    label = "Inputs" if len(described) > 1 else "Input"
+    rows = [["" if index else label, text] for index, text in enumerate(described)]
     return [facts(rows)] if rows else []
 
 
-def rounded(quantity: Quantity, metric: str, estimate: Estimator) -> str:
-    """A formula's estimate is marked as one."""
-    return human(quantity, metric) if isinstance(quantity, int | None) else f"≈{human(estimate(quantity), metric)}"
+def rounded(amount: Amount | None, metric: str, estimate: Estimator) -> str:
+    """Three digits. For a formula they are an estimate, and are marked as one."""
+    return f"≈{human(estimate(amount), metric)}" if isinstance(amount, Expr) else human(amount, metric)
 
 
-def total_cells(costs: Costs, name: str, estimate: Estimator) -> tuple[str, Formula]:
-    """Rounded, and in full. A peak is a maximum over the graph, and its formula can run to pages."""
+def total_cells(costs: Costs, name: str, estimate: Estimator) -> tuple[str, Verbatim]:
+    """A total, rounded and in full. A long formula for bytes is left out, since a peak's can run to pages."""
     total = costs.totals[name]
-    figure, text = "at least " * (costs.status == "incomplete") + rounded(total, name, estimate), exact(total)
-    is_left_out = is_bytes(name) and not isinstance(total, int) and len(text) > LONG_FORMULA
-    return figure, Formula(LEFT_OUT if is_left_out else text)
+    figure, text = at_least(costs.is_lower_bound(name)) + rounded(total, name, estimate), exact(total)
+    is_left_out = is_bytes(name) and isinstance(total, Expr) and len(text) > LONG_FORMULA
+    return figure, Verbatim(LEFT_OUT if is_left_out else text)
 
 
 def _totals(costs: Costs, estimate: Estimator) -> list[Block]:
     """A long formula follows the table, so that the totals can still be seen at a glance."""
     rows: list[list[Cell]] = []
     long_ones: list[list[Cell]] = []
-    for name in shown_totals(costs):
-        figure, formula = total_cells(costs, name, estimate)
+    for metric in shown_totals(costs):
+        figure, formula = total_cells(costs, metric.name, estimate)
         if len(formula.text) > LONG_FORMULA:
-            long_ones.append([TITLES[name], formula])
-        rows.append([TITLES[name], figure, "see below" if len(formula.text) > LONG_FORMULA else formula])
-    are_numbers = all(isinstance(total, int) and len(exact(total)) < _LONG_NUMBER for total in costs.totals.values())
+            long_ones.append([metric.label, formula])
+        rows.append([metric.label, figure, "see below" if len(formula.text) > LONG_FORMULA else formula])
+    are_numbers = all(not isinstance(each, Expr) and len(exact(each)) < _LONG_NUMBER for each in costs.totals.values())
     columns = [Column("Total", "name"), Column("Rounded"), Column("In full", "number" if are_numbers else "wrapped")]
     return [Table(columns, rows), *([facts(long_ones)] if long_ones else [])]
 
@@ -83,10 +87,12 @@ class Breakdown:
         self.costs, self.estimate = costs, Estimator(costs)
         self.roofline = Roofline(costs, machine, self.estimate) if machine else None
         self.metric = "macs" if costs.totals["macs"] != 0 else "flops"
+        # A roofline's columns take the place of the standard ones.
+        self.columns = [each for each in costs.metrics("rows") if not machine or each.added_by or each.name == "flops"]
 
     def weight(self, row: Row) -> tuple[int, ...]:
         group = row.group
-        counts = (getattr(group, self.metric), group.uncounted, group.flops, group.params, group.traffic_bytes)
+        counts = (group.amount(self.metric), group.uncounted, group.flops, group.params, group.traffic_bytes)
         weights = tuple(map(self.estimate, counts))
         return (self.roofline.ticks(row.nodes), *weights) if self.roofline else weights
 
@@ -107,8 +113,8 @@ class Breakdown:
             self.roofline.ticks(self.costs.nodes) if self.roofline else self.estimate(self.costs.totals[self.metric])
         )
         detail = {"op": [Column("Nodes")], "module": [], "node": [Column("Operator", "word")]}[by]
-        titles = ("FLOPs", "FLOP/B", "Time ≥") if self.roofline else ("MACs", "FLOPs", "Params")
-        share = Column(f"Share of {'time' if self.roofline else TITLES[self.metric]}", "share")
+        titles = [*(metric.heading for metric in self.columns), *(("FLOP/B", "Time ≥") if self.roofline else ())]
+        share = Column(f"Share of {'time' if self.roofline else METRICS[self.metric].title}", "share")
         rows = [
             [row.name, *self._detail(by, row), *self._figures(row), self._share(row, whole)]
             for row in self.rows(by, selection, usual)
@@ -125,20 +131,21 @@ class Breakdown:
 
     def _figures(self, row: Row) -> list[Cell]:
         group = row.group
+        counts: list[Cell] = [self._count(group, metric.name) for metric in self.columns]
         if self.roofline is None:
-            return [self._count(group, "macs"), self._count(group, "flops"), human(group.params)]
+            return counts
         mark = "" if has_numbers(row.nodes) else "≈"
-        time = self.roofline.duration(self.roofline.ticks(row.nodes))
-        return [self._count(group, "flops"), self._intensity(group.flops, group.traffic_bytes, mark), mark + time]
+        time = duration(self.roofline.seconds(self.roofline.ticks(row.nodes)))
+        return [*counts, self._intensity(group.flops, group.traffic_bytes, mark), mark + time]
 
     def _count(self, group: Group, metric: str) -> str:
-        """Never a silent zero."""
-        count = getattr(group, metric)
-        if group.uncounted and count == 0:
-            return "?"
-        return "≥" * bool(group.uncounted) + rounded(count, metric, self.estimate)
+        """A lower bound is marked, and a lower bound of zero is shown as unknown."""
+        amount = group.amount(metric)
+        if not group.is_lower_bound(metric):
+            return rounded(amount, metric, self.estimate)
+        return "?" if amount == 0 else f"≥{rounded(amount, metric, self.estimate)}"
 
-    def _intensity(self, flops: Quantity, traffic: Quantity, mark: str) -> str:
+    def _intensity(self, flops: Amount, traffic: Amount, mark: str) -> str:
         intensity = self.roofline.intensity(flops, traffic) if self.roofline else None
         return "-" if intensity is None else f"{mark}{intensity:,.{2 if intensity < 10 else 1}f}"
 
@@ -148,15 +155,17 @@ class Breakdown:
             return []
         flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
         mark = "" if has_numbers(costs.nodes) else "≈"
-        basis = ", of what is counted" * (costs.status == "incomplete")
+        basis = ", of what is counted" if costs.status == "incomplete" else ""
+        rates = zip(roofline.machine, ("FLOP/s", "B/s"), strict=True)
+        machine = " and ".join(scaled(rate, unit) for rate, unit in rates if rate)
         alone = zip(("arithmetic", "traffic"), roofline.ticks_alone(flops, traffic), roofline.machine, strict=True)
         rows: list[list[Cell]] = [
             ["Arithmetic intensity", f"{self._intensity(flops, traffic, mark)} FLOP/B{basis}"],
-            ["Lower bound on time", f"{mark}{roofline.duration(roofline.ticks(costs.nodes))} at {roofline.machine}"],
+            ["Lower bound on time", f"{mark}{duration(roofline.seconds(roofline.ticks(costs.nodes)))} at {machine}"],
         ]
         for what, ticks, rate in alone:
             if rate:
-                rows.append([Name(f"{what} alone", 1), mark + roofline.duration(ticks)])
+                rows.append([Name(f"{what} alone", 1), mark + duration(roofline.seconds(ticks))])
         caveat = (
             "This roofline is a bound, not a prediction: each node takes the longer of its arithmetic and its traffic. "
             "Fusion and caches can lower the traffic."

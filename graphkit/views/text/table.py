@@ -1,11 +1,12 @@
 """Costs as plain text of 80 columns."""
 
+from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.result import Costs
 from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Table
 from graphkit.views.text.summary import summarize, total_cells
 from graphkit.views.text.terminal import WIDTH, Terminal
-from graphkit.views.units import TITLES, Estimator, shown_totals
+from graphkit.views.units import shown_totals
 
 
 def to_text(costs: Costs) -> str:
@@ -27,8 +28,8 @@ def totals_side_by_side(columns: dict[str, Costs]) -> str:
 
 def _beside(columns: dict[str, Costs], estimate: Estimator) -> Table:
     rows: list[list[Cell]] = [
-        [TITLES[name], *(cell for costs in columns.values() for cell in total_cells(costs, name, estimate))]
-        for name in shown_totals(*columns.values())
+        [metric.label, *(cell for costs in columns.values() for cell in total_cells(costs, metric.name, estimate))]
+        for metric in shown_totals(*columns.values())
     ]
     rows.append(["Status", *(cell for costs in columns.values() for cell in ("", costs.status))])
     return Table([Column("Total", "name"), *(Column(title) for label in columns for title in ("", label))], rows)
@@ -37,12 +38,12 @@ def _beside(columns: dict[str, Costs], estimate: Estimator) -> Table:
 def _beneath(columns: dict[str, Costs], estimate: Estimator) -> Table:
     """For formulas, which need the width. One that did not change is given once."""
     rows: list[list[Cell]] = []
-    for name in shown_totals(*columns.values()):
+    for metric in shown_totals(*columns.values()):
         previous = None
         for label, costs in columns.items():
-            figure, formula = total_cells(costs, name, estimate)
-            whole = (figure, str(costs.totals[name]))  # two formulas that are left out may differ
-            rows.append(["" if previous else TITLES[name], label, figure, "the same" if whole == previous else formula])
+            figure, formula = total_cells(costs, metric.name, estimate)
+            whole = (figure, str(costs.totals[metric.name]))  # two formulas that are left out may differ
+            rows.append(["" if previous else metric.label, label, figure, "the same" if whole == previous else formula])
             previous = whole
     rows += [["" if n else "Status", label, "", costs.status] for n, (label, costs) in enumerate(columns.items())]
     return Table([Column("Total", "name"), Column("", "word"), Column("Rounded"), Column("In full", "wrapped")], rows)

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from graphkit.views.drawing.cuts import crossings, narrow_cuts
 from graphkit.views.drawing.dot import to_dot
 from graphkit.views.drawing.sketching import sketch_of
-from graphkit.views.files import Framing
+from graphkit.views.framing import Framing
 from tests.views.drawn import (
     MATMUL_MACS,
     arrows_in,

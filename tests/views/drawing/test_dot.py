@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from graphkit.errors import UsageError
 from graphkit.views.drawing.dot import to_dot
 from graphkit.views.drawing.heat import COLOURS
-from graphkit.views.files import Framing
+from graphkit.views.framing import Framing
 from tests.helpers import parsed
 from tests.views.drawn import (
     HOSTILE_NAMES,

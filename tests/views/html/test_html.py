@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from graphkit.views.files import Framing
+from graphkit.views.framing import Framing
 from graphkit.views.html.page import to_html
 from tests.helpers import parsed
 from tests.views.drawn import HOSTILE_NAMES, block, chain, costs_of

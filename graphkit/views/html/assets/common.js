@@ -15,7 +15,7 @@ function element(tag, properties, ...children) {
 
 // An amount is a place in data.amounts, which is in ascending order.
 const inFull = (amount) => data.amounts[amount][0];
-const rounded = (amount, metric) => data.amounts[amount][metric === "memory" ? 2 : 1];
+const rounded = (amount, metric) => data.amounts[amount][data.units[metric] === "bytes" ? 2 : 1];
 const weight = (amount) => data.amounts[amount][3];
 const isFormula = (amount) => rounded(amount).startsWith("≈");
 

@@ -7,10 +7,7 @@ const COLUMNS = [
   { key: "op", title: "Operator", width: "9%" },
   { key: "module", title: "Module", width: "13%" },
   { key: "outputs", title: "Outputs", width: "13%" },
-  { key: "macs", title: "MACs", isNumber: true },
-  { key: "flops", title: "FLOPs", isNumber: true },
-  { key: "params", title: "Parameters", isNumber: true },
-  { key: "memory", title: "Bytes out", isNumber: true },
+  ...Object.entries(data.headings).map(([key, title]) => ({ key, title, isNumber: true })),
   { key: "share", title: "Share", width: "6%", isNumber: true },
 ];
 const listing = { key: view.metric, descending: true, sorted: [], rows: [], page: 0 };

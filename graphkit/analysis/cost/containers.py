@@ -1,4 +1,4 @@
-"""A ModuleList is never called, so no node of a PyTorch model counts in it. A view shows it as its children's sum."""
+"""Gives a container, such as a ModuleList, the sum of its children. It is never called, so it has no nodes itself."""
 
 from dataclasses import replace
 from functools import cache

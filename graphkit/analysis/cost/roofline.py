@@ -6,29 +6,29 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from graphkit.analysis.cost.result import Costs, NodeCost, Quantity
+from graphkit.analysis.cost.amounts import parse_amount
+from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.result import Amount, Costs, NodeCost
 from graphkit.errors import UsageError
-from graphkit.views.amounts import parse_amount
-from graphkit.views.units import Estimator, scaled
 
 
 class Machine(NamedTuple):
     """A rate that is not given is taken as infinite, which keeps the result a lower bound."""
 
-    peak_flops: int | None = None  # a second
+    peak_flops: int | None = None  # FLOPs a second
     bandwidth: int | None = None  # bytes a second
 
     @staticmethod
-    def parse(peak_flops: str | None, bandwidth: str | None) -> Machine | None:
+    def parse(
+        peak_flops: str | None, bandwidth: str | None, options: tuple[str, str] = ("--peak-flops", "--bandwidth")
+    ) -> Machine | None:
+        """Read two rates such as `19.5T` and `900GB/s`. Errors name `options` as their source."""
         if peak_flops is None and bandwidth is None:
             return None
         return Machine(
-            _rate(peak_flops, ("flops", "flop/s", "flops/s", "ops"), "--peak-flops", "19.5T or 19.5e12"),
-            _rate(bandwidth, ("b", "b/s"), "--bandwidth", "900GB/s or 9e11"),
+            _rate(peak_flops, ("flops", "flop/s", "flops/s", "ops"), options[0], "19.5T or 19.5e12"),
+            _rate(bandwidth, ("b", "b/s"), options[1], "900GB/s or 9e11"),
         )
-
-    def __str__(self) -> str:
-        return " and ".join(scaled(rate, unit) for rate, unit in zip(self, ("FLOP/s", "B/s"), strict=True) if rate)
 
 
 def _rate(text: str | None, units: tuple[str, ...], option: str, example: str) -> int | None:
@@ -43,15 +43,15 @@ def _rate(text: str | None, units: tuple[str, ...], option: str, example: str) -
 
 
 class Roofline:
-    """Times are whole ticks, so that they add up exactly."""
+    """Times are counted in ticks of 1 / (peak_flops * bandwidth) seconds, so that they are integers and add up."""
 
-    def __init__(self, costs: Costs, machine: Machine, estimate: Callable[[Quantity], int]) -> None:
+    def __init__(self, costs: Costs, machine: Machine, estimate: Callable[[Amount | None], int]) -> None:
         self.machine, self._estimate = machine, estimate
         self._ticks_a_second = (machine.peak_flops or 1) * (machine.bandwidth or 1)
         self._ticks = {node.path: max(self.ticks_alone(node.flops, node.traffic_bytes)) for node in costs.nodes}
 
-    def ticks_alone(self, flops: Quantity, traffic: Quantity) -> tuple[int, int]:
-        """For the arithmetic, and for the traffic."""
+    def ticks_alone(self, flops: Amount | None, traffic: Amount | None) -> tuple[int, int]:
+        """The time of the arithmetic alone, and the time of the traffic alone."""
         peak_flops, bandwidth = self.machine
         return (
             self._estimate(flops) * (bandwidth or 1) if peak_flops else 0,
@@ -59,30 +59,26 @@ class Roofline:
         )
 
     def ticks(self, nodes: Iterable[NodeCost]) -> int:
-        """For these nodes, one after another."""
+        """The time of these nodes, if they run one after another."""
         return sum(self._ticks[node.path] for node in nodes)
 
-    def seconds(self, ticks: int) -> float:
-        return ticks / self._ticks_a_second
+    def seconds(self, ticks: int) -> Fraction:
+        return Fraction(ticks, self._ticks_a_second)
 
-    def duration(self, ticks: int) -> str:
-        nanoseconds = Fraction(ticks * 10**9, self._ticks_a_second)
-        return scaled(nanoseconds, "s", ("n", "u", "m", "")) if ticks else "0"
-
-    def intensity(self, flops: Quantity, traffic: Quantity) -> float | None:
+    def intensity(self, flops: Amount | None, traffic: Amount | None) -> float | None:
         """FLOPs for each byte moved."""
         moved = self._estimate(traffic)
         return self._estimate(flops) / moved if moved else None
 
 
-def roofline_to_dict(costs: Costs, machine: Machine) -> dict[str, Any]:
-    """The `roofline` entry of the JSON report. Its results are null unless FLOPs and traffic are numbers."""
+def roofline_figures(costs: Costs, machine: Machine) -> dict[str, Any]:
+    """The machine's rates and the whole model's bounds. The bounds are None unless FLOPs and traffic are numbers."""
     flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
     roofline = Roofline(costs, machine, Estimator(costs))
-    compute, memory = map(roofline.seconds, roofline.ticks_alone(flops, traffic))
+    compute, memory = (float(roofline.seconds(ticks)) for ticks in roofline.ticks_alone(flops, traffic))
     results = {
         "arithmetic_intensity": roofline.intensity(flops, traffic),
-        "seconds_lower_bound": roofline.seconds(roofline.ticks(costs.nodes)),
+        "seconds_lower_bound": float(roofline.seconds(roofline.ticks(costs.nodes))),
         "compute_seconds": compute,
         "memory_seconds": memory,
     }
@@ -90,4 +86,5 @@ def roofline_to_dict(costs: Costs, machine: Machine) -> dict[str, Any]:
 
 
 def has_numbers(nodes: Iterable[NodeCost]) -> bool:
+    """Whether the FLOPs and traffic of these nodes are free of symbols."""
     return all(isinstance(node.flops or 0, int) and isinstance(node.traffic_bytes, int) for node in nodes)
