@@ -23,7 +23,7 @@ def unknown_operator(node: Node) -> str:
 
 @lru_cache
 def _nearest(name: str, own: tuple[tuple[str | None, str], ...]) -> str:
-    built_in = sorted(known_operators(), key=lambda key: not key[0])  # a standard operator wins over its namesakes
+    built_in = sorted(known_operators(), key=lambda key: not key[0])  # standard operators go last, and so win
     domains = {known: domain for domain, known in (*built_in, *own) if domain != "aten"}
     best = nearest(name, domains)[0]
     return qualified(domains[best], best)

@@ -1,4 +1,4 @@
-"""What the bodies of functions hold."""
+"""Lists the operators within function bodies, and finds the opset that they need."""
 
 from collections.abc import Iterable, Iterator
 
@@ -30,7 +30,7 @@ def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def opset_needed(function: FunctionProto) -> int:
-    """The oldest opset in which every operator of the body is what it is in the body's own."""
+    """The oldest opset in which each of the function's operators has the version that it was written for."""
     written_in = opsets_of(function).get("", 1)
     ops = {node.op_type for node in nodes_within(function.node) if not node.domain}
     return max((_since(op, written_in) for op in ops), default=1)

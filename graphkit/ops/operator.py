@@ -24,7 +24,7 @@ TRAITS = (
     "is_elementwise", "is_commutative", "may_overwrite_input", "may_be_identity", "moves", "is_lookup", "dequantizes",
     "takes_seed", "is_control_flow",
 )  # fmt: skip
-RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # on inputs that make no sense
+RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # from a malformed node
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Context(Protocol):
     """What an operator with a body may ask of the inference that is under way."""
 
     unfolded: int
-    """How many nodes have been inferred in bodies so far. There is a limit."""
+    """How many nodes have been inferred in bodies so far, which limits how long loops are unrolled."""
 
     is_certain: bool
     """Whether the present node runs whenever the model does."""
@@ -64,16 +64,16 @@ class Context(Protocol):
         """Infer a body whose inputs are set: for one `trip` of a loop or, with `repeats`, for them all."""
 
     def set_runs(self, body: Graph, runs: Dim) -> None:
-        """How often the body runs for one run of its node."""
+        """Record how often the body runs for one run of its node."""
 
     def runs_of(self, body: Graph) -> Dim | None:
-        """What `set_runs` was told."""
+        """The number that `set_runs` recorded for this body, if any."""
 
     def add_trip(self, body: Graph, *, is_first: bool) -> None:
         """Add the body's cost, as it was last inferred, to a sum that takes the place of `runs * cost`."""
 
     def drop_trips(self, body: Graph) -> None:
-        """Forget that sum."""
+        """Discard the sum that `add_trip` has built."""
 
     def observed_trips(self, node: Node) -> int | None:
         """How often a Loop's body ran on real inputs."""
@@ -144,15 +144,15 @@ class Operator:
 
     @property
     def lacks(self) -> Sequence[str]:
-        """The rules that it overrides only to say why it has no answer. `graphkit ops` leaves them out."""
+        """Names of methods that it overrides only to refuse, so that `graphkit ops` does not list them as known."""
         return ()
 
     def shape(self, node: Node) -> Shapes:
-        """A tuple for the first output, or a list with one for each. The default asks ONNX."""
+        """The first output's shape as a tuple, or a list with each output's shape. The default asks ONNX."""
         return [shape for _, shape in schema.infer_with_onnx(node)]
 
     def dtype(self, node: Node) -> int | Sequence[int]:
-        """One for all outputs, or a list. The default is the first input's."""
+        """One element type for all outputs, or a list with one for each. The default is the first input's."""
         return node.input(0).dtype
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array | Sequence[Array]:
@@ -163,7 +163,7 @@ class Operator:
         raise Unknown(f"{node.op} has no rule for its values")
 
     def cost(self, node: Node) -> Cost:
-        """There is no default: an operator is free only by declaration."""
+        """There is no default, so that an operator without a cost rule is never taken to be free."""
         raise Unknown(f"{node.op} has no rule for its cost")
 
     def decompose(self, node: Node) -> FunctionProto:
@@ -190,7 +190,7 @@ class Operator:
         return self.takes_seed
 
     def infer(self, node: Node, context: Context) -> None:
-        """Describe the outputs. Only operators with bodies or sequences need to override this."""
+        """Set the outputs' types and shapes. Only operators with bodies or sequences need to override this."""
         outputs = node.outputs
         types = self.dtype(node)
         if isinstance(types, int):
@@ -226,7 +226,7 @@ class Composite(Operator):
         context.expand(node, function)
 
 
-class Rare(Operator):
+class InferredByOnnx(Operator):
     """A standard operator whose types and shapes come from ONNX's own inference."""
 
     def dtype(self, node: Node) -> list[int]:

@@ -16,7 +16,7 @@ from onnx import FunctionProto
 from graphkit.errors import UsageError
 from graphkit.ir import Node
 from graphkit.ops import schema
-from graphkit.ops.operator import Composite, Operator, Rare
+from graphkit.ops.operator import Composite, InferredByOnnx, Operator
 
 Table = dict[tuple[str | None, str], Operator]  # by domain and name; the domain None matches any
 OperatorClass = TypeVar("OperatorClass", bound=type[Operator])
@@ -72,7 +72,12 @@ class LocalFunction(Composite):
         return function
 
 
-_LOCAL_FUNCTION, _COMPOSITE, _RARE, _WITHOUT_TRAITS = LocalFunction(), Composite(), Rare(), Operator()
+_LOCAL_FUNCTION, _COMPOSITE, _INFERRED_BY_ONNX, _WITHOUT_TRAITS = (
+    LocalFunction(),
+    Composite(),
+    InferredByOnnx(),
+    Operator(),
+)
 
 
 def _in_table(table: Table, name: str, domain: str) -> Operator | None:
@@ -88,7 +93,7 @@ def find(node: Node) -> Operator | None:
         return _LOCAL_FUNCTION
     operator = _built_in.get((node.domain, node.op)) or lookup(node.op, node.domain)
     if operator is None and schema.is_standard(node.domain, node.op):
-        return _COMPOSITE if schema.has_function_body(node) else _RARE
+        return _COMPOSITE if schema.has_function_body(node) else _INFERRED_BY_ONNX
     return operator
 
 

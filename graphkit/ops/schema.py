@@ -14,7 +14,7 @@ from graphkit.ir.to_proto import write_node
 from graphkit.ops.shapes import unknown_size
 from graphkit.symbolic import Dim
 
-_MAX_SHOWN = 4096  # elements of a stored input that ONNX's inference gets to see
+_MAX_SHOWN = 4096  # the most elements of a stored input that is passed to ONNX's inference
 
 
 class _Signature(NamedTuple):
@@ -94,7 +94,7 @@ def node_proto(node: Node) -> NodeProto:
 
 
 def _type_proto(value: Value, formulas: list[Dim]) -> TypeProto:
-    """Formulas travel as their position in `formulas`."""
+    """A size that is a formula is added to `formulas`, and named by its position there."""
     if not value.dtype or value.items is not None:
         return value.proto.type if value.proto is not None else TypeProto()
     if value.dims is None:

@@ -1,4 +1,4 @@
-"""Decompositions written with onnxscript, which is imported only when one is traced."""
+"""Decompositions that users write with onnxscript. The built-in ones use graphkit.ops.builder, which is lighter."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -8,17 +8,19 @@ from onnx import AttributeProto, FunctionProto, GraphProto, TensorProto, ValueIn
 from graphkit.errors import ModelError, ShapeError, Unsupported, UsageError
 from graphkit.ir import Node, Tensor, Value
 from graphkit.ir.model import opsets_of
+from graphkit.ops.builder.recorder import CAVEAT
 from graphkit.ops.functions import nodes_within
 from graphkit.ops.operator import Composite, Context
 from graphkit.ops.registry import register
 
+__all__ = ["CAVEAT", "Script", "Scripted", "as_function", "decomposition", "stored", "traced"]
+
 Script = TypeVar("Script")
-CAVEAT = "graphkit.caveat"  # in a decomposition's metadata: what the log should say of its results
 _STORED = "graphkit.stored"
 
 
 class Scripted(Composite):
-    """An operator that one function defines whole."""
+    """An operator whose shapes, values, cost and decomposition all come from one function."""
 
     def __init__(self, function: FunctionProto) -> None:
         self.function = function
@@ -45,11 +47,11 @@ class Scripted(Composite):
         fitted.CopyFrom(function)
         _convert_numbers(fitted, node)
         _drop_unneeded(fitted, node)
-        return function if fitted == function else fitted  # the same object shows a recursion at once
+        return function if fitted == function else fitted  # recursion is detected by object identity
 
 
 def _drop_unneeded(function: FunctionProto, node: Node) -> None:
-    """An output that the node omits costs nothing."""
+    """Remove the nodes that only serve outputs which the call omits, so that they cost nothing."""
     needed = {name for name, value in zip(function.output, node.outputs, strict=False) if value}
     for index in reversed(range(len(function.node))):
         if needed.isdisjoint(function.node[index].output):
@@ -82,14 +84,14 @@ def decomposition(*names: str, domain: str | Sequence[str] | None = None) -> Cal
 
 
 def as_function(script: Any) -> FunctionProto:
-    """From a FunctionProto, an onnxscript function, or a plain one that onnxscript can read."""
+    """Convert an onnxscript function, or a Python function that onnxscript can compile, to a FunctionProto."""
     if isinstance(script, FunctionProto):
         return script
     return _with_helpers_inlined(script if hasattr(script, "to_function_proto") else _scripted(script))
 
 
 def _scripted(function: Any) -> Any:
-    """A plain function takes the opset that it uses. One with nothing but `+`, `@` and the like names none."""
+    """Compile a Python function. One that has only `+`, `@` and the like names no opset, so it gets 18."""
     import onnxscript
 
     try:
@@ -188,7 +190,7 @@ def _formal(name: str, value: Value) -> Any:
 
 
 def _bare(proto: Any) -> Any:
-    """Without the builder's own name and scope, so that the node takes those of the node it replaces."""
+    """Clear onnxscript's name and scope, so that the node takes those of the node that it replaces."""
     proto.ClearField("name")
     proto.ClearField("metadata_props")
     return proto

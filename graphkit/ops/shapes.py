@@ -28,9 +28,9 @@ def is_from_data(dim: Dim) -> bool:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """Counted from the front."""
+    """The non-negative form of an axis, which may count from the end."""
     if not -rank <= axis < rank:
-        raise ShapeError(f"there is no axis {axis} among {rank}")
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
@@ -42,13 +42,13 @@ def check_rank(value: Value, *ranks: int) -> Shape:
 
 
 def replaced(shape: Shape, axis: int, *sizes: Dim) -> Shape:
-    """`shape` with `sizes` in the place of one axis; none drops it."""
+    """`shape` with `sizes` in the place of one axis. Without `sizes`, the axis is dropped."""
     axis = axis_of(axis, len(shape))
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def equate(a: Dim, b: Dim, what: str = "sizes") -> Dim:
-    """The simpler of two sizes that must be equal. A named size that this forces to a number is solved."""
+    """Return the simpler of two sizes that must be equal, and record it if that fixes a symbol's value."""
     if a == b:
         return a
     if _differ(a, b):
@@ -74,7 +74,7 @@ def equate_shapes(a: Shape, b: Shape) -> Shape:
 def check_size(value: Value, size: Dim, what: str) -> None:
     """Refuse a tensor, such as a bias, that cannot have `size` elements. An omitted or unknown one passes."""
     if value and value.dims is not None and _differ(value.size, size):
-        raise ShapeError(f"{value.name!r} has {value.size} elements for {size} {what}")
+        raise ShapeError(f"{value.name!r} has {value.size} elements, but there are {size} {what}")
 
 
 def check_shape(value: Value, shape: Shape, *, may_stretch: bool = False) -> None:
@@ -91,7 +91,7 @@ def check_shape(value: Value, shape: Shape, *, may_stretch: bool = False) -> Non
 def check_multiple(size: Dim, divisor: Dim, what: str) -> None:
     """Refuse a size that does not split evenly."""
     if divisor == 0 or _differ(size % divisor, 0):
-        raise ShapeError(f"{what}, {size}, is no multiple of {divisor}")
+        raise ShapeError(f"{what}, {size}, is not a multiple of {divisor}")
 
 
 def _differ(a: Dim, b: Dim) -> bool:

@@ -1,4 +1,4 @@
-"""The elements of tensors: carried where they are small, computed on demand where they are fixed."""
+"""The elements of tensors: propagated by inference if they are few, else computed on demand if constant."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from graphkit.ops.operator import Operator
 from graphkit.ops.registry import find
 from graphkit.symbolic import Dim, Expr, Ratio, Symbol, variable
 
-MAX_CARRIED = 256  # elements that shape inference computes as it goes
-MAX_ON_DEMAND = 1 << 20  # elements of any tensor that it computes because a shape depends on it
+MAX_CARRIED = 256  # the most elements of a tensor that inference propagates
+MAX_ON_DEMAND = 1 << 20  # the most elements of a tensor that is computed because a shape depends on it
 
 # The most elements that a node may read and write, where ONNX's reference is slow or hungry for memory.
 _LOOPED = ("Col2Im", "ConvTranspose", "DeformConv", "GridSample", "LRN", "Resize", "RoiAlign", "ScatterElements")

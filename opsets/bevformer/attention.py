@@ -7,9 +7,7 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, check_rank, equate, equate_shapes, op
-from graphkit.ops.builder.sizes import as_scalar, sizes_of
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
-from graphkit.ops.scripted import traced
+from graphkit.ops.builder import Builder, Traced, as_scalar, constant, converted, decomposed, sizes_of, type_of
 from graphkit.ops.standard.attention import attention_cost
 
 from ..common.deformable_attention import WITH_REFERENCES, DeformableAttention, Layout
@@ -56,10 +54,10 @@ class QKV(Plugin):
             scores = op.MatMul(op.Div(q, root), op.Transpose(k, perm=[0, 2, 1]))  # scaled first: float16 overflows
             return op.MatMul(op.Softmax(scores, axis=-1), v)
 
-        return traced(node, body, opset=13 if isinstance(size, int) else 15)
+        return decomposed(node, body, opset=13 if isinstance(size, int) else 15, is_pinned=True)
 
 
 def _has_transposed_keys(node: Node) -> bool:
-    """The plugin's only caller passes them so."""
+    """Whether the keys are [B,E,Lk], as BEVFormer's exporter passes them."""
     q, k, v = (value.shape for value in node.inputs)
     return k[1:] == (q[2], v[1]) and k[1] != k[2]

@@ -10,9 +10,7 @@ from onnx import FunctionProto
 from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape
 from graphkit.ops import Cost, equate, op
-from graphkit.ops.builder.sizes import vector
-from graphkit.ops.builder.tracing import Builder, Traced, constant, type_of
-from graphkit.ops.scripted import traced
+from graphkit.ops.builder import Builder, Traced, constant, decomposed, type_of, vector
 
 from ..common.plugin import Plugin
 
@@ -36,7 +34,7 @@ class Inverse(Plugin):
             raise Unknown(f"the matrix of {node} is singular") from None
 
     def cost(self, node: Node) -> Cost:
-        """Elimination takes 2 * n**3 FLOPs for each matrix, and is no contraction."""
+        """Gaussian elimination takes 2 * n**3 FLOPs for each matrix, none of which count as MACs."""
         return Cost(other={"|X|": node.output.size, "2 * n": 2 * node.output.shape[-1]})
 
     def decompose(self, node: Node) -> FunctionProto:
@@ -44,8 +42,10 @@ class Inverse(Plugin):
         if not isinstance(side, int) or not 0 < side <= MAX_SIDE:
             raise Unsupported(f"ONNX has no inverse, and cofactors serve only fixed sides up to {MAX_SIDE}, not {side}")
         if side == 1:
-            return traced(node, lambda op, x: op.Reciprocal(x), opset=13)
-        return traced(node, partial(_by_cofactors, side, node.output.rank, type_of(node.inputs[0])), opset=13)
+            return decomposed(node, lambda op, x: op.Reciprocal(x), opset=13, is_pinned=True)
+        return decomposed(
+            node, partial(_by_cofactors, side, node.output.rank, type_of(node.inputs[0])), opset=13, is_pinned=True
+        )
 
 
 def _by_cofactors(side: int, rank: int, dtype: int, op: Builder, x: Traced) -> Traced:

@@ -10,9 +10,21 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, check_rank, equate, op
-from graphkit.ops.builder.sizes import added, numbers, product, reshaped, sizes_of, sliced, vector
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
-from graphkit.ops.scripted import traced
+from graphkit.ops.builder import (
+    Builder,
+    Traced,
+    added,
+    constant,
+    converted,
+    decomposed,
+    numbers,
+    product,
+    reshaped,
+    sizes_of,
+    sliced,
+    type_of,
+    vector,
+)
 
 from ..common.plugin import Plugin, required
 
@@ -33,7 +45,7 @@ class BEVPool(Plugin):
         return 1, required(node, "out_height"), required(node, "out_width"), node.inputs[1].shape[-1]
 
     def cost(self, node: Node) -> Cost:
-        """A product and a sum for each point and channel. It is no contraction."""
+        """A product and a sum for each point and channel. They do not count as MACs."""
         return Cost(other={"points": node.inputs[2].size, "channels": node.output.shape[3], "FLOPs each": 2})
 
     def decompose(self, node: Node) -> FunctionProto:
@@ -44,7 +56,7 @@ class BEVPool(Plugin):
                 raise Unsupported("its intervals overlap, so a point would belong to several cells")
         if starts is not None and cells is not None and len(np.unique(cells.take(starts, mode="clip"))) < len(starts):
             raise Unsupported("several intervals write one cell, and the plugin keeps whichever comes last")
-        return traced(node, partial(_pool, node), opset=16)
+        return decomposed(node, partial(_pool, node), opset=16, is_pinned=True)
 
 
 def _pool(node: Node, op: Builder, depth: Traced, features: Traced, *indices: Traced) -> Traced:

@@ -7,9 +7,20 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, check_rank, equate, op
-from graphkit.ops.builder.sizes import Size, as_scalar, positions, reshaped, sizes_of, vector
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
-from graphkit.ops.scripted import traced
+from graphkit.ops.builder import (
+    Builder,
+    Size,
+    Traced,
+    as_scalar,
+    constant,
+    converted,
+    count_to,
+    decomposed,
+    reshaped,
+    sizes_of,
+    type_of,
+    vector,
+)
 from graphkit.ops.standard.sampling import flops_per_sample
 
 from ..common.deformable_conv import ModulatedDeformConv
@@ -46,7 +57,7 @@ class Rotate(Plugin):
         return Cost(other={"|Y|": node.output.size, "FLOPs per sample": flops_per_sample(_mode(node), 2)})
 
     def decompose(self, node: Node) -> FunctionProto:
-        return traced(node, partial(_rotate, node), opset=16)
+        return decomposed(node, partial(_rotate, node), opset=16, is_pinned=True)
 
 
 def _mode(node: Node) -> str:
@@ -75,4 +86,4 @@ def _rotate(node: Node, op: Builder, image: Traced, angle: Traced, centre: Trace
 
 
 def _pixel_centres(op: Builder, size: Size) -> Traced:
-    return op.Add(op.Cast(positions(op, size), to=dtypes.FLOAT), constant(op, 0.5, dtypes.FLOAT))
+    return op.Add(op.Cast(count_to(op, as_scalar(op, size)), to=dtypes.FLOAT), constant(op, 0.5, dtypes.FLOAT))

@@ -14,21 +14,26 @@ from onnx import FunctionProto
 from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate
-from graphkit.ops.builder.sizes import (
+from graphkit.ops.builder import (
+    Builder,
     Size,
+    Traced,
     added,
+    as_scalar,
+    constant,
+    converted,
+    count_to,
+    decomposed,
     elements_of,
     numbers,
-    positions,
     product,
     quotient,
     reshaped,
     sizes_of,
     sliced,
+    type_of,
     vector,
 )
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
-from graphkit.ops.scripted import traced
 from graphkit.ops.standard.sampling import flops_per_sample
 
 from .softmax import applies_softmax
@@ -49,7 +54,7 @@ class DeformableAttention(Operator):
     settings = (1,)
 
     layouts: ClassVar[Mapping[tuple[int, ...], Layout]]
-    """By the ranks of the inputs from 2 on, which is all that tells revisions apart."""
+    """Keyed by the ranks of the inputs from 2 on, which is all that tells a plugin's revisions apart."""
 
     def layout(self, node: Node) -> Layout:
         for ranks, layout in self.layouts.items():
@@ -69,7 +74,7 @@ class DeformableAttention(Operator):
         return (batch, queries, heads * size) if layout.merges_heads else (batch, queries, heads, size)
 
     def cost(self, node: Node) -> Cost:
-        """The weighted sum of the samples is the MACs. Each sample is interpolated, and weights may need a softmax."""
+        """Each sample is interpolated, then weighted, which is one MAC. The weights may need a softmax first."""
         has_softmax = self.layout(node).points == "offsets" and applies_softmax(node)
         samples = {"N*Q*M*L*P": node.inputs[-1].size, "D": node.inputs[0].shape[3]}
         other: list[Factors] = [samples | {"FLOPs per sample": flops_per_sample("linear", 2)}]
@@ -80,7 +85,7 @@ class DeformableAttention(Operator):
         layout, levels = self.layout(node), node.inputs[1].shape[0]
         if not isinstance(levels, int) or not levels:
             raise Unsupported(f"it has {levels} feature maps, which is not a fixed number; give it with --shape")
-        return traced(node, partial(_attend, node, layout, levels), opset=16)
+        return decomposed(node, partial(_attend, node, layout, levels), opset=16, is_pinned=True)
 
 
 def _check_sizes(node: Node, layout: Layout) -> None:
@@ -157,4 +162,4 @@ def _references(op: Builder, x: Traced, value: Value, count: Size, dtype: int) -
     x = reshaped(op, converted(op, x, type_of(value), dtype), batch, queries, 1, 1, groups, 2)
     if isinstance(groups, int) and isinstance(count, int):
         return x if groups in (1, count) else op.Gather(x, constant(op, np.arange(count) % groups), axis=4)
-    return op.Gather(x, op.Mod(positions(op, count), vector(op, groups)), axis=4)
+    return op.Gather(x, op.Mod(count_to(op, as_scalar(op, count)), vector(op, groups)), axis=4)

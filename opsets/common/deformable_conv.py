@@ -7,8 +7,7 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, check_rank, equate
-from graphkit.ops.builder.tracing import Builder, Traced
-from graphkit.ops.scripted import traced
+from graphkit.ops.builder import Builder, Traced, decomposed
 from graphkit.ops.standard.conv import deform_conv_cost
 from graphkit.ops.standard.windows import positions
 
@@ -16,7 +15,7 @@ from .plugin import Plugin
 
 
 class Operands(NamedTuple):
-    """In DeformConv's order."""
+    """The inputs, in the order of ONNX's DeformConv."""
 
     x: Value
     weight: Value
@@ -44,7 +43,7 @@ class ModulatedDeformConv(Plugin):
         return x[0], weight[0], *offset[2:]
 
     def cost(self, node: Node) -> Cost:
-        """The MACs of a Conv. Each tap of each input channel is also interpolated, and masked."""
+        """It has the MACs of a Conv. Each input that the kernel reads is also interpolated, and masked."""
         x, weight, _, bias, mask = self.operands(node)
         return deform_conv_cost(node.output.shape, x.shape[1], weight.shape, has_mask=bool(mask), has_bias=bool(bias))
 
@@ -67,7 +66,7 @@ class ModulatedDeformConv(Plugin):
             operands = [inputs[index] if index < len(inputs) else None for index in self.order]
             return op.DeformConv(*operands, **attrs)
 
-        return traced(node, body, opset=19)
+        return decomposed(node, body, opset=19, is_pinned=True)
 
 
 def _pair(node: Node, name: str, default: int) -> list[int]:

@@ -7,8 +7,7 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Factors, check_rank, equate
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
-from graphkit.ops.scripted import traced
+from graphkit.ops.builder import Builder, Traced, constant, converted, decomposed, type_of
 from graphkit.ops.standard.sampling import flops_per_sample
 
 from .plugin import Plugin
@@ -59,4 +58,4 @@ class GridSampler(Plugin):
                 grid = op.Transpose(grid, perm=[0, *range(2, rank), 1])
             return op.GridSample(x, grid if self.span == 1 else op.Div(grid, constant(op, self.span, dtype)), **attrs)
 
-        return traced(node, body, opset=20 if rank == 5 else 16)
+        return decomposed(node, body, opset=20 if rank == 5 else 16, is_pinned=True)

@@ -1,4 +1,4 @@
-"""What a schema does for a standard operator: it refuses a node with the wrong inputs or attribute types."""
+"""Plugins have no ONNX schema, so their base class refuses nodes with the wrong inputs or attribute types."""
 
 from collections.abc import Mapping
 from types import UnionType
@@ -18,7 +18,7 @@ class Plugin(Operator):
     def infer(self, node: Node, context: Context) -> None:
         least, most = self.arity
         if len(node.inputs) > most or not all(node.inputs_padded(least)):
-            raise ShapeError(f"it takes {least}{f' to {most}' * (most > least)} inputs; {_REMEDY}")
+            raise ShapeError(f"it takes {least}{f' to {most}' if most > least else ''} inputs; {_REMEDY}")
         for name, kind in self.attributes.items():
             if name in node.attrs and not isinstance(node.attrs[name], kind):
                 raise ShapeError(f"its attribute {name!r} cannot be {node.attrs[name]!r}; {_REMEDY}")

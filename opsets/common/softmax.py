@@ -5,11 +5,10 @@ import numpy as np
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.from_proto import instantiate
-from graphkit.ops import find
-from graphkit.ops.builder.sizes import numbers
+from graphkit.ops import find, traits
+from graphkit.ops.builder import numbers
 
-_KEEP_ELEMENTS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast", "CastLike"}
-_KEEP_ELEMENTS |= {"QuantizeLinear", "DequantizeLinear"}
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def applies_softmax(node: Node) -> bool:
@@ -30,7 +29,7 @@ def _source(value: Value) -> Value:
         node = value.producer
         if value in passed:
             value = passed[value]
-        elif node is not None and node.op in _KEEP_ELEMENTS:
+        elif node is not None and (traits(node).forwards_weight or node.op in _QUANTIZERS):
             value = node.inputs[0]
         elif node is not None and not _normalizes(node) and (body := _body(node)) is not None:
             passed |= zip(body.inputs, filter(None, node.inputs), strict=False)
@@ -40,7 +39,7 @@ def _source(value: Value) -> Value:
 
 
 def _body(node: Node) -> Graph | None:
-    """That of a local function, or of one of the user's operators."""
+    """The body of a local function or of a user's operator, or None for any other node."""
     model, operator = node.graph.model, find(node)
     if operator is None or (model.function_of(node) is None and operator not in model.operators.values()):
         return None

@@ -7,13 +7,12 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, broadcast, equate, replaced
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, constant, plus, scaled, type_of
+from graphkit.ops.builder import Builder, Traced, constant, decomposed, plus, scaled, type_of
 from graphkit.symbolic import Dim
 
 from . import microsoft
 
-# The attributes that a fused activation's numbers stand for, in order.
+# For each activation, the attributes that the entries of `activation_params` stand for.
 _FUSED = {
     "Relu": (), "Sigmoid": (), "Tanh": (), "Softplus": (), "Softsign": (), "HardSwish": (), "Clip": (),
     "LeakyRelu": ("alpha",), "Elu": ("alpha",), "ThresholdedRelu": ("alpha",),
@@ -23,7 +22,7 @@ FUSED_OPSET = 14
 
 
 def gelu(op: Builder, node: Node, x: Traced, *, is_tanh: bool = False) -> Traced:
-    """Spelled out where the standard's own Gelu would raise the model's opset."""
+    """Add a Gelu, made of primitives if the standard operator would raise the model's opset."""
     if op.version >= 20:
         return op.Gelu(x, approximate="tanh" if is_tanh else "none")
     dtype = type_of(node.output)
@@ -67,7 +66,7 @@ class QuickGelu(Operator):
         return node.inputs[0].shape
 
     def cost(self, node: Node) -> Cost:
-        """One FLOP per element, or the weight of Swish, which it is."""
+        """It counts as Swish: one FLOP per element, or that activation's weight."""
         return Cost(activations={"Swish": node.output.size})
 
     def decompose(self, node: Node) -> FunctionProto:
@@ -121,7 +120,7 @@ def fused_activation(node: Node) -> dict[str, Dim]:
 
 
 def activated(op: Builder, node: Node, x: Traced) -> Traced:
-    """A Conv lists the activation's numbers; a Gemm names them."""
+    """Add the node's fused activation. A Conv lists its parameters in one attribute, and a Gemm names each."""
     attrs, name = node.attrs, node.attrs.get("activation")
     if not name:
         return x

@@ -2,15 +2,15 @@
 
 from graphkit.ir import Node, dtypes
 from graphkit.ops import Factors, Operator, equate, scalar
-from graphkit.ops.builder.tracing import Builder, Traced, constant, count_to, plus, size_of, type_of
+from graphkit.ops.builder import Builder, Traced, constant, count_to, plus, size_of, type_of
 from graphkit.ops.standard.attention import Heads, attention_macs, score_flops
 from graphkit.symbolic import Dim
 
 from .heads import from_heads, lowest, padding_mask, scores_of, spans_mask
 
 
-class Attending(Operator):
-    """The numbers are the positions of inputs."""
+class AttentionBase(Operator):
+    """Subclasses set the attributes below to the positions of those inputs."""
 
     bias, mask, score_bias, past_length = 2, 3, 5, 6
 
@@ -68,7 +68,7 @@ class Attending(Operator):
         return from_heads(op, op.MatMul(op.Softmax(scores, axis=-1), seen[1])), kept[0], kept[1], scores
 
     def masked(self, op: Builder, node: Node, scores: Traced, mask: Traced, start: Traced) -> Traced:
-        """Padding only adds a penalty, so a row that is masked throughout still has a result."""
+        """Apply the padding and causal masks. Padding adds a finite penalty, so a fully masked row gives no NaN."""
         dtype, is_causal = type_of(node.output), node.attrs.get("unidirectional")
         if mask is None and not is_causal:
             return scores

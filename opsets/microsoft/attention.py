@@ -7,17 +7,16 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, check_rank, equate
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, constant, number, padded, plus, refuse
+from graphkit.ops.builder import Builder, Traced, constant, decomposed, number, padded, plus, refuse
 from graphkit.ops.standard.attention import Heads, rotary_flops
 
 from . import microsoft
-from .attending import Attending
+from .attending import AttentionBase
 from .heads import to_heads
 
 
 @microsoft("Attention")
-class Attention(Attending):
+class Attention(AttentionBase):
     observes: Sequence[int] = (6,)
     past_input = 4
 
@@ -41,7 +40,7 @@ class Attention(Attending):
         return [(q.batch, q.length, v.heads * v.size), (2, *k._replace(length=self.lengths(node, k)[1]))]
 
     def cost(self, node: Node) -> Cost:
-        """The projection to queries, keys and values; then each query meets every key, past included."""
+        """The projection to queries, keys and values; then each query times every key, cached ones included."""
         (macs, other), q = self.counts(node), self.operands(node)[0]
         rows, (inner, columns) = q.batch * q.length, node.inputs[1].shape
         if node.input(self.bias):

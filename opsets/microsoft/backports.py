@@ -6,7 +6,7 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, dtypes
 from graphkit.ops import Operator
-from graphkit.ops.builder.recorder import decomposed
+from graphkit.ops.builder import decomposed
 from graphkit.ops.standard import layout, quantization, sampling
 
 from . import microsoft

@@ -8,9 +8,7 @@ from onnx import FunctionProto
 from graphkit.errors import ShapeError, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, axis_of, equate, replaced
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, number, padded, plus, refuse
-from graphkit.ops.scripted import CAVEAT
+from graphkit.ops.builder import CAVEAT, Builder, Traced, decomposed, number, padded, plus, refuse
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
@@ -24,7 +22,7 @@ _ROUNDED_BEFORE = (
 
 
 class PackedMatMul(Operator):
-    """Its sizes are attributes, since the weight's own shape is that of its bytes."""
+    """A MatMul with a packed weight. K and N are attributes, since the weight's shape only counts bytes."""
 
     settings = (2, 3, 4)
 
@@ -43,7 +41,7 @@ class PackedMatMul(Operator):
     def cost(self, node: Node) -> Cost:
         """Every output element is a dot product of length K, plus its bias."""
         outputs = node.output.size
-        inner = self.sizes(node)[0] if 0 not in (node.inputs[1].dims or ()) else 0  # an empty weight stands for none
+        inner = self.sizes(node)[0] if 0 not in (node.inputs[1].dims or ()) else 0  # an empty weight means no product
         return Cost({"|Y|": outputs, "K": inner}, {"|Y|": outputs} if node.input(5) else 0)
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
@@ -121,7 +119,7 @@ class GatherBlockQuantized(Operator):
         return Cost(other={"|Y|": node.output.size, "FLOPs per element": 2})
 
     def traffic(self, node: Node) -> Dim:
-        """It reads only the rows that it takes."""
+        """It reads only the rows that it selects."""
         data, indices, *others = node.inputs
         rows = data.shape[node.attrs.get("gather_axis", 0)]
         table_bytes = total(value.nbytes for value in (data, *others) if value)

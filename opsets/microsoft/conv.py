@@ -6,8 +6,7 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator, equate
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, plus
+from graphkit.ops.builder import Builder, Traced, decomposed, plus
 from graphkit.ops.standard.conv import conv_macs
 from graphkit.ops.standard.windows import positions
 

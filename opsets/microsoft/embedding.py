@@ -4,8 +4,7 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Free, Operator, check_rank, equate, scalar
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, constant, count_to, padded, plus, size_of
+from graphkit.ops.builder import Builder, Traced, constant, count_to, decomposed, padded, plus, size_of
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
@@ -29,7 +28,7 @@ class EmbedLayerNormalization(Operator):
         return norm_cost(node.output.size, LAYER_NORM_FLOPS, 1 + bool(node.input(4)))
 
     def traffic(self, node: Node) -> Dim:
-        """It reads only the rows that it takes."""
+        """It reads only the rows that it selects."""
         read = (
             dtypes.byte_size(value.dtype, node.output.size) if index in _TABLES else value.nbytes
             for index, value in enumerate(node.inputs)

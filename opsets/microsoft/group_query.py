@@ -5,13 +5,13 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Factors, Operator, check_rank, equate, scalar
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import (
+from graphkit.ops.builder import (
     Builder,
     Traced,
     constant,
     converted,
     count_to,
+    decomposed,
     number,
     padded,
     refuse,
@@ -46,7 +46,7 @@ class GroupQueryAttention(Operator):
         return [(q.batch, q.length, q.heads * q.size), *caches, (*q[:3], total)]
 
     def present(self, node: Node, index: int, q: Heads, total: Dim) -> Shape:
-        """The past is either the tokens so far, or a buffer with room for more."""
+        """The shape of a cache output. The cache input holds either the tokens so far or a larger buffer."""
         heads = node.attrs["kv_num_heads"]
         if not node.input(index):
             return q.batch, heads, total, q.size
@@ -60,7 +60,7 @@ class GroupQueryAttention(Operator):
         )
 
     def cost(self, node: Node) -> Cost:
-        """Each query meets total_sequence_length keys, however long the cache's buffer or the window is."""
+        """Each query is multiplied by total_sequence_length keys and values, whatever the buffer or window size."""
         q, total, attrs = _queries(node), scalar(node.inputs[_TOTAL]), node.attrs
         scores = q.batch * q.heads * q.length * total
         other: list[Factors] = [score_flops(scores, has_mask=True, has_softcap=bool(attrs.get("softcap")))]
@@ -84,9 +84,9 @@ class GroupQueryAttention(Operator):
 
 
 def _queries(node: Node) -> Heads:
-    """Without a key input, the keys and values are packed behind them."""
+    """The queries' sizes. Without a key input, input 0 also holds the keys and values."""
     heads, kv_heads = node.attrs["num_heads"], node.attrs["kv_num_heads"]
-    equate(heads % kv_heads, 0, "the query heads are no multiple of the key heads:")
+    equate(heads % kv_heads, 0, "the query heads are not a multiple of the key heads:")
     check_rank(node.inputs[0], 3)
     return split_heads(node.inputs[0], heads if node.input(1) else heads + 2 * kv_heads)._replace(heads=heads)
 
@@ -154,7 +154,7 @@ class _Body:
         return op.Where(self.is_prompt, op.Add(op.Squeeze(self.rows, [1, 3]), first), given)
 
     def caches(self, k: Traced, v: Traced) -> list[Traced]:
-        """Each sample's past, then its new tokens, then zeros."""
+        """Build the new caches: each sample's cached tokens, then its new tokens, then zeros."""
         op, pasts = self.op, self.inputs[_PAST_KEY : _PAST_VALUE + 1]
         if pasts[0] is None:
             pasts = (op.Slice(k, [0], [0], [2]),) * 2
@@ -183,7 +183,7 @@ class _Body:
         return op.And(is_visible, op.Greater(self.columns, op.Sub(self.rows, constant(op, self.window))))
 
     def softmax(self, scores: Traced) -> Traced:
-        """A sink is one more score, which takes its share but weighs no value."""
+        """An attention sink is an extra score that takes part in the softmax but has no value."""
         op, sink = self.op, self.inputs[_SINK]
         if sink is None and self.attrs.get("smooth_softmax") != 1:
             return op.Softmax(scores, axis=-1)

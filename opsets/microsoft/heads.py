@@ -3,14 +3,14 @@
 import numpy as np
 
 from graphkit.ir import Node, dtypes
-from graphkit.ops.builder.tracing import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
+from graphkit.ops.builder import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
 from graphkit.symbolic import Dim
 
 _LOWEST_BFLOAT16 = -255 * 2.0**120
 
 
 def to_heads(op: Builder, x: Traced, heads: int, size: Dim) -> Traced:
-    """From [batch, length, heads * size]."""
+    """Reshape [batch, length, heads * size] to [batch, heads, length, size]."""
     return swapped(op, op.Reshape(x, [0, 0, heads, size if isinstance(size, int) else -1]))
 
 
@@ -34,7 +34,7 @@ def lowest(dtype: int) -> float:
 
 
 def padding_mask(op: Builder, node: Node, index: int, mask: Traced, rows: Traced, columns: Traced) -> Traced:
-    """True where a key is no padding, for each of the forms that input `index` may take."""
+    """True where a key is not padding, for each of the forms that input `index` may take."""
     rank, zero = node.inputs[index].rank, constant(op, 0, type_of(node.inputs[index]))
     if rank == 4:  # one square for the longest sequence
         return op.Greater(op.Gather(op.Gather(mask, rows, axis=2), columns, axis=3), zero)
@@ -44,7 +44,7 @@ def padding_mask(op: Builder, node: Node, index: int, mask: Traced, rows: Traced
 
 
 def spans_mask(op: Builder, mask: Traced, batch: Traced, columns: Traced) -> Traced:
-    """For a vector that begins with each sample's end. If it is twice the batch long, their starts follow."""
+    """The mask given by a vector of each sample's end position, optionally followed by their start positions."""
     samples, limits = count_to(op, batch), op.Unsqueeze(op.Cast(mask, to=dtypes.INT64), [1, 2, 3])
     has_starts = op.Cast(op.Equal(size_of(op, mask, 0), op.Add(batch, batch)), to=dtypes.INT64)
     starts = op.Mul(op.Gather(limits, op.Add(samples, op.Mul(batch, has_starts))), has_starts)

@@ -6,8 +6,7 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, equate
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, converted, padded, plus, scaled, type_of
+from graphkit.ops.builder import Builder, Traced, converted, decomposed, padded, plus, scaled, type_of
 from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
 
 from . import microsoft

@@ -5,17 +5,16 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, check_rank, equate
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, constant, number, padded, refuse
+from graphkit.ops.builder import Builder, Traced, constant, decomposed, number, padded, refuse
 from graphkit.ops.standard.attention import Heads, split_heads
 
 from . import microsoft
-from .attending import Attending
+from .attending import AttentionBase
 from .heads import swapped, to_heads
 
 
 @microsoft("MultiHeadAttention")
-class MultiHeadAttention(Attending):
+class MultiHeadAttention(AttentionBase):
     observes = (8,)
     bias, mask, score_bias, past_length = 3, 4, 5, 8
     past_key = 6
@@ -41,7 +40,7 @@ class MultiHeadAttention(Attending):
         return [y, k._replace(length=kept), v._replace(length=kept), (*q[:3], attended)]
 
     def cost(self, node: Node) -> Cost:
-        """Each query meets every key, past included, and each score then weighs one value."""
+        """Each query is multiplied by every key, cached ones included, and each score by one value."""
         macs, other = self.counts(node)
         if node.input(self.bias):
             biased = self.operands(node)[: 1 if _is_projected_already(node) else 3]
@@ -93,7 +92,7 @@ class DecoderMaskedMultiHeadAttention(MultiHeadAttention):
 
 
 def _unpacked(value: Value, heads: int, parts: int) -> Heads:
-    """Also for [batch, length, heads, parts, size]."""
+    """Like `split_heads`, but it also accepts the packed layout [batch, length, heads, parts, size]."""
     if value.rank != 5:
         return split_heads(value, heads)
     batch, length, found_heads, found_parts, size = value.shape
@@ -102,5 +101,5 @@ def _unpacked(value: Value, heads: int, parts: int) -> Heads:
 
 
 def _is_projected_already(node: Node) -> bool:
-    """Keys and values that come split into heads are a cache, which has its bias."""
+    """Keys and values that arrive split into heads come from a cache, so their bias was added already."""
     return bool(node.input(1)) and node.inputs[1].rank == 4

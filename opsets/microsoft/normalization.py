@@ -4,8 +4,7 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, broadcast, check_rank, equate, op, replaced
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, mean_of, plus, type_of
+from graphkit.ops.builder import Builder, Traced, constant, converted, decomposed, mean_of, plus, type_of
 from graphkit.symbolic import Dim
 
 from . import microsoft
@@ -28,7 +27,7 @@ def rms_normalized(op: Builder, x: Traced, dtype: int, epsilon: float, axes: lis
 
 
 def _widened(dtype: int) -> int:
-    """Squares overflow float16."""
+    """The type to compute statistics in, since squares overflow float16."""
     return dtype if dtype == dtypes.DOUBLE else dtypes.FLOAT
 
 
@@ -45,7 +44,7 @@ class SimplifiedLayerNormalization(Operator):
         return [shape, shape[:axis] + (1,) * (len(shape) - axis)]
 
     def cost(self, node: Node) -> Cost:
-        """That of RMSNormalization."""
+        """It costs as much as RMSNormalization."""
         return norm_cost(node.output.size, RMS_NORM_FLOPS)
 
     def decompose(self, node: Node) -> FunctionProto:
@@ -103,7 +102,7 @@ class SkipSimplifiedLayerNormalization(SkipLayerNormalization):
             y, factor = rms_normalized(op, total, dtype, node.attrs.get("epsilon", 1e-12), [-1])
             y = op.Mul(converted(op, y, _widened(dtype), dtype), scale)
             factor = converted(op, factor, _widened(dtype), dtypes.FLOAT)
-            mean = op.ConstantOfShape(op.Shape(factor)) if any(node.outputs[1:2]) else None  # none is subtracted
+            mean = op.ConstantOfShape(op.Shape(factor)) if any(node.outputs[1:2]) else None  # RMS norm has no mean
             return y, mean, factor, total
 
         return decomposed(node, body)
@@ -117,7 +116,7 @@ class GatedRMSNorm(Operator):
         return node.inputs[0].shape
 
     def cost(self, node: Node) -> Cost:
-        """That of RMSNormalization, times the gate's activation."""
+        """An RMS normalization, the gate's activation, and one product per element."""
         activation = "Sigmoid" if node.attrs.get("activation") == "sigmoid" else "Swish"
         return norm_cost(node.output.size, RMS_NORM_FLOPS + 1, activation=activation)
 

@@ -7,9 +7,8 @@ import numpy as np
 from graphkit.errors import Unsupported
 from graphkit.ir import Tensor, Value, dtypes
 from graphkit.ir.storage import MissingWeights
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted
-
-_RELABELS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+from graphkit.ops import traits
+from graphkit.ops.builder import Builder, Traced, constant, converted
 
 
 def narrow_type(bits: int) -> int:
@@ -19,7 +18,7 @@ def narrow_type(bits: int) -> int:
 
 
 def blocks_opset(bits: int) -> int:
-    """The first in which DequantizeLinear takes blocks of this type."""
+    """The first opset in which DequantizeLinear takes blocks of this type."""
     return 25 if bits == 2 else 21
 
 
@@ -52,9 +51,9 @@ def midpoints(op: Builder, bits: int, shape: tuple[int, ...]) -> Traced:
 
 
 def _source(value: Value) -> Value:
-    """The value that holds these bytes."""
+    """Follow views back to the value that stores these bytes."""
     source = value
-    while source.tensor is None and source.producer and source.producer.op in _RELABELS:
+    while source.tensor is None and source.producer and traits(source.producer).is_view:
         source = source.producer.inputs[0]
     if source.tensor is not None and not source.is_fixed:
         raise Unsupported(

@@ -52,7 +52,7 @@ class QLinearSoftmax(QLinearActivation):
     is_elementwise = False
 
     def cost(self, node: Node) -> Cost:
-        """That of Softmax."""
+        """It costs as much as Softmax."""
         return Cost(other={"|X|": node.output.size, "FLOPs per element": 5})
 
 

@@ -1,4 +1,4 @@
-"""Rotary position embeddings. They become the standard's operator, so that their tables stay no parameters."""
+"""Rotary position embeddings. They become the standard's operator, whose tables are not counted as parameters."""
 
 from math import prod
 
@@ -7,8 +7,7 @@ from onnx import FunctionProto
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, Operator
-from graphkit.ops.builder.recorder import decomposed
-from graphkit.ops.builder.tracing import Builder, Traced, count_to, number, size_of
+from graphkit.ops.builder import Builder, Traced, count_to, decomposed, number, size_of
 from graphkit.ops.standard.attention import Heads, rotary_flops, split_heads
 from graphkit.symbolic import Dim
 
@@ -22,7 +21,7 @@ class Rotation(Operator):
     settings = (1, 2, 3)
 
     def rotated(self, node: Node) -> Dim:
-        """How many elements of each head turn."""
+        """How many elements of each head are rotated."""
         return node.attrs.get("rotary_embedding_dim") or 2 * node.inputs[2].shape[-1]
 
     def heads(self, node: Node) -> Heads:

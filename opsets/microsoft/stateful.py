@@ -50,7 +50,7 @@ class LinearAttention(Operator):
         return [(q.batch, q.length, max(q.heads, v.heads) * v.size), _windowed(node, state)]
 
     def cost(self, node: Node) -> Cost:
-        """Each token writes to every head's state and each query reads it. A delta rule also reads it by key."""
+        """Each token updates every head's state, and each query reads it. A delta rule also reads it with the key."""
         (q, v), rule = self.operands(node), node.attrs.get("update_rule", "gated_delta")
         tokens, is_delta = q.batch * q.length, "delta" in rule
         passes = max(q.heads, v.heads) + v.heads * (1 + is_delta)

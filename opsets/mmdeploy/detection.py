@@ -9,9 +9,7 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, check_rank, data_size, equate, op
-from graphkit.ops.builder.sizes import sliced, vector
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
-from graphkit.ops.scripted import traced
+from graphkit.ops.builder import Builder, Traced, constant, converted, decomposed, sliced, type_of, vector
 from graphkit.ops.standard.sampling import flops_per_sample, roi_samples
 from graphkit.symbolic import Dim
 
@@ -40,7 +38,7 @@ class RoiAlign(Plugin):
         return count, channels, required(node, "output_height"), required(node, "output_width")
 
     def cost(self, node: Node) -> Cost:
-        """Each bin takes `sampling_ratio` squared bilinear samples; with no ratio, its box's size decides."""
+        """Each bin takes `sampling_ratio` squared bilinear samples. Without a ratio, the box's size sets the number."""
         factors = {"channels": node.output.shape[1], "samples": self.samples(node, node.inputs[self.boxes])}
         return Cost(other=factors | {"FLOPs per sample": flops_per_sample("linear", 2)})
 
@@ -52,7 +50,7 @@ class RoiAlign(Plugin):
         attribute, mean = self.mode
         if node.attrs.get(attribute, mean) != mean:
             raise Unsupported("in max mode, ONNX's RoiAlign takes the maximum of other numbers than this operator does")
-        return traced(node, partial(self.body, node), opset=16)
+        return decomposed(node, partial(self.body, node), opset=16, is_pinned=True)
 
     def body(self, node: Node, op: Builder, *inputs: Traced) -> Traced:
         x, boxes = inputs

@@ -9,7 +9,7 @@ from graphkit.formats.op_files.entries import read_entries
 from graphkit.formats.op_files.guarded import guard
 from graphkit.formats.python_file import run_file
 from graphkit.ops import Operator
-from graphkit.ops.registry import Table, collecting, known_operators
+from graphkit.ops.registry import Table, collecting
 
 
 def load_operators(paths: Sequence[Path]) -> Table:
@@ -21,7 +21,6 @@ def load_operators(paths: Sequence[Path]) -> Table:
 
 
 def _run_python(path: Path) -> Table:
-    known_operators()  # a built-in module that the file were first to import would register in the file's table
     table: Table = {}
     with collecting(table):
         run_file(path)

@@ -14,7 +14,7 @@ from graphkit.errors import GraphkitWarning, ModelError, ShapeError, UsageError,
 from graphkit.ir import Node, Value
 from graphkit.ir.node import encode_attribute
 from graphkit.ops import Composite, Context, Cost, Operator, lookup, schema
-from graphkit.ops.operator import TRAITS, Rare
+from graphkit.ops.operator import TRAITS, InferredByOnnx
 from graphkit.ops.registry import Table, known_operators
 from graphkit.ops.values import compute
 from graphkit.symbolic import Dim
@@ -27,7 +27,7 @@ _PLUGIN_ATTRIBUTES = {"plugin_version", "plugin_namespace"}
 
 
 class SameAs(NamedTuple):
-    """An entry whose target may lie in a file that is still to be read."""
+    """An unresolved `same_as` entry. Its target may be defined in a file that is read later."""
 
     where: str
     target: str
@@ -72,7 +72,7 @@ class Alias(Operator):
         return self.target.is_random(self.renamed(node))
 
     def decompose(self, node: Node) -> FunctionProto:
-        """One node of the target."""
+        """A function that holds one node of the target operator."""
         renamed = self.renamed(node)
         if self.is_target(node):
             return self.target.decompose(renamed)
@@ -113,7 +113,7 @@ class Alias(Operator):
         return candidate
 
     def _standing_in(self, node: Node, domain: str, opset: int, types: Mapping[str, int] | None) -> Node:
-        """With `types`, it has only those attributes."""
+        """Build a node of the target operator. If `types` is given, it keeps only the attributes named there."""
         attributes = list(node.proto.attribute)
         for name, value in self.entry.attrs.items():
             if name not in node.attrs:
@@ -145,7 +145,7 @@ def _versions(domain: str, name: str, own: int | None) -> list[tuple[int, dict[s
 
 class _CostedAlias(Alias):
     def cost(self, node: Node) -> Cost:
-        """The cost of the operator that it is the same as."""
+        """It costs as much as the operator that `same_as` names."""
         return self.target.cost(self.renamed(node))
 
 
@@ -183,7 +183,7 @@ def _split(target: str) -> Key:
 
 
 def _matching(keys: Mapping[Key, object], domain: str | None, entry: SameAs) -> Key | None:
-    """The one of these operators, which share a name, that is meant."""
+    """Choose among operators of one name the one in `domain`, and refuse an ambiguous choice."""
     exact = [key for key in keys if key[0] == domain] or [key for key in keys if None in (key[0], domain)]
     if len({id(keys[key]) for key in exact}) > 1:
         spellings = " or ".join(f"{each}::{name}" for each, name in exact)
@@ -198,7 +198,7 @@ def _built_in(entry: SameAs, own_names: Sequence[str]) -> tuple[Key, Operator]:
         if any(each.type == defs.OpSchema.AttrType.GRAPH for each in latest.attributes.values()):
             raise UsageError(f"{entry.where}: {name} has a body, so it cannot be a target")
         is_composite = latest.has_function or latest.has_context_dependent_function  # type: ignore[attr-defined]
-        return (domain or "", name), lookup(name, domain or "") or (Composite() if is_composite else Rare())
+        return (domain or "", name), lookup(name, domain or "") or (Composite() if is_composite else InferredByOnnx())
     packs = {key: operator for key, operator in known_operators().items() if key[0] != "aten"}
     key = _matching({key: operator for key, operator in packs.items() if key[1] == name}, domain, entry)
     if key is None:

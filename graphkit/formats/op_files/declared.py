@@ -9,21 +9,21 @@ from math import prod
 from typing import Any, NamedTuple
 
 from graphkit.errors import ShapeError, Unknown, UsageError
-from graphkit.formats.op_files.formula import ATTRIBUTE, Formula
+from graphkit.formats.op_files.expression import ATTRIBUTE, Expression
 from graphkit.ir import Node, Shape, Value, format_shape
 from graphkit.ops import Context, Cost, Operator, broadcast, data_size, elements, equate
 from graphkit.symbolic import Dim, FormulaError, bounds
 
 
 class Pattern(NamedTuple):
-    """A shape as it is written. `gap` is the position of its `...`."""
+    """A shape as the file spells it. `gap` is the position of its `...`."""
 
-    sizes: Sequence[Formula]
+    sizes: Sequence[Expression]
     gap: int | None
 
 
-class Step(NamedTuple):
-    """Matching one size of an input: it gives a value to the name `binds`, or else must agree."""
+class SizeMatch(NamedTuple):
+    """Matches one size of an input to its pattern. It defines the name `binds`, or else checks that both agree."""
 
     input: str
     position: int  # in Pattern.sizes
@@ -34,16 +34,17 @@ class Step(NamedTuple):
 class Declared(Operator):
     where: str
     inputs: Mapping[str, Pattern | None]  # None: any shape
-    steps: Sequence[Step]
+    matches: Sequence[SizeMatch]
     outputs: Mapping[str, Pattern | str | None]  # a name: that input's shape; None: the one that the model stores
     dtypes: Mapping[str, int | str]  # a name: that input's type
     attrs: Mapping[str, Any]  # defaults
-    macs: Formula | None
-    flops: Formula | None
+    macs: Expression | None
+    flops: Expression | None
 
     @property
     def lacks(self) -> tuple[str, ...]:
-        return ("cost",) * (self.macs is None) + ("shape", "infer") * (None in self.outputs.values())
+        without_shapes = ("shape", "infer") if None in self.outputs.values() else ()
+        return ("cost", *without_shapes) if self.macs is None else without_shapes
 
     def infer(self, node: Node, context: Context) -> None:
         if any(node.outputs[len(self.outputs) :]):
@@ -51,7 +52,7 @@ class Declared(Operator):
             raise UsageError(f"{self.where}, key 'outputs': {counts}")
         super().infer(node, context)
         with suppress(Unknown):
-            self.cost(node)  # here a mistake in it stops the run, where later it would only leave the node uncounted
+            self.cost(node)  # a mistake in the formula stops the run here; later it would leave the node uncounted
 
     def dtype(self, node: Node) -> list[int]:
         if not node.inputs and len(self.dtypes) < len(self.outputs):
@@ -73,7 +74,7 @@ class Declared(Operator):
         return shapes
 
     def cost(self, node: Node) -> Cost:
-        """The formulas of its declaration."""
+        """The formulas in its operator file give the cost."""
         if self.macs is None:
             raise Unknown(f"{self.where}, key 'macs': it is not filled in; write 0 if the operator has no MACs")
         scope = _Scope(self, node)
@@ -119,7 +120,7 @@ class _Scope:
     def _match(self) -> None:
         patterns = {name: pattern for name, pattern in self.declared.inputs.items() if pattern is not None}
         found = {name: self._named_sizes(name, pattern) for name, pattern in patterns.items()}
-        for name, position, binds in self.declared.steps:
+        for name, position, binds in self.declared.matches:
             sizes, formula = found[name], patterns[name].sizes[position]
             if sizes is None:
                 if binds:
@@ -148,7 +149,7 @@ class _Scope:
             return None
         extra = value.rank - count
         if extra < 0 or (extra and gap is None):
-            wanted = f"{'at least ' * (gap is not None)}{count}"
+            wanted = f"{'' if gap is None else 'at least '}{count}"
             raise ShapeError(f"{name!r} is declared with {wanted} axes, but is {format_shape(value.dims)}")
         if gap is None:
             return value.dims
@@ -161,17 +162,17 @@ class _Scope:
             return FormulaError(f"it needs {name!r}, which {self.node} does not have")
         return Unknown(value.why_unknown or f"the shape of {value.name!r} is unknown")
 
-    def _solved(self, formula: Formula, name: str, size: Dim) -> Dim:
+    def _solved(self, formula: Expression, name: str, size: Dim) -> Dim:
         """The value of `name` at which a formula that is linear in it comes to `size`."""
         self.sizes[name] = 0
         offset = self._value(formula)
         self.sizes[name] = 1
         slope = self._value(formula) - offset
         if slope == 0:
-            raise Unknown(f"{formula.where}: {formula.text} does not tell {name} at {self.node}")
+            raise Unknown(f"{formula.where}: {formula.text} does not determine {name} at {self.node}")
         return (size - offset) // slope
 
-    def _value(self, formula: Formula) -> Dim:
+    def _value(self, formula: Expression) -> Dim:
         return formula.value(self._lookup, _FUNCTIONS)
 
     def _lookup(self, name: str) -> Any:
@@ -193,7 +194,7 @@ class _Scope:
             raise FormulaError(f"{self.node} has no attribute {name!r} (it has {has}); give a default under `attrs`")
         return list(map(_whole, given[name])) if isinstance(given[name], list) else _whole(given[name])
 
-    def count(self, formula: Formula) -> Dim:
+    def count(self, formula: Expression) -> Dim:
         number = self._value(formula)
         if bounds(number)[1] < 0:
             raise UsageError(f"{formula.where}: {formula.text} comes to {number} at {self.node}, which is negative")

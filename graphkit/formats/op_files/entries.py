@@ -7,8 +7,8 @@ from typing import Any
 
 from graphkit.errors import GraphkitWarning, UsageError, no_such
 from graphkit.formats.op_files.aliases import Key, SameAs
-from graphkit.formats.op_files.declared import Declared, Pattern, Step
-from graphkit.formats.op_files.formula import ATTRIBUTE, Formula
+from graphkit.formats.op_files.declared import Declared, Pattern, SizeMatch
+from graphkit.formats.op_files.expression import ATTRIBUTE, Expression
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
 from graphkit.ir import dtypes
 from graphkit.ir.node import encode_attribute
@@ -61,7 +61,7 @@ def _keys(fields: Mapping[str, Any], where: str) -> list[Key]:
     for text in _names(fields.get("op"), f"{where}, key 'op'"):
         prefix, _, name = text.rpartition("::") if domains == [None] else ("", "", text)
         if not name or ("," in name and domains != [""]):
-            raise UsageError(f"{where}, key 'op': {text!r} is no name; write several as [First, Second]")
+            raise UsageError(f"{where}, key 'op': {text!r} is not a valid name; write several as [First, Second]")
         keys += [("" if domain == "ai.onnx" else domain, name) for domain in ([prefix] if prefix else domains)]
     return keys
 
@@ -102,18 +102,18 @@ def _declaration(fields: Mapping[str, Any], where: str) -> Declared:
     if shared := [name for name in given_outputs if name in given_inputs]:
         raise UsageError(f"{at['outputs']}: {shared[0]!r} names an input already; choose another name")
     inputs = {name: _pattern(given, name, at["inputs"]) for name, given in given_inputs.items()}
-    steps = _steps(inputs, [*inputs, *given_outputs])
-    sizes = [step.binds for step in steps if step.binds]
+    matches = _matches(inputs, [*inputs, *given_outputs])
+    sizes = [match.binds for match in matches if match.binds]
     outputs = {name: _output(given, name, inputs, sizes, at["outputs"]) for name, given in given_outputs.items()}
-    costs = {key: Formula(fields[key], at[key]) for key in ("macs", "flops") if fields.get(key) is not None}
+    costs = {key: Expression(fields[key], at[key]) for key in ("macs", "flops") if fields.get(key) is not None}
     if "flops" in costs and "macs" not in fields:
         warnings.warn(f"{at['macs']}: it is missing, so none of the `flops` are MACs", GraphkitWarning, stacklevel=1)
-        costs["macs"] = Formula(0, at["macs"])
+        costs["macs"] = Expression(0, at["macs"])
     for formula in costs.values():
         formula.check(sizes, [*inputs, *outputs])
     types = _dtypes(_mapping(fields, "dtypes", where, "{y: float16}"), inputs, outputs, at["dtypes"])
     defaults = _defaults(fields, where)
-    declared = Declared(where, inputs, steps, outputs, types, defaults, costs.get("macs"), costs.get("flops"))
+    declared = Declared(where, inputs, matches, outputs, types, defaults, costs.get("macs"), costs.get("flops"))
     declared.settings = _positions(fields.get("settings"), list(inputs), at["settings"])
     declared.quantized = _positions(fields.get("quantized"), list(inputs), at["quantized"])
     return declared
@@ -128,10 +128,10 @@ def _pattern(given: object, name: str, where: str) -> Pattern | None:
     gaps = [position for position, size in enumerate(given) if size in _GAPS]
     if len(gaps) > 1:
         raise UsageError(f"{where}: the shape of {name!r} may have only one `...`")
-    return Pattern([Formula(size, where) for size in given if size not in _GAPS], gaps[0] if gaps else None)
+    return Pattern([Expression(size, where) for size in given if size not in _GAPS], gaps[0] if gaps else None)
 
 
-def _steps(inputs: Mapping[str, Pattern | None], tensors: Collection[str]) -> list[Step]:
+def _matches(inputs: Mapping[str, Pattern | None], tensors: Collection[str]) -> list[SizeMatch]:
     """The order in which to match the inputs' sizes: plain names first, then formulas from left to right."""
     written = [
         (name, position, formula)
@@ -139,19 +139,19 @@ def _steps(inputs: Mapping[str, Pattern | None], tensors: Collection[str]) -> li
         for position, formula in enumerate(pattern.sizes if pattern else ())
         if formula.text != ANY_SIZE
     ]
-    steps: list[Step] = []
+    matches: list[SizeMatch] = []
     bound: dict[str, None] = {}
     for name, position, formula in sorted(written, key=lambda each: each[2].names != [each[2].text]):
         if formula.text in tensors:
             raise UsageError(f"{formula.where}: {formula.text!r} names both a size and a tensor; rename one")
         new = [each for each in formula.names if each not in bound and each not in tensors and "." not in each]
         if new and (len(new) > 1 or not formula.is_linear_in(new[0])):
-            problem = f"{formula.text} does not tell {' and '.join(new)}"
+            problem = f"{formula.text} does not determine {' and '.join(new)}"
             raise UsageError(f"{formula.where}: {problem}; give this axis one name, or use {ATTRIBUTE}NAME in it")
         bound.update(dict.fromkeys(new))
         formula.check(bound, inputs)
-        steps.append(Step(name, position, new[0] if new else None))
-    return steps
+        matches.append(SizeMatch(name, position, new[0] if new else None))
+    return matches
 
 
 def _output(

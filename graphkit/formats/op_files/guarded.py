@@ -18,7 +18,7 @@ from graphkit.symbolic import Expr
 
 
 def guard(operator: Operator, path: Path) -> None:
-    """A rule that fails leaves its node uncounted, or as it is."""
+    """Wrap the user's methods, so that one that fails leaves its node uncounted or unchanged."""
     for name, check in _CHECKS.items():
         method = getattr(operator, name)
         if not getattr(method, "__module__", "").startswith("graphkit.") and not hasattr(method, "is_guarded"):
@@ -42,7 +42,7 @@ def _guarded(name: str, method: Callable[..., Any], check: Callable[[Any], Any],
 
 
 def _exact(count: Any) -> Any:
-    """With Python's integers throughout: NumPy's overflow, and floats round."""
+    """Convert a count to Python integers, since NumPy's integers overflow and floats round."""
     if isinstance(count, Integral | Expr):
         return count if isinstance(count, Expr) else int(count)
     if isinstance(count, Mapping):

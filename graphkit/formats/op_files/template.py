@@ -59,7 +59,7 @@ def _columns(stem: str, rows: Sequence[Sequence[Value]]) -> dict[str, list[Value
 
 
 def _axes(values: Sequence[Value]) -> list[Axis] | None:
-    """None unless all have the same, known rank."""
+    """Each axis's size in every one of `values`, or None unless they have the same, known rank."""
     ranks = {None if value.dims is None else value.rank for value in values if value}
     if len(ranks) != 1 or (rank := ranks.pop()) is None:
         return None
@@ -107,7 +107,9 @@ def _line(name: str, shape: str, remark: str) -> str:
 def _seen(values: Sequence[Value]) -> str:
     known = [value for value in values if value.dims is not None]
     shapes = list(dict.fromkeys(f"{dtypes.NAMES.get(v.dtype, '')}{format_shape(v.dims)}"[:80] for v in known))
-    return f"seen as {', '.join(shapes[:3])}{', ...' * (len(shapes) > 3)}" if shapes else "its shape was not seen"
+    return (
+        f"seen as {', '.join(shapes[:3])}{', ...' if len(shapes) > 3 else ''}" if shapes else "its shape was not seen"
+    )
 
 
 def _text(name: str) -> str:

@@ -1,1 +1,58 @@
 """Builds decompositions: functions of standard operators that do what one node does."""
+
+from graphkit.ops.builder.recorder import CAVEAT, Builder, Traced, decomposed
+from graphkit.ops.builder.sizes import (
+    Size,
+    added,
+    as_scalar,
+    elements_of,
+    numbers,
+    product,
+    quotient,
+    reshaped,
+    sizes_of,
+    sliced,
+    vector,
+)
+from graphkit.ops.builder.steps import (
+    constant,
+    converted,
+    count_to,
+    mean_of,
+    number,
+    padded,
+    plus,
+    refuse,
+    scaled,
+    size_of,
+    type_of,
+)
+
+__all__ = [
+    "CAVEAT",
+    "Builder",
+    "Size",
+    "Traced",
+    "added",
+    "as_scalar",
+    "constant",
+    "converted",
+    "count_to",
+    "decomposed",
+    "elements_of",
+    "mean_of",
+    "number",
+    "numbers",
+    "padded",
+    "plus",
+    "product",
+    "quotient",
+    "refuse",
+    "reshaped",
+    "scaled",
+    "size_of",
+    "sizes_of",
+    "sliced",
+    "type_of",
+    "vector",
+]

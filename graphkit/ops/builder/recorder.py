@@ -1,13 +1,12 @@
-"""Writes a decomposition as `op.MatMul(a, b)`, like onnxscript's OpBuilder.
+"""Records calls such as `op.MatMul(a, b)` as the nodes of a function.
 
-This pack meets the largest graphs. Importing onnxscript would add over 50 MiB to every run on an LLM, for
-an inference of types that these bodies do not need.
+onnxscript can do the same, but importing it adds over 50 MiB to a run, for type inference that is not needed here.
 """
 
 from collections.abc import Callable
 from functools import partial
 from inspect import signature
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import FunctionProto, NodeProto, helper
@@ -15,9 +14,16 @@ from onnx import FunctionProto, NodeProto, helper
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Tensor
 
+CAVEAT = "graphkit.caveat"  # the key of a note in a decomposition's metadata, which the log of `decompose` repeats
 
-class Recorder:
-    """Values are names, and None is an omitted one. An integer or a list of them becomes an int64 constant."""
+Traced: TypeAlias = Any  # the name of a tensor in the function being built, or None for an omitted input
+
+
+class Builder:
+    """Each method call adds a node of that operator. An integer or a list of them becomes an int64 constant.
+
+    `version` is the opset that the nodes are written in. `_outputs=n` asks for a list of n outputs.
+    """
 
     def __init__(self, version: int) -> None:
         self.version = version
@@ -27,7 +33,7 @@ class Recorder:
         return partial(self._record, op_type)
 
     def stored(self, tensor: Tensor, name: str = "") -> str:
-        """Its elements are not read. Equal tensors are stored once, unless their names differ."""
+        """Add a constant without reading its elements. Equal tensors are stored once, unless their names differ."""
         output: str = self._record("Constant", value=tensor.proto)
         self.nodes[-1].attribute[0].t.name = name
         return output
@@ -46,12 +52,13 @@ class Recorder:
         return self.stored(Tensor.from_array(np.array(value).astype(np.int64, casting="safe")))
 
 
-def decomposed(node: Node, body: Callable[..., Any], opset: int = 13) -> FunctionProto:
+def decomposed(node: Node, body: Callable[..., Any], opset: int = 13, *, is_pinned: bool = False) -> FunctionProto:
     """The function that `body(op, *inputs)` builds. It returns a value, or one for each output.
 
-    `body` must hold from `opset` on: it is written in the model's if that is newer, which saves converting it.
+    `body` must be valid from `opset` on, because it is written in the model's opset if that is newer. With `is_pinned`
+    it is written in exactly `opset`, and `decompose` converts it.
     """
-    op = Recorder(max(opset, node.graph.opsets.get("", 1)))
+    op = Builder(opset if is_pinned else max(opset, node.graph.opsets.get("", 1)))
     formals = [f"input_{index}" for index in range(len(node.inputs))]
     arguments = [formal if value else None for formal, value in zip(formals, node.inputs, strict=True)]
     try:

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Value, dtypes
-from graphkit.ops import array
-from graphkit.ops.builder.tracing import Builder, Traced, constant, converted, type_of
+from graphkit.ops.builder.recorder import Builder, Traced
+from graphkit.ops.builder.steps import constant, converted, type_of
+from graphkit.ops.values import array
 
 Size: TypeAlias = Any  # an int, or a traced int64 vector with one element
 
@@ -62,11 +63,6 @@ def as_scalar(op: Builder, size: Size, dtype: int = dtypes.INT64) -> Traced:
     if isinstance(size, int):
         return constant(op, size, dtype)
     return converted(op, op.Squeeze(size, vector(op, 0)), dtypes.INT64, dtype)
-
-
-def positions(op: Builder, size: Size) -> Traced:
-    """0, 1, ... up to `size`."""
-    return op.Range(constant(op, 0), as_scalar(op, size), constant(op, 1))
 
 
 def reshaped(op: Builder, x: Traced, *sizes: Size) -> Traced:

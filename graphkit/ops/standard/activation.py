@@ -8,11 +8,11 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, array, broadcast, op
-from graphkit.ops.standard.formulas import combined
+from graphkit.ops.formula_arithmetic import combined
 
 
 def _limited(node: Node, pick: str, data: Array, limit: Any) -> Array:
-    """`pick` is Min or Max."""
+    """Clamp `data` to a scalar limit. `pick` is "Min" for an upper limit and "Max" for a lower one."""
     limit = np.asarray(limit).reshape(())
     if object in (data.dtype, limit.dtype):
         return combined(pick, [data, limit], is_float=node.output.dtype in dtypes.FLOATS)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Context, Cost, Factors, Operator, broadcast, check_rank, equate, op
+from graphkit.ops.reference import FoldedByReference
 from graphkit.ops.shapes import check_multiple, check_shape
-from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.symbolic import Dim
 
 
 def attention_macs(batch: Dim, heads: Dim, q_len: Dim, kv_len: Dim, qk_size: Dim, v_size: Dim) -> Factors:
-    """`heads` are the query's, and `kv_len` includes the past."""
+    """The MACs of both products. `heads` counts the query heads, and `kv_len` includes the cached tokens."""
     return {"batch": batch, "q_heads": heads, "q_len": q_len, "kv_len": kv_len, "qk_size + v_size": qk_size + v_size}
 
 
@@ -61,9 +61,9 @@ def split_heads(value: Value, heads: int | None) -> Heads:
 
 
 @op("Attention")
-class Attention(PartlyTrusted):
-    def is_plain(self, node: Node) -> bool:
-        """The reference and runtimes differ in what they write for a score that is masked out."""
+class Attention(FoldedByReference):
+    def reference_agrees(self, node: Node) -> bool:
+        """ONNX's reference and runtimes differ in what they write for a score that is masked out."""
         return not any(node.outputs[3:])
 
     def operands(self, node: Node) -> tuple[Heads, Heads, Heads]:
@@ -95,7 +95,7 @@ class Attention(PartlyTrusted):
         return [y, k, v, (*q[:3], k.length)]
 
     def cost(self, node: Node) -> Cost:
-        """Each query meets every key, past included, and each score then weighs one value."""
+        """Each query is multiplied by every key, cached ones included, and each score by one value."""
         q, k, v = self.operands(node)
         attrs = node.attrs
         has_window = max(attrs.get("left_window_size", -1), attrs.get("right_window_size", -1)) >= 0

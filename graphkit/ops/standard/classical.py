@@ -13,12 +13,12 @@ _FLOPS_PER_SCORE = {"NONE": 0, "LOGISTIC": 1, "PROBIT": 1, "SOFTMAX": 5, "SOFTMA
 
 
 def _rows(node: Node) -> Dim:
-    """A vector is one sample."""
+    """The number of samples. An input of rank 1 is one sample."""
     return prod(check_rank(node.inputs[0], 1, 2)[:-1])
 
 
 def _count(node: Node, *names: str) -> int:
-    """The entries in some list attributes."""
+    """The total length of these list attributes."""
     return sum(len(node.attrs.get(name, ())) for name in names)
 
 
@@ -80,7 +80,7 @@ class ArrayFeatureExtractor(Free):
 @op("ZipMap", domain=ML)
 class ZipMap(Free):
     def infer(self, node: Node, context: Context) -> None:
-        """Each map takes the room of one row of scores."""
+        """Each map counts as the bytes of one row of scores."""
         node.output.dtype, node.output.items = dtypes.FLOAT, Items(_rows(node), (_classes(node),))
 
 
@@ -103,7 +103,7 @@ class Predictor(Operator):
 @op("LinearClassifier", "LinearRegressor", "SVMRegressor", domain=ML)
 class Linear(Predictor):
     def cost(self, node: Node) -> Cost:
-        """Every sample meets each coefficient and support vector once. Scores are shifted and transformed."""
+        """Every sample takes one MAC per coefficient and support vector entry. Scores are shifted and transformed."""
         per_score = bool(_count(node, "intercepts", "rho")) + _FLOPS_PER_SCORE[node.attrs.get("post_transform", "NONE")]
         macs = {"samples": _rows(node), "coefficients": _count(node, "coefficients", "support_vectors")}
         return Cost(macs, {"samples": _rows(node), "scores": self.scores(node), "FLOPs per score": per_score})

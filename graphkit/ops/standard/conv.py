@@ -5,8 +5,8 @@ from math import prod
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Context, Cost, Factors, equate, op
+from graphkit.ops.reference import FoldedByReference
 from graphkit.ops.shapes import check_multiple, check_size
-from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.ops.standard.windows import keeps_size, positions, windows
 from graphkit.symbolic import Dim, assume_at_least, minimum
 
@@ -24,11 +24,11 @@ def _check_weight(node: Node, x: Shape, weight: Shape) -> None:
 
 
 @op("Conv")
-class Conv(PartlyTrusted):
+class Conv(FoldedByReference):
     weight = 1
     bias: int | None = 2
 
-    def is_plain(self, node: Node) -> bool:
+    def reference_agrees(self, node: Node) -> bool:
         return not keeps_size(node.attrs)
 
     def infer(self, node: Node, context: Context) -> None:
@@ -49,7 +49,7 @@ class Conv(PartlyTrusted):
         return (x[0], weight[0], *sizes)
 
     def cost(self, node: Node) -> Cost:
-        """Every output element meets one filter over the input channels of its group."""
+        """Every output element is a dot product over the kernel and the input channels of its group."""
         has_bias = self.bias is not None and node.input(self.bias)
         macs = conv_macs(node.output.shape, node.inputs[self.weight].shape)
         return Cost(macs, {"|Y|": node.output.size} if has_bias else 0)
@@ -87,14 +87,14 @@ class DeformConv(Conv):
     bias = 3
 
     def cost(self, node: Node) -> Cost:
-        """The MACs of a Conv. Each tap of each input channel is also interpolated, and masked."""
+        """It has the MACs of a Conv. Each input that the kernel reads is also interpolated, and masked."""
         x, weight, _, bias, mask = node.inputs_padded(5)
         return deform_conv_cost(node.output.shape, x.shape[1], weight.shape, has_mask=bool(mask), has_bias=bool(bias))
 
 
 @op("ConvTranspose")
-class ConvTranspose(PartlyTrusted):
-    def is_plain(self, node: Node) -> bool:
+class ConvTranspose(FoldedByReference):
+    def reference_agrees(self, node: Node) -> bool:
         return not keeps_size(node.attrs) and "output_shape" not in node.attrs and node.attrs.get("group", 1) == 1
 
     def shape(self, node: Node) -> Shape:
@@ -113,7 +113,7 @@ class ConvTranspose(PartlyTrusted):
         return (*leading, *sizes)
 
     def cost(self, node: Node) -> Cost:
-        """Every input element meets one filter per output channel of its group."""
+        """Every input element is multiplied by one kernel for each output channel of its group."""
         x, weight, bias = node.inputs_padded(3)
         macs = {"|X|": x.size, "Cout/group": weight.shape[1], "kernel": prod(weight.shape[2:])}
         return Cost(macs, {"|Y|": node.output.size} if bias else 0)

@@ -16,7 +16,7 @@ _PLAIN_CONSTANTS = {"float": dtypes.FLOAT, "int": dtypes.INT64, "string": dtypes
 
 
 def constant_tensor(node: NodeProto) -> Tensor | None:
-    """What a Constant node holds. In a function, it holds nothing if each call gives its value."""
+    """The tensor of a Constant node, or None if it refers to an attribute of the enclosing function."""
     for attribute in (each for each in node.attribute if not each.ref_attr_name):
         if attribute.name == "value":
             return Tensor(attribute.t)
@@ -118,7 +118,7 @@ class Range(Free):
         if node.output.dtype in dtypes.INTEGERS:
             return start + delta * np.arange(count).astype(delta.dtype)
         if node.output.dtype not in (dtypes.FLOAT, dtypes.DOUBLE) or object in (start.dtype, delta.dtype):
-            raise Unknown("this Range is not computed here")
+            raise Unknown("a Range of this type, or over formulas, has no value rule")
         return np.cumsum(np.append(start, np.full(count, delta)))[:count]  # runtimes add step by step
 
     def cost(self, node: Node) -> Cost:

@@ -9,7 +9,7 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, broadcast, op
-from graphkit.ops.standard.formulas import on_formulas
+from graphkit.ops.formula_arithmetic import on_formulas
 
 _NUMPY: dict[str, Callable[..., Any]] = {
     "Abs": np.abs, "Neg": np.negative, "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint,
@@ -37,8 +37,8 @@ class Elementwise(Operator):
 
 
 @op("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Sign", "Not", "Sub")
-class Carried(Elementwise):
-    """The elementwise operators that shape arithmetic is made of."""
+class SizeArithmetic(Elementwise):
+    """The elementwise operators that models compute sizes with, so their elements may be formulas."""
 
     takes_formulas = True
 
@@ -54,12 +54,12 @@ class Carried(Elementwise):
 
 
 @op("Add", "Mul", "And", "Or", "Xor")
-class Commutative(Carried):
+class Commutative(SizeArithmetic):
     is_commutative = True
 
 
 @op("Div")
-class Div(Carried):
+class Div(SizeArithmetic):
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
         a, b = inputs
         if node.output.dtype not in dtypes.INTEGERS:
@@ -70,19 +70,19 @@ class Div(Carried):
 
 
 @op("Mod")
-class Mod(Carried):
+class Mod(SizeArithmetic):
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
         return (np.fmod if node.attrs.get("fmod") else np.mod)(*inputs)
 
 
 @op("Pow")
-class Pow(Carried):
+class Pow(SizeArithmetic):
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
         return np.power(*inputs)
 
 
 @op("Less", "Greater", "LessOrEqual", "GreaterOrEqual")
-class Comparison(Carried):
+class Comparison(SizeArithmetic):
     def dtype(self, node: Node) -> int:
         return dtypes.BOOL
 
@@ -93,13 +93,13 @@ class Equal(Comparison):
 
 
 @op("IsInf", "IsNaN")
-class Test(Elementwise):
+class FloatPredicate(Elementwise):
     def dtype(self, node: Node) -> int:
         return dtypes.BOOL
 
 
 @op("Where")
-class Where(Carried):
+class Where(SizeArithmetic):
     def dtype(self, node: Node) -> int:
         return node.inputs[1].dtype or node.inputs[2].dtype
 
@@ -108,7 +108,7 @@ class Where(Carried):
 
 
 @op("Sum", "Min", "Max")
-class Variadic(Carried):
+class Variadic(SizeArithmetic):
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
         return reduce(_NUMPY[node.op], inputs)
 

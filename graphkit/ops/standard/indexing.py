@@ -38,7 +38,7 @@ class Selection(Free):
     takes_formulas = True
 
     def traffic(self, node: Node) -> Dim:
-        """It reads only what it takes."""
+        """It reads only the elements that it selects."""
         return 2 * node.output.nbytes + total(value.nbytes for value in node.inputs[1:] if value)
 
 
@@ -83,7 +83,7 @@ class GatherND(Selection):
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         if node.attrs.get("batch_dims") or not inputs[1].size:
-            raise Unknown("this GatherND is not computed here")
+            raise Unknown("a GatherND with batch_dims or without indices has no value rule")
         return inputs[0][_addresses(inputs[1])]
 
 
@@ -151,7 +151,7 @@ class Update(Operator):
         return node.inputs[0].shape
 
     def cost(self, node: Node) -> Cost:
-        """Free, or one FLOP per update if it reduces."""
+        """It is free, unless it has a reduction, which takes one FLOP per update."""
         reduces = node.attrs.get("reduction", "none") != "none"
         return Cost(other={"|updates|": node.inputs[2].size} if reduces else 0)
 
@@ -177,7 +177,7 @@ class ScatterElements(Update):
         if reduction == "mean":
             raise Unsupported("ONNX's reference and ONNX Runtime give different means")
         if reduction != "none":
-            raise Unknown("a reducing scatter is not computed here")
+            raise Unknown("a scatter with a reduction has no value rule")
         result = data.astype(object if updates.dtype == object else data.dtype)
         result[self.places(node, indices)] = updates if updates.ndim else updates.item()
         return result

@@ -122,7 +122,7 @@ class Pad(Free):
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         widths = [(int(before), int(after)) for before, after in self.widths(node)]
         if node.attrs.get("mode", "constant") != "constant" or not widths:
-            raise Unknown("only constant padding is computed here")
+            raise Unknown("only constant padding has a value rule")
         has_filling = node.input(2) and inputs[2].size
         filling = inputs[2].reshape(()) if has_filling else node.attrs.get("value", 0)
         padded = np.pad(inputs[0], np.maximum(widths, 0), constant_values=filling)

@@ -10,13 +10,13 @@ from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes, format_shape
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Context, Free, axis_of, check_rank, data_size, elements, equate, op, setting, unknown_size
+from graphkit.ops.formula_arithmetic import cast_formulas, with_products_floored
 from graphkit.ops.shapes import check_multiple, is_from_data
-from graphkit.ops.standard.formulas import cast_formulas, with_products_floored
 from graphkit.symbolic import Dim, Expr, at_most, bounds
 
 
-class Relabel(Free):
-    """The same bytes under another shape, so nothing moves."""
+class View(Free):
+    """Gives the same bytes another shape, so it causes no memory traffic."""
 
     is_view = may_be_identity = True
     moves = (0,)
@@ -32,20 +32,20 @@ class Relabel(Free):
 
 
 @op("Identity")
-class Identity(Relabel):
+class Identity(View):
     def infer(self, node: Node, context: Context) -> None:
         node.output.take_facts(node.inputs[0])
 
 
 @op("Reshape")
-class Reshape(Relabel):
+class Reshape(View):
     def shape(self, node: Node) -> Shape:
         data = node.inputs[0]
         wanted = setting(node, "shape", 1) or []
         if wanted.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in wanted):
-            raise ShapeError(f"{wanted} is no shape")
+            raise ShapeError(f"the target shape {wanted} may have one -1 and no other negative size")
         sizes = [self.kept(node, axis) if size == 0 else size for axis, size in enumerate(wanted)]
-        if -1 not in sizes:  # then an element that comes from data may be the -1
+        if -1 not in sizes:  # an element that is computed from data may turn out to be -1
             doubtful = [axis for axis, size in enumerate(sizes) if is_from_data(size) or is_unknown(size)]
             for axis in doubtful:
                 sizes[axis] = sizes[axis] if is_unknown(sizes[axis]) else data_size("size")
@@ -63,7 +63,7 @@ class Reshape(Relabel):
         return tuple(sizes)
 
     def kept(self, node: Node, axis: int) -> Dim:
-        """What a 0 in the shape stands for."""
+        """The size that a 0 in the target shape stands for."""
         data = node.inputs[0]
         if node.attrs.get("allowzero"):
             return 0
@@ -71,16 +71,16 @@ class Reshape(Relabel):
 
 
 @op("Flatten")
-class Flatten(Relabel):
+class Flatten(View):
     def shape(self, node: Node) -> Shape:
         shape, axis = node.inputs[0].shape, node.attrs.get("axis", 1)
         if abs(axis) > len(shape):
-            raise ShapeError(f"there is no axis {axis} among {len(shape)}")
+            raise ShapeError(f"axis {axis} is out of range for rank {len(shape)}")
         return prod(shape[:axis]), prod(shape[axis:])
 
 
 @op("Squeeze")
-class Squeeze(Relabel):
+class Squeeze(View):
     def shape(self, node: Node) -> Shape:
         shape, axes = node.inputs[0].shape, setting(node, "axes", 1)
         if not axes:
@@ -95,7 +95,7 @@ class Squeeze(Relabel):
 
 
 @op("Unsqueeze")
-class Unsqueeze(Relabel):
+class Unsqueeze(View):
     def shape(self, node: Node) -> Shape:
         shape, axes = list(node.inputs[0].shape), setting(node, "axes", 1) or []
         rank = len(shape) + len(axes)
@@ -118,7 +118,7 @@ class Transpose(Free):
         if not order:
             return shape[::-1]
         if sorted(axis_of(axis, len(shape)) for axis in order) != list(range(len(shape))):
-            raise ShapeError(f"{order} is no order of {len(shape)} axes")
+            raise ShapeError(f"perm {order} is not a permutation of {len(shape)} axes")
         return tuple(shape[axis] for axis in order)
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:

@@ -8,7 +8,7 @@ _FLOPS_PER_ELEMENT = {"Affine": 2, "ImageScaler": 2, "Scale": 1, "ScaledTanh": 3
 
 
 @op("Affine", "Scale", "ScaledTanh", "ParametricSoftplus")
-class Rescaled(Operator):
+class ScaleAndShift(Operator):
     is_elementwise = may_overwrite_input = True
 
     def shape(self, node: Node) -> Shape:
@@ -20,7 +20,7 @@ class Rescaled(Operator):
 
 
 @op("ImageScaler")
-class ImageScaler(Rescaled):
+class ImageScaler(ScaleAndShift):
     is_elementwise = False  # each channel has a bias of its own
 
 

@@ -12,7 +12,9 @@ from graphkit.symbolic import Dim
 def matmul_shape(a: Shape, b: Shape) -> Shape:
     """NumPy's matmul."""
     if not a or not b:
-        raise ShapeError("a scalar is no matrix")
+        raise ShapeError(
+            f"a matrix product needs inputs of rank 1 or more, but its {'second' if a else 'first'} is a scalar"
+        )
     equate(a[-1], b[-2] if len(b) > 1 else b[0], "the inner sizes")
     return broadcast(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
@@ -22,8 +24,12 @@ class MatMul(Operator):
     operands = (0, 1)
 
     def shape(self, node: Node) -> Shape:
-        a, b = self.operands
-        return matmul_shape(node.inputs[a].shape, node.inputs[b].shape)
+        a, b = node.inputs[self.operands[0]], node.inputs[self.operands[1]]
+        if not a.shape or not b.shape:
+            raise ShapeError(
+                f"{node.op} needs inputs of rank 1 or more, but {(b if a.shape else a).name!r} is a scalar"
+            )
+        return matmul_shape(a.shape, b.shape)
 
     def cost(self, node: Node) -> Cost:
         """Every output element is a dot product of length K."""

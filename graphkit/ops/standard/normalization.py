@@ -9,9 +9,9 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, Shapes, axis_of, broadcast, equate, op
+from graphkit.ops.reference import NeverFolded
 from graphkit.ops.shapes import check_multiple, check_size
 from graphkit.ops.standard.reduction import as_rows
-from graphkit.ops.standard.reference import Untrusted
 
 _FLOPS_PER_ELEMENT = {
     "Softmax": 5, "LogSoftmax": 5,
@@ -45,7 +45,7 @@ class Normalization(Operator):
 
 
 @op("MeanVarianceNormalization")
-class MeanVarianceNormalization(Untrusted, Normalization):
+class MeanVarianceNormalization(NeverFolded, Normalization):
     """Where the variance is zero, ONNX's reference and ONNX Runtime differ."""
 
 
@@ -116,7 +116,7 @@ class BatchNormalization(Operator):
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         if self.is_training(node):
-            raise Unknown("only inference is computed here")
+            raise Unknown("BatchNormalization in training mode has no value rule")
         x = inputs[0].astype(np.float64)
         scale, bias, mean, variance = (
             data.astype(np.float64).reshape(data.shape + (1,) * (x.ndim - 1 - data.ndim)) for data in inputs[1:]

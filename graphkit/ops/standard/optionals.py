@@ -1,4 +1,4 @@
-"""Optional values. The facts on one describe its content."""
+"""Optional values. The type and shape that are inferred for one are those of its content."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from graphkit.symbolic import Dim
 
 
 @op("Optional", "OptionalGetElement")
-class Wrapping(Free):
+class OptionalValue(Free):
     forwards_weight = True
 
     def infer(self, node: Node, context: Context) -> None:

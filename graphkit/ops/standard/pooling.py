@@ -7,14 +7,14 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Free, Operator, array, check_rank, data_size, elements, equate, op
+from graphkit.ops.reference import FoldedByReference
 from graphkit.ops.standard.reduction import PerInputElement
-from graphkit.ops.standard.reference import PartlyTrusted
 from graphkit.ops.standard.windows import keeps_size, positions, windows
 
 
 @op("AveragePool", "LpPool", "MaxPool")
-class Pool(PartlyTrusted):
-    def is_plain(self, node: Node) -> bool:
+class Pool(FoldedByReference):
+    def reference_agrees(self, node: Node) -> bool:
         attrs = node.attrs
         is_padded = keeps_size(attrs) or attrs.get("ceil_mode") or any(attrs.get("pads", ()))
         return not is_padded and set(attrs.get("dilations", ())) <= {1}

@@ -7,7 +7,7 @@ from graphkit.symbolic import Dim
 
 
 @op("Bernoulli")
-class Draw(Operator):
+class RandomDraw(Operator):
     takes_seed = True
 
     def dtype(self, node: Node) -> int:
@@ -22,7 +22,7 @@ class Draw(Operator):
 
 
 @op("RandomNormalLike", "RandomUniformLike")
-class RandomLike(Draw):
+class RandomLike(RandomDraw):
     """It looks at its input's shape, and reads none of its elements."""
 
     settings = (0,)
@@ -32,13 +32,13 @@ class RandomLike(Draw):
 
 
 @op("RandomNormal", "RandomUniform")
-class Random(Draw):
+class Random(RandomDraw):
     def shape(self, node: Node) -> Shape:
         return tuple(node.attrs["shape"])
 
 
 @op("Multinomial")
-class Multinomial(Draw):
+class Multinomial(RandomDraw):
     def dtype(self, node: Node) -> int:
         return node.attrs.get("dtype") or dtypes.INT32
 
@@ -69,5 +69,5 @@ class Dropout(Operator):
         return [node.inputs[0].shape] * 2
 
     def cost(self, node: Node) -> Cost:
-        """A copy; in training, a draw and a product per element."""
+        """It is free in inference. In training, each element takes a random number and a product."""
         return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": 2 * self.is_random(node)})

@@ -1,4 +1,4 @@
-"""Recurrent layers: at each step, every sample meets each element of W and R once."""
+"""Recurrent layers: at each step, every sample is multiplied by each element of W and R once."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from graphkit.symbolic import Dim
 
 
 class Cell(NamedTuple):
-    """What one hidden unit does in one step."""
+    """The arithmetic of one hidden unit in one time step."""
 
     gates: int
-    update: int  # the products and sums that make the new state of the gates' values
+    update: int  # the products and sums that combine the gates' values into the new state
     activations: tuple[str, ...]
     uses: tuple[int, ...]  # how often each activation is applied
 
@@ -82,7 +82,7 @@ class Recurrent(Operator):
         return [(batch, steps, directions, hidden) if is_batch_first else (steps, *state), state, state]
 
     def cost(self, node: Node) -> Cost:
-        """At each step, every sample meets each element of W and R once. Padded steps count too."""
+        """At each step, every sample is multiplied by each element of W and R once. Padded steps count too."""
         steps, batch, directions, hidden = self.sizes(node)
         kind = self.kind(node)
         clipping, peepholes = CELLS[kind].gates * ("clip" in node.attrs), 6 * bool(node.input(7))

@@ -10,7 +10,7 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, op, replaced, setting
-from graphkit.ops.standard.formulas import combined
+from graphkit.ops.formula_arithmetic import combined
 from graphkit.symbolic import Expr
 
 _COMBINE: dict[str, tuple[np.ufunc, str]] = {
@@ -45,13 +45,13 @@ class Reduction(PerInputElement):
 
 
 @op(*_COMBINE)
-class CarriedReduction(Reduction):
+class SizeReduction(Reduction):
     takes_formulas = True
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         data, (on_numbers, step) = inputs[0], _COMBINE[node.op]
         if not data.size or node.output.dtype not in dtypes.PLAIN:
-            raise Unknown("this reduction is not computed here")
+            raise Unknown("a reduction of an empty tensor, or of a type that NumPy lacks, has no value rule")
         if data.dtype != object:
             return np.reshape(on_numbers.reduce(data, self.axes(node), data.dtype), node.output.shape)
         axes, is_float = self.axes(node), node.output.dtype in dtypes.FLOATS

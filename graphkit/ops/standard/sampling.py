@@ -8,8 +8,8 @@ import numpy as np
 from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, array, axis_of, check_rank, data_size, elements, equate, op
-from graphkit.ops.standard.reference import PartlyTrusted
-from graphkit.ops.standard.scaling import scaled
+from graphkit.ops.float_scaling import scaled
+from graphkit.ops.reference import FoldedByReference
 from graphkit.symbolic import Dim, Ratio, maximum, minimum
 
 
@@ -23,7 +23,7 @@ def _resized(size: Dim, scale: float | Ratio) -> Dim:
     if isinstance(scale, Ratio):
         return (Ratio(size) * scale).floor()
     if not 0 < scale < inf:
-        raise ShapeError(f"{scale} is no scale")
+        raise ShapeError(f"a scale must be positive and finite, not {scale}")
     return scaled(size, scale)
 
 
@@ -32,11 +32,11 @@ def _is_given(value: Value) -> bool:
 
 
 @op("Resize", "Upsample")
-class Resize(PartlyTrusted):
+class Resize(FoldedByReference):
     settings = (1, 2, 3)
 
-    def is_plain(self, node: Node) -> bool:
-        """Rounding decides which neighbour is nearest, unless each element is simply repeated."""
+    def reference_agrees(self, node: Node) -> bool:
+        """Implementations round differently to the nearest neighbor, unless each element is simply repeated."""
         attrs, pairs = node.attrs, list(zip(node.inputs[0].shape, node.output.shape, strict=True))
         transformation = attrs.get("coordinate_transformation_mode", "half_pixel")
         if node.opset < 11 or transformation not in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"):
@@ -130,7 +130,7 @@ class RoiAlign(Operator):
         return boxes[0], x[1], node.attrs.get("output_height", 1), node.attrs.get("output_width", 1)
 
     def cost(self, node: Node) -> Cost:
-        """Each bin takes `sampling_ratio` squared bilinear samples; with no ratio, its box's size decides."""
+        """Each bin takes `sampling_ratio` squared bilinear samples. Without a ratio, the box's size sets the number."""
         attrs = node.attrs
         is_aligned = node.opset >= 16 and attrs.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
         samples = roi_samples(
@@ -154,5 +154,5 @@ class AffineGrid(Operator):
         return (equate(theta[0], batch, "the batch sizes"), *image, len(image))
 
     def cost(self, node: Node) -> Cost:
-        """Every point meets a 3x4 matrix, as in ONNX's function body, which treats a plane as a volume."""
+        """Every point is multiplied by a 3x4 matrix, as in ONNX's definition, which treats a plane as a volume."""
         return Cost(macs={"points": prod(node.output.shape[:-1]), "3 * 4": 12})

@@ -25,7 +25,7 @@ def _numbers(value: Value) -> Array | None:
 
 
 def computed_size(node: Node, axis: int, otherwise: Dim) -> Dim:
-    """A size of the first output that the inputs' elements decide, if they are stored and few."""
+    """Compute a data-dependent size of the first output if the inputs are small constants, else give `otherwise`."""
     if not all(value.is_fixed and value.is_static and value.size <= MAX_CARRIED for value in node.inputs if value):
         return otherwise
     try:
@@ -45,7 +45,7 @@ class NonZero(PerInputElement):
 
     def count(self, x: Value) -> Dim:
         source = x.producer
-        if source is not None and source.op == "ConstantOfShape":  # how opset 9 spells a Range
+        if source is not None and source.op == "ConstantOfShape":  # exporters write a Range this way at opset 9
             return x.size if ConstantOfShape().filling(source) else 0
         data = _numbers(x)
         return data_size("nonzero", x.size) if data is None else int(np.count_nonzero(data))

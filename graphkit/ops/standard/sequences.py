@@ -19,13 +19,13 @@ _DIFFER = "the tensors in a sequence differ in size"
 def items_of(value: Value) -> Items:
     if value.items is None:
         if value.dims is not None:
-            raise ShapeError(f"{value.name!r} is no sequence")
+            raise ShapeError(f"{value.name!r} is not a sequence")
         raise Unknown(value.why_unknown or f"nothing is known of the sequence {value.name!r}")
     return value.items
 
 
 def shared(*shapes: Shape | None) -> Shape | None:
-    """What the shapes have in common."""
+    """A shape with the sizes that all of `shapes` agree on, and unknown sizes elsewhere."""
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes) or len(set(map(len, known))) != 1:
         return None
@@ -50,14 +50,14 @@ def is_known(shape: Shape | None) -> bool:
 
 
 def set_items(node: Node, output: Value, dtype: int, items: Items) -> None:
-    """Where the sequence's size is unknown, say why: the memory totals then lack it."""
+    """Describe a sequence output. If its size is unknown, record why, since the memory totals will lack it."""
     output.dtype, output.items = dtype, items
     if items.elements is None and not all(map(is_known, (items.common,) if items.each is None else items.each)):
         output.why_unknown = next((value.why_unknown for value in node.inputs if value.why_unknown), _DIFFER)
 
 
 def _position(value: Value, length: Dim, *, may_be_last: bool = False) -> Dim | None:
-    """Counted from the front. None if the data decide it."""
+    """A position in a sequence as a non-negative index, or None if it depends on data."""
     position = scalar(value) if value.is_static else None
     if not isinstance(position, int):
         return None

@@ -1,4 +1,4 @@
-"""Strings and encoded images. Editing and decoding them is no arithmetic; matching is one FLOP an element."""
+"""Strings and encoded images. Editing and decoding them is free; matching takes one FLOP per element."""
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Free, broadcast, check_rank, data_size, op

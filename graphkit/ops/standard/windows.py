@@ -9,7 +9,7 @@ from graphkit.symbolic import Dim, ceil_div, minimum
 
 
 class Window(NamedTuple):
-    """A kernel's path along one axis."""
+    """How a kernel slides along one axis."""
 
     span: Dim  # the kernel's size, with its dilation
     stride: int
@@ -17,7 +17,7 @@ class Window(NamedTuple):
     after: int
 
     def covered(self, positions: Dim) -> Dim:
-        """The length that so many positions cover, without the padding."""
+        """The input length, without padding, that the kernel covers in this many positions."""
         return self.stride * (positions - 1) + self.span - self.before - self.after
 
 

@@ -37,7 +37,7 @@ class If(Free):
 
 
 def condition(value: Value) -> Dim:
-    """1, 0 or a formula that is one of them."""
+    """A condition's truth value: 1, 0, or a formula that evaluates to one of them."""
     if value.is_static:
         if value.size != 1:
             raise ShapeError("a condition must have one element")

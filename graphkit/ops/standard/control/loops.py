@@ -1,4 +1,4 @@
-"""Loop. Its trips are observed, solved from its limit and counters, followed one by one, or else a symbol."""
+"""Loop. Its trip count is observed, solved from its limit and counters, found by unrolling, or else a symbol."""
 
 from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
@@ -6,11 +6,11 @@ from graphkit.ops import Context, data_size, op, scalar
 from graphkit.ops.shapes import is_from_data
 from graphkit.ops.standard.control.branching import condition
 from graphkit.ops.standard.control.repeating import (
-    Repeater,
+    LoopBase,
     any_trip,
-    follow_trips,
-    is_worth_following,
+    is_worth_unrolling,
     stack_rows,
+    unroll_trips,
     why_varying,
 )
 from graphkit.ops.standard.control.states import States, as_elements
@@ -21,7 +21,7 @@ _ENDLESS = 2**31 - 1  # exporters write "no limit" as this or any larger number
 
 
 @op("Loop")
-class Loop(Repeater):
+class Loop(LoopBase):
     observes = (0, 1)
 
     def start_trip(self, node: Node, number: Dim) -> None:
@@ -29,7 +29,7 @@ class Loop(Repeater):
         for value, dtype, item in ((counter, dtypes.INT64, number), (going, dtypes.BOOL, 1)):
             value.forget()
             is_vector = value.proto is not None and len(value.proto.type.tensor_type.shape.dim) == 1
-            value.dtype, value.dims = dtype, (1,) * is_vector
+            value.dtype, value.dims = dtype, (1,) if is_vector else ()
             value.data = as_elements([item], value)
 
     def limit(self, node: Node) -> Dim | None:
@@ -42,7 +42,7 @@ class Loop(Repeater):
             return data_size("trips")
         if is_from_data(limit):
             return data_size("trips")
-        if (symbol := as_symbol(limit)) is not None and symbol.node is None:  # an input, in a report: it is the trips
+        if (symbol := as_symbol(limit)) is not None and symbol.node is None:  # a graph input names the trip count
             assume_at_least(limit, 0)
         return maximum(limit, 0)
 
@@ -62,12 +62,12 @@ class Loop(Repeater):
             trips = self.counted_trips(states, counter, starts, limit)
         last: list[Value] = []
         if trips is None and is_certain and not self.is_endless(body, limit):
-            last = self.follow(node, context, states, limit, asks_condition=True)
+            last = self.unroll(node, context, states, limit, asks_condition=True)
             trips = scalar(body.inputs[0]) + 1 if last else None
         elif trips is not None:
             self.finish(node, context, states, trips, last)  # bounds on the counter may settle what seemed to vary
-            if is_worth_following(body, context, trips):
-                last = self.follow(node, context, states, trips, asks_condition=False)
+            if is_worth_unrolling(body, context, trips):
+                last = self.unroll(node, context, states, trips, asks_condition=False)
         if trips is None:
             is_limited = limit is not None and not at_most(_ENDLESS, limit) and not _is_new(limit)
             trips = data_size("trips", limit if is_limited else None, at_least=int(is_certain))
@@ -77,7 +77,7 @@ class Loop(Repeater):
             stack_rows(output, row, trips)
 
     def counted_trips(self, states: States, counter: Expr, starts: Dim, limit: Dim | None) -> Dim | None:
-        """The trips, if only the limit and counters decide them."""
+        """The trip count, if it depends only on the limit and on counters."""
         try:
             limits = trip_limits(states.body.outputs[0], counter, states.on_trip(counter))
         except Unknown:
@@ -89,7 +89,7 @@ class Loop(Repeater):
     def is_endless(self, body: Graph, limit: Dim | None) -> bool:
         return limit is None and condition(body.outputs[0]) == 1
 
-    def follow(
+    def unroll(
         self, node: Node, context: Context, states: States, most: Dim | None, asks_condition: bool
     ) -> list[Value]:
         def goes_on(trip: int) -> Dim | None:
@@ -98,9 +98,9 @@ class Loop(Repeater):
             wanted = condition(states.body.outputs[0]) if asks_condition else 1
             return wanted if wanted == 0 or most is None or at_most(trip + 2, most) else None
 
-        return follow_trips(states, context, lambda trip: self.start_trip(node, trip), goes_on)
+        return unroll_trips(states, context, lambda trip: self.start_trip(node, trip), goes_on)
 
 
 def _is_new(size: Dim) -> bool:
-    """Whether it is a symbol that no node has taken as its own yet."""
+    """Whether the size holds a data-dependent symbol that has not been assigned to a node yet."""
     return isinstance(size, Expr) and any(s.origin == "data" and s.is_size and s.node is None for s in size.symbols)

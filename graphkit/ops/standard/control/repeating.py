@@ -1,4 +1,4 @@
-"""What operators that repeat a body share: its cost times the trips, or summed trip by trip where it changes."""
+"""Shared by Loop and Scan: the body's cost times the trip count, or summed trip by trip if it changes."""
 
 from collections.abc import Callable
 from itertools import count
@@ -11,7 +11,7 @@ from graphkit.ops.standard.control.states import States, changed, facts_of, leav
 from graphkit.ops.standard.sequences import is_known
 from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, substituter, symbols_of, variable
 
-MAX_FOLLOWED = 300_000  # nodes times trips, over all the loops of a model that are followed trip by trip
+MAX_UNROLLED = 300_000  # nodes times trips, over all the loops of a model that are unrolled
 MAX_TRIPS_WITH_SYMBOLS = 100  # where each trip adds symbols of its own to the formulas
 
 
@@ -20,7 +20,7 @@ def why_varying(node: Node) -> str:
 
 
 def any_trip(node: Node, trips: Dim | None) -> Expr:
-    """The number of any one trip."""
+    """A symbol for the index of an arbitrary trip."""
     last = None if trips is None else trips - 1
     high = inf if last is None else max(bounds(last)[1], 0)
     return variable(Symbol("unknown", "unknown", 0, high, limit=last, reason=why_varying(node)))
@@ -48,14 +48,14 @@ def _makes_symbols(body: Graph, context: Context) -> bool:
 
 
 def _room_for_trips(body: Graph, context: Context) -> int:
-    return (MAX_FOLLOWED - context.unfolded) // (1 + body.count_nodes())
+    return (MAX_UNROLLED - context.unfolded) // (1 + body.count_nodes())
 
 
-def is_worth_following(body: Graph, context: Context, trips: Dim) -> bool:
+def is_worth_unrolling(body: Graph, context: Context, trips: Dim) -> bool:
     return isinstance(trips, int) and 0 < trips <= _room_for_trips(body, context) and _varies(body, context)
 
 
-def follow_trips(
+def unroll_trips(
     states: States, context: Context, start: Callable[[int], None], goes_on: Callable[[int], Dim | None]
 ) -> list[Value]:
     """Go through the trips one by one. Returns the body's last outputs, or none if the end was not reached."""
@@ -69,7 +69,7 @@ def follow_trips(
         if another == 0:
             return list(map(facts_of, body.outputs))
         is_too_long = trip == MAX_TRIPS_WITH_SYMBOLS - 1 and _makes_symbols(body, context)
-        if another != 1 or context.unfolded > MAX_FOLLOWED or is_too_long:
+        if another != 1 or context.unfolded > MAX_UNROLLED or is_too_long:
             break
     context.drop_trips(body)
     return []
@@ -83,7 +83,7 @@ def stack_rows(output: Value, row: Value, trips: Dim, axis: int = 0) -> None:
         output.dims = (*output.dims[:axis], trips, *output.dims[axis:])
 
 
-class Repeater(Free):
+class LoopBase(Free):
     is_control_flow = True
 
     def traffic(self, node: Node) -> Dim:
@@ -92,7 +92,7 @@ class Repeater(Free):
     def finish(self, node: Node, context: Context, states: States, trips: Dim, last: list[Value]) -> list[Value]:
         """Infer the body for every trip, now that their number is known, and describe the final states.
 
-        `last` has the body's last outputs if the trips were followed. Returns the rows that the body adds to stacks.
+        `last` has the body's last outputs if the trips were unrolled. Returns the rows that the body adds to stacks.
         """
         body, counter = states.body, any_trip(node, trips)
         self.start_trip(node, counter)

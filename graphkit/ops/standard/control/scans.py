@@ -4,11 +4,11 @@ from graphkit.errors import ShapeError
 from graphkit.ir import Items, Node, Value
 from graphkit.ops import Context, Free, axis_of, equate, op, replaced
 from graphkit.ops.standard.control.repeating import (
-    Repeater,
+    LoopBase,
     any_trip,
-    follow_trips,
-    is_worth_following,
+    is_worth_unrolling,
     stack_rows,
+    unroll_trips,
     why_varying,
 )
 from graphkit.ops.standard.control.states import States, as_elements, facts_of, holds_integers, unknown_element
@@ -18,7 +18,7 @@ from graphkit.symbolic import Dim, at_most
 
 
 @op("Scan")
-class Scan(Repeater):
+class Scan(LoopBase):
     def sources(self, node: Node) -> list[Value]:
         """Its inputs as opset 9 has them. Opset 8 also takes lengths, and a leading batch axis."""
         if node.opset >= 9:
@@ -68,8 +68,8 @@ class Scan(Repeater):
         self.start_trip(node, any_trip(node, trips))
         states.settle(context, is_certain=at_most(1, trips))
         last: list[Value] = []
-        if node.opset >= 9 and is_worth_following(body, context, trips):
-            last = follow_trips(states, context, lambda trip: self.start_trip(node, trip), lambda t: int(t + 1 < trips))
+        if node.opset >= 9 and is_worth_unrolling(body, context, trips):
+            last = unroll_trips(states, context, lambda trip: self.start_trip(node, trip), lambda t: int(t + 1 < trips))
         batch = () if node.opset >= 9 else node.inputs[-1].shape[:1]
         context.set_runs(body, trips * batch[0] if batch else trips)
         rows = self.finish(node, context, states, trips, last)
@@ -107,7 +107,7 @@ class SequenceMap(Free):
             return list(map(facts_of, body.outputs))
 
         general, trips = run(None), []
-        if all(listings.values()) and is_worth_following(body, context, length):
+        if all(listings.values()) and is_worth_unrolling(body, context, length):
             for trip in range(int(length)):
                 trips.append(run(trip))
                 context.add_trip(body, is_first=trip == 0)

@@ -1,4 +1,4 @@
-"""What holds of a loop's carried values on every trip.
+"""Finds the shapes and small integers of a loop's carried values that hold on every trip.
 
 The body is inferred as on the first trip. Each size or small integer that this changes becomes an unknown,
 and the body is inferred again, until nothing changes. An unknown that moves by a fixed step is then
@@ -23,7 +23,7 @@ Change = Callable[[Dim], Dim]
 
 
 def facts_of(value: Value) -> Value:
-    """A copy that can stand for `value` in another graph: it has its small elements, and no producer."""
+    """A detached copy of the value's type, shape and known elements, for use in another graph."""
     facts = Value(value.name)
     facts.take_facts(value)
     facts.is_fixed = False
@@ -74,7 +74,7 @@ def changed(value: Value, change: Change) -> Value:
 
 
 def leave_loop(output: Value, facts: Value) -> None:
-    """What changed from trip to trip is, after the last, one size or number that the data decide."""
+    """Describe a loop's output. A size that changed from trip to trip becomes a data-dependent symbol."""
     output.take_facts(facts)
     if any(map(is_unknown, integers_in(output) or ())):
         output.data = None
@@ -110,7 +110,7 @@ class States:
             state.from_weights = each.from_weights and result is state
 
     def settle(self, context: Context, *, is_certain: bool) -> None:
-        """Leave the body inferred for every trip. `is_certain` says that there is a first one."""
+        """Infer the body until its facts hold on every trip. `is_certain` says that it runs at least once."""
         while True:
             self.enter(self.general)
             context.infer_body(self.body, is_certain=is_certain, repeats=True)
@@ -128,7 +128,7 @@ class States:
         return [changed(facts, change) for facts in self.general]
 
     def _widened(self, state: Value, result: Value) -> Value:
-        """`state` without whatever a trip changes."""
+        """A copy of `state` in which whatever a trip changes is unknown."""
         facts = facts_of(state)
         facts.dims, facts.is_optional = self._shape(state.dims, result.dims), state.is_optional or result.is_optional
         if state.items is not None and state.items != result.items:
@@ -152,7 +152,7 @@ class States:
         return tuple(map(self._number, before, after))
 
     def _number(self, before: Dim, after: Dim, dtype: int | None = None) -> Dim:
-        """A size, or with `dtype` an element."""
+        """Widen one size, or with `dtype` one element: it becomes an unknown if the trip changed it."""
         symbol = as_symbol(before)
         if symbol is not None and symbol in self._first:
             step = after - before

@@ -37,7 +37,7 @@ def trip_limits(going_on: Value, counter: Expr, in_counter: Change) -> list[Dim]
             gap = _number(node.inputs[1 - smaller]) - _number(node.inputs[smaller]) + may_equal
             limits.append(_trips_until_closed(in_counter(gap), counter))
         else:
-            raise Unknown("its condition is no plain comparison")
+            raise Unknown("its condition is not a simple comparison")
     return limits
 
 

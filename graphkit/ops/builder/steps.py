@@ -1,22 +1,15 @@
-"""Small steps that many decompositions share. They hold from opset 13 on."""
-
-from typing import Any, TypeAlias
+"""Small steps that many decompositions share. They are valid from opset 13 on."""
 
 import numpy as np
 
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Tensor, Value, dtypes
-from graphkit.ops.builder.recorder import Recorder
-from graphkit.ops.scripted import stored
+from graphkit.ops.builder.recorder import Builder, Traced
 from graphkit.symbolic import Dim
-
-Builder: TypeAlias = Any  # a Recorder, or onnxscript's OpBuilder
-Traced: TypeAlias = Any  # a value within a body; None if omitted
 
 
 def constant(op: Builder, data: object, dtype: int = dtypes.INT64) -> Traced:
-    tensor = Tensor.from_array(np.array(data, dtypes.to_numpy(dtype)))
-    return op.stored(tensor) if isinstance(op, Recorder) else stored(op, tensor)
+    return op.stored(Tensor.from_array(np.array(data, dtypes.to_numpy(dtype))))
 
 
 def converted(op: Builder, x: Traced, source: int, target: int) -> Traced:
@@ -39,22 +32,24 @@ def mean_of(op: Builder, x: Traced, axes: list[int]) -> Traced:
 
 
 def size_of(op: Builder, x: Traced, axis: int) -> Traced:
-    """One size, as a scalar."""
+    """The size of one axis of `x`, as a scalar."""
     return op.Gather(op.Shape(x), constant(op, axis))
 
 
 def count_to(op: Builder, limit: Traced) -> Traced:
+    """0, 1, ... up to the scalar `limit`, which is left out."""
     return op.Range(constant(op, 0), limit, constant(op, 1))
 
 
 def padded(inputs: tuple[Traced, ...], count: int) -> tuple[Traced, ...]:
-    """An input that a newer ONNX Runtime has added must not be dropped."""
+    """Exactly `count` inputs. Any further one is refused, since dropping it could change the result."""
     if any(value is not None for value in inputs[count:]):
         raise Unsupported(f"its decomposition takes only {count} inputs")
     return (*inputs, *[None] * count)[:count]
 
 
 def number(size: Dim, what: str) -> int:
+    """A size that must not be a formula."""
     if not isinstance(size, int):
         raise Unknown(f"{what} must be a number, but is {size}; give it with --dim")
     return size

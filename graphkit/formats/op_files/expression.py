@@ -1,4 +1,4 @@
-"""A formula in a declaration, which knows where it was written."""
+"""An expression in an operator file, with the place where it was written, for error messages."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from math import prod
@@ -12,7 +12,7 @@ OF_TENSOR = ("size", "rank", "value")
 _ARGUMENTS = {"min": 0, "max": 0, "ceil_div": 2, "prod": 1, "data": 1} | dict.fromkeys(OF_TENSOR, 1)  # 0: any number
 
 
-class Formula:
+class Expression:
     def __init__(self, given: object, where: str) -> None:
         if isinstance(given, float) and given.is_integer() and abs(given) <= 2**53:
             given = int(given)
@@ -62,7 +62,7 @@ class Formula:
 
 
 def _walk(root: Syntax) -> Iterator[tuple[Syntax, int, Syntax]]:
-    """Each part, after its parent and its position there."""
+    """Yield (parent, position in the parent, part) for each part of a syntax tree."""
     pending = [(Syntax("root"), 0, root)]
     while pending:
         yield (found := pending.pop())

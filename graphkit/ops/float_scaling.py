@@ -19,14 +19,14 @@ def scaled(size: Dim, factor: float) -> Dim:
         return int(np.float32(size) * np.float32(factor))
     largest = min(bounds(size)[1], _LARGEST_EXACT)
     fraction, steps = _formula(factor, int(largest))
-    # Rounding lifts a product to the next integer from half a last place below it. That gap doubles with the product.
+    # A product within half an ulp below an integer is rounded up to it. That gap doubles with each power of two.
     gap = maximum(0, *(width * minimum(1, size // start) for start, width in steps), prune=False)
     return (size * fraction.numerator + gap) // fraction.denominator
 
 
 @lru_cache
 def _formula(factor: float, largest: int) -> tuple[Fraction, list[tuple[int, int]]]:
-    """A fraction that rounds as float32 does, or else the exact one, with each gap and the size where it starts."""
+    """Find a fraction that floors like the float32 product. If none does, give the exact one with its corrections."""
     sizes = np.arange(1, max(largest, 1) + 1)
     wanted = (sizes.astype(np.float32) * np.float32(factor)).astype(np.int64)
     simple, tightest = Ratio.of(factor), int(np.argmax(wanted / sizes))

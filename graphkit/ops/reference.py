@@ -8,20 +8,20 @@ from graphkit.ir import Array, Node
 from graphkit.ops import Operator
 
 
-class PartlyTrusted(Operator):
+class FoldedByReference(Operator):
     """An operator that is computed ahead only where the reference is known to agree with ONNX Runtime."""
 
-    def is_plain(self, node: Node) -> bool:
+    def reference_agrees(self, node: Node) -> bool:
         raise NotImplementedError
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
-        if not self.is_plain(node):
+        if not self.reference_agrees(node):
             raise Unsupported("ONNX's reference and ONNX Runtime may give different results for it")
         raise Unknown("it is left to ONNX's reference")
 
 
-class Untrusted(PartlyTrusted):
+class NeverFolded(FoldedByReference):
     """An operator that is never computed ahead."""
 
-    def is_plain(self, node: Node) -> bool:
+    def reference_agrees(self, node: Node) -> bool:
         return False

@@ -10,8 +10,8 @@ import numpy as np
 
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Value, dtypes
+from graphkit.ops.float_scaling import scaled
 from graphkit.ops.shapes import is_from_data
-from graphkit.ops.standard.scaling import scaled
 from graphkit.ops.values import array, object_array
 from graphkit.symbolic import Dim, Expr, Ratio, at_most, maximum, minimum
 
@@ -23,7 +23,7 @@ def exceeds(a: Dim, b: Dim) -> Dim:
     if at_most(b + 1, a):
         return 1
     if is_from_data(a - b):
-        raise Unknown("a comparison of computed values is a symbol of its own")
+        raise Unknown("a comparison of values that depend on data cannot be written as a formula")
     return minimum(1, maximum(0, a - b))
 
 
@@ -75,7 +75,7 @@ def on_formulas(node: Node, inputs: Sequence[Array]) -> Array:
 
 
 def with_products_floored(value: Value, data: Array) -> Array:
-    """The value's elements, about to be rounded down. A size times a float32 factor is rounded as runtimes do it."""
+    """Prepare elements for rounding down: a size times a float32 factor is floored as runtimes compute it."""
     node = value.producer
     if value.dtype != dtypes.FLOAT or node is None or (node.domain, node.op) != ("", "Mul"):
         return data
@@ -102,7 +102,7 @@ def combined(name: str, inputs: Sequence[Array], *, is_float: bool) -> Array:
 
 def _on_integers(name: str, operands: Sequence[Any]) -> Any:
     if name not in _ON_INTEGERS:
-        raise Unknown(f"{name} of a formula is no formula")
+        raise Unknown(f"the result of {name} on a formula cannot be written as a formula")
     return _ON_INTEGERS[name](*(x if isinstance(x, Expr) else int(x) for x in operands))
 
 
@@ -117,7 +117,7 @@ def _on_floats(name: str, operands: Sequence[Any]) -> Any:
     if name in ("Where", "Fmod", "Pow", "Sign") and all(ratio.denominator == 1 for ratio in ratios):
         return simplest(Ratio(_on_integers(name, [ratio.numerator for ratio in ratios])))
     if name not in _SCALE_FREE or not all(isinstance(r.denominator, int) and r.denominator > 0 for r in ratios):
-        raise Unknown(f"{name} of a fraction is no formula")
+        raise Unknown(f"the result of {name} on a fraction cannot be written as a formula")
     common = reduce(operator.mul, (ratio.denominator for ratio in ratios))
     result = _ON_INTEGERS[name](*(ratio.numerator * (common // ratio.denominator) for ratio in ratios))
     return simplest(Ratio(result, common)) if name in ("Min", "Max", "Abs") else result
@@ -143,5 +143,5 @@ def cast_formulas(data: Array, dtype: int) -> Array:
         return ratio if dtype in dtypes.FLOATS else truncated(ratio.numerator, ratio.denominator)
 
     if dtype not in (dtypes.INT32, dtypes.INT64, dtypes.BOOL, dtypes.FLOAT, dtypes.DOUBLE):
-        raise Unknown("a size need not fit this type")
+        raise Unknown("a size may overflow or be rounded in this type")
     return object_array([cast(item) for item in data.flat], data.shape)
