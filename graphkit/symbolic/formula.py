@@ -1,18 +1,27 @@
-"""Formulas as users get them: text that also adds up, and that equals the same text from another report."""
+"""Formulas as users get them: text that supports integer arithmetic, and that equals the same text from any report."""
 
+import numbers
 import operator
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NoReturn, overload
 
-from graphkit.errors import no_such
-from graphkit.symbolic.expr import Dim, Symbol, variable
+from graphkit.errors import UsageError, no_such
+from graphkit.symbolic.expr import Dim, Expr, Symbol, variable
 from graphkit.symbolic.parse import parse, read_syntax
+
+
+class NotANumber(UsageError, TypeError, ValueError):
+    """A formula was used where only a number will do. Python raises either of the two standard errors for a string."""
 
 
 def _arithmetic(operation: Callable[[Dim, Dim], Dim], *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: "Formula", other: object) -> Any:
-        if not isinstance(other, int | Formula):
+        if isinstance(other, numbers.Integral):
+            other = int(other)
+        elif isinstance(other, numbers.Number):
+            raise _not_a_number(self, f"and combines only with integers, not with {other}")
+        elif not isinstance(other, Formula):
             return NotImplemented
         lookup = cache(_symbol)
         a, b = (parse(str(operand), lookup) for operand in ((other, self) if reflected else (self, other)))
@@ -21,12 +30,20 @@ def _arithmetic(operation: Callable[[Dim, Dim], Dim], *, reflected: bool = False
     return method
 
 
+def _refusal(consequence: str) -> Callable[..., NoReturn]:
+    def method(self: "Formula", *_: object) -> NoReturn:
+        raise _not_a_number(self, consequence)
+
+    return method
+
+
 class Formula(str):
     """A Python expression over a report's symbols, such as `12*batch`."""
 
     __slots__ = ()
+    __array_ufunc__ = None  # so that NumPy leaves `np.int64(2) * formula` to the methods below
 
-    def at(self, **sizes: int) -> "int | Formula":
+    def at(self, /, **sizes: int) -> "int | Formula":
         """Its value at these sizes. With some left open, that is a formula again."""
         names, lookup = read_syntax(self).names(), cache(_symbol)
         if sizes and sizes.keys().isdisjoint(names):
@@ -36,16 +53,47 @@ class Formula(str):
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, reflected=True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, reflected=True)
     __mul__ = __rmul__ = _arithmetic(operator.mul)
-    __floordiv__ = _arithmetic(operator.floordiv)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, reflected=True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, reflected=True)
 
-    def __lt__(self, other: object) -> NoReturn:
-        raise TypeError(f"{self} is a formula, which has no order; give its sizes with dims= or .at()")
+    def __neg__(self) -> Any:
+        return self * -1
 
-    __le__ = __gt__ = __ge__ = __lt__
+    def __abs__(self) -> "int | Formula":
+        return public(abs(parse(self, cache(_symbol))))
+
+    def __pow__(self, exponent: object) -> "int | Formula":
+        if not isinstance(exponent, numbers.Integral) or int(exponent) < 0:
+            raise _not_a_number(self, f"and cannot be raised to the power {exponent}")
+        return public(parse(self, cache(_symbol)) ** int(exponent))
+
+    __lt__ = __le__ = __gt__ = __ge__ = _refusal("and has no order")
+    __truediv__ = __rtruediv__ = _refusal("and has only the integer division //")
+    __rpow__ = _refusal("and cannot be an exponent")
+    __float__ = __int__ = __round__ = __trunc__ = _refusal("not a number")
+
+    def __format__(self, spec: str) -> str:
+        try:
+            return format(str(self), spec)
+        except ValueError:
+            raise _not_a_number(self, f"and cannot take the number format {spec!r}") from None
 
 
-def public(dim: Dim) -> int | Formula:
-    return dim if isinstance(dim, int) else Formula(dim)
+def _not_a_number(formula: Formula, consequence: str) -> NotANumber:
+    sizes = ", ".join(f"{name}=..." for name in sorted(set(read_syntax(formula).names())))
+    return NotANumber(
+        f"{formula} is a formula, {consequence}",
+        hint=f"For a number, use .at({sizes}), or give the sizes to analyze with dims=",
+    )
+
+
+@overload
+def public(amount: Dim) -> int | Formula: ...
+@overload
+def public(amount: Dim | float | None) -> int | float | Formula | None: ...
+def public(amount: Dim | float | None) -> int | float | Formula | None:
+    """The amount as users get it: an internal expression becomes a Formula, and all else stays as it is."""
+    return Formula(amount) if isinstance(amount, Expr) else amount
 
 
 def _symbol(name: str) -> Dim:
