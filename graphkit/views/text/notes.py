@@ -20,14 +20,14 @@ def listed(names: Sequence[str], most: int) -> str:
 
 
 def type_of(tensor: TensorInfo) -> str:
-    """Such as `float32[batch, 3]`."""
+    """A tensor's type and shape, such as `float32[batch, 3]`."""
     if tensor.shape is None:
         return f"{tensor.dtype} of unknown shape" if tensor.dtype else "unknown type and shape"
     return f"{tensor.dtype or '?'}[{', '.join('?' if size is None else str(size) for size in tensor.shape)}]"
 
 
 def causes(costs: Costs) -> list[str]:
-    """Why nodes are uncounted: each cause once, in the graph's order, so a root comes before what it spoils."""
+    """Each reason why nodes are uncounted, once. In the graph's order, a cause comes before its consequences."""
     roots: dict[str, NodeCost] = {}
     members: dict[tuple[str, str], list[NodeCost]] = {}
     for node in costs.uncounted:
@@ -64,15 +64,19 @@ def symbol_blocks(costs: Costs, names: Iterable[str], estimate: Estimator) -> li
         rows.append([Name(f"({len(names) - _MOST_SYMBOLS:,} more)", is_minor=True), "--format json lists them all"])
     return [
         Table([Column("Symbol", "name"), Column("Stands for", "wrapped")], rows),
-        Paragraph(_way_to_numbers(costs, names, estimate), "note"),
+        Paragraph(way_to_numbers(costs, names, estimate), "note"),
     ]
 
 
-def _way_to_numbers(costs: Costs, names: list[str], estimate: Estimator) -> str:
+def way_to_numbers(costs: Costs, names: list[str], estimate: Estimator) -> str:
+    """The options that would turn these symbols into numbers, or an empty string if there are no symbols."""
+    names = [name for name in names if name in costs.symbols]
+    if not names:
+        return ""
     given = [name for name in names if costs.symbols[name].origin == "input" or _is_input_value(costs, name)]
     shown = given[:4] or names[:1]
     options = " ".join(_option(costs, name, estimate.size_of(name)) for name in shown)
-    options += " ..." * (len(shown) < len(given or names))
+    options += " ..." if len(shown) < len(given or names) else ""
     if not given:
         return f"For numbers, observe a run with --inputs FILE.npz, or assume them with {options}"
     if len(given) < len(names):
@@ -87,7 +91,7 @@ def _option(costs: Costs, name: str, size: int) -> str:
 
 
 def _is_input_value(costs: Costs, name: str) -> bool:
-    """As a condition or a trip count is."""
+    """Whether the symbol is the value of a scalar input, such as a condition or a trip count."""
     return name in costs.inputs and costs.symbols[name].origin == "data" and costs.tensors[name].shape in ((), (1,))
 
 
@@ -116,7 +120,7 @@ def solved_blocks(costs: Costs) -> list[Block]:
     return [Paragraph(f"The model runs only with {sizes}, so the counts use that.", "note")] if sizes else []
 
 
-def estimate_blocks(estimate: Estimator) -> list[Block]:
-    """Call it after the estimates have been made."""
-    taken = estimate.assumptions
+def estimate_blocks(estimate: Estimator, most: int | None = None) -> list[Block]:
+    """Names the sizes that the estimates so far have assumed, or the first `most` of them."""
+    taken = estimate.assumptions if most is None else listed(estimate.assumptions.split(", "), most)
     return [Paragraph(f"Figures with ≈, shares and order are estimates, for {taken}.", "note")] if taken else []

@@ -3,10 +3,13 @@
 from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.result import Costs
 from graphkit.views.text import notes
-from graphkit.views.text.blocks import Block, Cell, Column, Table
+from graphkit.views.text.blocks import Block, Cell, Column, Paragraph, Table
 from graphkit.views.text.summary import summarize, total_cells
 from graphkit.views.text.terminal import WIDTH, Terminal
 from graphkit.views.units import shown_totals
+
+_MOST_LINES = 20  # of a table with formulas; a longer one would bury the log above it
+_MOST_SYMBOLS = 4
 
 
 def to_text(costs: Costs) -> str:
@@ -14,14 +17,22 @@ def to_text(costs: Costs) -> str:
 
 
 def totals_side_by_side(columns: dict[str, Costs]) -> str:
-    """The totals of several stages of one model, and the notes of the last."""
+    """The totals of one model at several stages, such as before and after a pipeline, with notes on the last."""
     *earlier, (last_label, last) = columns.items()
     terminal, estimate = Terminal.plain(), Estimator(last)
-    table = _beside(columns, estimate)
+    table, has_formulas = _beside(columns, estimate), True
     if max(map(len, Terminal(10 * WIDTH).render([table]).splitlines())) > WIDTH:
         table = _beneath(columns, estimate)
-    blocks: list[Block] = [table, *notes.estimate_blocks(estimate)]
-    blocks += notes.symbol_blocks(last, notes.symbols_in_totals(last), estimate) + notes.solved_blocks(last)
+        if len(terminal.render([table]).splitlines()) > _MOST_LINES:
+            table, has_formulas = _rounded_only(columns, estimate), False
+    symbols = notes.symbols_in_totals(last)
+    blocks: list[Block] = [table, *notes.estimate_blocks(estimate, _MOST_SYMBOLS)]
+    if has_formulas and len(symbols) <= _MOST_SYMBOLS:
+        blocks += notes.symbol_blocks(last, symbols, estimate)
+    else:
+        advice = notes.way_to_numbers(last, symbols, estimate)
+        blocks.append(Paragraph(f"`graphkit cost` shows the formulas and their symbols. {advice}", "note"))
+    blocks += notes.solved_blocks(last)
     label, explained = next(((k, v) for k, v in [(last_label, last), *earlier] if v.uncounted), (last_label, last))
     return terminal.render(blocks + notes.incomplete_blocks(explained, f"The count {label}"))
 
@@ -35,8 +46,17 @@ def _beside(columns: dict[str, Costs], estimate: Estimator) -> Table:
     return Table([Column("Total", "name"), *(Column(title) for label in columns for title in ("", label))], rows)
 
 
+def _rounded_only(columns: dict[str, Costs], estimate: Estimator) -> Table:
+    rows: list[list[Cell]] = [
+        [metric.label, *(total_cells(costs, metric.name, estimate)[0] for costs in columns.values())]
+        for metric in shown_totals(*columns.values())
+    ]
+    rows.append(["Status", *(costs.status for costs in columns.values())])
+    return Table([Column("Total", "name"), *map(Column, columns)], rows)
+
+
 def _beneath(columns: dict[str, Costs], estimate: Estimator) -> Table:
-    """For formulas, which need the width. One that did not change is given once."""
+    """A row for each stage, which leaves room for formulas. A formula that did not change is given once."""
     rows: list[list[Cell]] = []
     for metric in shown_totals(*columns.values()):
         previous = None

@@ -30,6 +30,15 @@ def test_stages_with_wide_formulas_stand_beneath_each_other():
     assert f"MACs as read ≈56 56*{size} as written ≈112 112*{size}" in text
 
 
+def test_stages_with_many_long_formulas_are_only_rounded():
+    steps = " ".join(f"found{n} = NonZero(x{n}) y{n} = Neg(found{n})" for n in range(12))
+    inputs, outputs = (", ".join(f"{kind}{n}" for n in range(12)) for kind in ("float[500] x", "y"))
+    model = parsed(f"g ({inputs}) => ({outputs}) {{ {steps} }}")
+    text = side_by_side(model, model)
+    assert len(text.splitlines()) <= 15 and cells(text, "Status") == ["Status", "symbolic", "symbolic"]
+    assert "and 8 more" in flowed(text) and "--inputs FILE.npz" in flowed(text)
+
+
 def test_an_incomplete_stage_is_explained():
     text = side_by_side(two_layers(), with_unknown())
     assert cells(text, "MACs")[3] == "at least 24"
