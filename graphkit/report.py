@@ -1,13 +1,19 @@
 """The public Report: questions about a model's costs."""
 
+from __future__ import annotations
+
 from collections import Counter
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from graphkit.analysis.cost.result import Amount, Costs, Group, NodeCost, Status, grouped
+from graphkit.analysis.cost.result import Costs, Group, NodeCost, Status, grouped
 from graphkit.errors import UsageError, no_such
-from graphkit.symbolic import Expr
-from graphkit.symbolic.formula import Formula
+from graphkit.symbolic.formula import Formula, public
+
+if TYPE_CHECKING:
+    import networkx
+
+    from graphkit.analysis.cost.comparison import Comparison
 
 
 class UnknownModule(UsageError, KeyError):
@@ -34,7 +40,8 @@ class Report:
         name = self.canonical_module_name(module)
         metric = (self.costs.metric(metric, "details") if name else self.costs.metric(metric, "totals", "details")).name
         is_total = not name and metric in self.costs.totals
-        return _public(self.costs.totals[metric] if is_total else self._modules[name].amount(metric))
+        amount = self.costs.totals[metric] if is_total else self._modules[name].amount(metric)
+        return amount if isinstance(amount, float) else public(amount)
 
     def by_operator(self, module: str = "", metric: str = "macs") -> Counter[str]:
         """The counts by operator. An operator that adds nothing to the metric is absent, and so reads as 0."""
@@ -70,6 +77,43 @@ class Report:
 
         return to_dict(self.costs)
 
+    def to_networkx(self) -> networkx.DiGraph[str]:
+        """The nodes by path, with `op`, `module` and each metric. Edges have `tensors` and `bytes`."""
+        from graphkit.views.data.network import to_networkx
+
+        return to_networkx(self.costs)
+
+    def diff(self, other: Report) -> Diff:
+        """The change from this report to `other`, as `graphkit diff` gives it."""
+        from graphkit.analysis.cost.comparison import compare
+
+        if not isinstance(other, Report):
+            raise UsageError(f"diff takes a Report, not a {type(other).__name__}", hint="Pass graphkit.analyze(model)")
+        return Diff(compare(self.costs, other.costs))
+
+    def roofline(self, peak_flops: float | str | None = None, bandwidth: float | str | None = None) -> dict[str, Any]:
+        """Lower bounds on time at these FLOPs and bytes a second, as in the JSON report's `roofline`."""
+        from graphkit.analysis.cost.roofline import Machine, roofline_figures
+
+        flops_text, bandwidth_text = (None if rate is None else str(rate) for rate in (peak_flops, bandwidth))
+        machine = Machine.parse(flops_text, bandwidth_text, ("peak_flops", "bandwidth"))
+        if machine is None:
+            raise UsageError("a roofline needs a machine's rates", hint="Give peak_flops, bandwidth or both")
+        return roofline_figures(self.costs, machine)
+
+    def check_budget(self, **limits: float | str) -> BudgetCheck:
+        """Whether each named total is proved to be within its limit, as in `check_budget(macs="5G")`."""
+        from graphkit.analysis.cost.budget import Budget
+        from graphkit.views.text.budget import verdict_text
+
+        if not limits:
+            raise UsageError("there is no budget to check", hint='Give a limit, such as macs="5G"')
+        verdicts = [Budget.parse(f"{name}={limit}", "check_budget").check(self.costs) for name, limit in limits.items()]
+        return BudgetCheck(all(verdict.holds for verdict in verdicts), tuple(map(verdict_text, verdicts)))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.costs,)  # the cached sums are left out
+
     def __str__(self) -> str:
         from graphkit.views.text.table import to_text
 
@@ -99,8 +143,43 @@ class Report:
 
     def _counts(self, groups: dict[str, Group], metric: str) -> dict[str, Any]:
         metric = self.costs.metric(metric, "details").name
-        return {name: _public(group.amount(metric)) for name, group in groups.items()}
+        return {name: public(group.amount(metric)) for name, group in groups.items()}
 
 
-def _public(amount: Amount) -> int | float | Formula:
-    return Formula(amount) if isinstance(amount, Expr) else amount
+class BudgetCheck(NamedTuple):
+    """The result of `Report.check_budget`, which is true only if every budget holds."""
+
+    holds: bool
+    messages: tuple[str, ...]  # a sentence for each budget
+
+    def __bool__(self) -> bool:
+        return self.holds
+
+    def __str__(self) -> str:
+        return "\n".join(self.messages)
+
+
+class Diff:
+    """The result of `Report.diff`."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+
+    def change(self, metric: str = "macs") -> int | float | Formula | None:
+        """By how much a total grew, or None if either count is incomplete."""
+        self.comparison.a.metric(metric, "totals")
+        return public(self.comparison.totals[self.comparison.b.metric(metric, "totals").name].difference)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `graphkit diff --format json` prints."""
+        from graphkit.views.data.diff import diff_to_dict
+
+        return diff_to_dict(self.comparison)
+
+    def __str__(self) -> str:
+        from graphkit.views.text.diff import diff_blocks
+        from graphkit.views.text.terminal import Terminal
+
+        return Terminal.plain().render(diff_blocks(self.comparison))
+
+    __repr__ = __str__

@@ -6,6 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import networkx as nx
 import onnx
 
 from tests.helpers import parsed, random
@@ -17,15 +18,18 @@ LAYERS = [
 ]  # fmt: skip
 
 
-def imported_layers(path):
+def imported_names(path):
+    """The parts of each dotted name within graphkit that the file imports, inside functions too."""
     for statement in ast.walk(ast.parse(path.read_text())):
         if isinstance(statement, ast.ImportFrom) and not statement.level:
             names = [f"{statement.module}.{alias.name}" for alias in statement.names]
         else:
             names = [alias.name for alias in statement.names] if isinstance(statement, ast.Import) else []
-        for package, layer, *_ in (f"{name}.".split(".") for name in names):
-            if package == "graphkit":
-                yield layer if layer in LAYERS else "__init__"
+        yield from (parts for package, *parts in (f"{name}.".split(".") for name in names) if package == "graphkit")
+
+
+def imported_layers(path):
+    return (layer if layer in LAYERS else "__init__" for layer, *_ in imported_names(path))
 
 
 def test_imports_point_down():
@@ -34,6 +38,15 @@ def test_imports_point_down():
         own = path.relative_to(ROOT / "graphkit").parts[0].removesuffix(".py")
         upward += [(path.name, layer) for layer in imported_layers(path) if LAYERS.index(layer) < LAYERS.index(own)]
     assert upward == []
+
+
+def test_the_parts_of_views_form_no_cycle():
+    views, imports = ROOT / "graphkit" / "views", nx.DiGraph()
+    for path in views.rglob("*.py"):
+        own = path.relative_to(views).parts[0].removesuffix(".py")
+        others = {parts[1] for parts in imported_names(path) if parts[0] == "views"} - {own}
+        imports.add_edges_from((own, other) for other in others)
+    assert imports.has_edge("html", "drawing") and list(nx.simple_cycles(imports)) == []
 
 
 def test_packs_use_only_what_users_can():

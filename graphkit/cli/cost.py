@@ -1,4 +1,4 @@
-"""`cost`."""
+"""The command `graphkit cost`."""
 
 from enum import StrEnum
 from typing import Annotated

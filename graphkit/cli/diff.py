@@ -1,4 +1,4 @@
-"""`diff`."""
+"""The command `graphkit diff`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -51,7 +51,10 @@ def diff(
 
 
 def _costs(model: Path, reading: Reading, required: set[tuple[str, str]]) -> "tuple[Costs, set[tuple[str, str]]]":
-    """Drops the options that name what this model lacks, and returns those names. The other must have them."""
+    """Cost a model without the options that name an input or size that it lacks, and also return those names.
+
+    A name in `required` is an error instead, because the other model lacks it too.
+    """
     lacking: set[tuple[str, str]] = set()
     while True:
         try:

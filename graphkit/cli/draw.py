@@ -1,4 +1,4 @@
-"""`draw`."""
+"""The command `graphkit draw`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,9 @@ def draw(
     reading: Reading,
     output: Annotated[
         list[Path],
-        typer.Option("--output", "-o", metavar="FILE", readable=False, help="A .dot, .svg, .png, .pdf or .html file."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", readable=False, help="A .dot, .svg, .png, .pdf, .html or .graphml file."
+        ),
     ],
     depth: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="A box for each module at this depth.", show_default=False)

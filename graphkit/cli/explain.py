@@ -1,4 +1,4 @@
-"""`explain`."""
+"""The command `graphkit explain`."""
 
 from typing import Annotated
 

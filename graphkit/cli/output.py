@@ -27,7 +27,7 @@ TopOption = Annotated[int | None, typer.Option(min=0, metavar="N", help="Rows to
 
 
 def show(text: str) -> None:
-    """A reader that leaves early, such as `head`, must not change the exit status."""
+    """Print the text. A pipe that closes early, as with `head`, does not change the exit status."""
     encoding = sys.stdout.encoding or "utf-8"
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding).rstrip("\n"), flush=True)
@@ -44,7 +44,7 @@ def show_blocks(blocks: "list[Block]", format: Format = Format.table) -> None:
 
 
 def warn_if_incomplete(costs: "Costs") -> None:
-    """For the formats that a program reads, which have no room for notes."""
+    """Warn on standard error, since JSON and CSV have no room for notes."""
     from graphkit.views.text.notes import causes
 
     if costs.status == "incomplete":

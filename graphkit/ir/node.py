@@ -20,6 +20,7 @@ class Node:
     """Keeps its original proto for whatever graphkit does not model. Edit it through its Graph."""
 
     __slots__ = (
+        "__weakref__",
         "_attrs",
         "_metadata",
         "bodies",

@@ -42,6 +42,7 @@ class Value:
     """A named tensor or sequence. An omitted optional input is a Value without a name, and is false."""
 
     __slots__ = (
+        "__weakref__",
         "data",
         "dims",
         "dtype",

@@ -7,6 +7,7 @@ is a plain `int`: static models never meet this module.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from functools import lru_cache
 from math import gcd, inf, prod
 from operator import attrgetter
@@ -104,6 +105,9 @@ class Expr:
 
     def __deepcopy__(self, memo: object) -> Expr:
         return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restored, (list(self.terms.items()),)
 
 
 Dim: TypeAlias = int | Expr
@@ -224,7 +228,28 @@ def substituter(replacements: Mapping[Symbol, Dim]) -> Callable[[Dim], Dim]:
     return of_dim
 
 
-def _rank(monomial: Monomial) -> tuple[int, list[int]]:
+def _restored(terms: list[tuple[Monomial, int]]) -> Dim:
+    """Intern an unpickled expression."""
+    return _build({tuple(sorted(monomial, key=_age)): coefficient for monomial, coefficient in terms})
+
+
+def restored_quotient(serial: int | Fraction, low: Bound, high: Bound, numerator: Dim, denominator: Dim) -> Atom:
+    """Intern an unpickled quotient."""
+    atom = _atoms[numerator, denominator] = Quotient(low, high, *_contents((numerator, denominator)))
+    atom.numerator, atom.denominator = numerator, denominator
+    atom.restore_age(serial)
+    return atom
+
+
+def restored_extreme(serial: int | Fraction, low: Bound, high: Bound, is_max: bool, options: tuple[Dim, ...]) -> Atom:
+    """Intern an unpickled `min` or `max`."""
+    atom = _atoms[is_max, frozenset(options)] = Extreme(low, high, *_contents(options))
+    atom.is_max, atom.options = is_max, options
+    atom.restore_age(serial)
+    return atom
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[int | Fraction]]:
     return len(monomial), [atom.serial for atom in reversed(monomial)]
 
 

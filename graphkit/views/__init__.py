@@ -1,1 +1,1 @@
-"""Ways to show Costs. Each is a function of them."""
+"""The views of Costs: text, data files, drawings and the HTML page. Each depends on nothing but the Costs."""

@@ -1,4 +1,4 @@
-"""Names from a model are text, whatever is in them."""
+"""Escapes the names from a model, so that each output format shows them as plain text."""
 
 import re
 
@@ -19,7 +19,7 @@ def for_spreadsheet(text: str) -> str:
 
 
 def for_markdown(text: str) -> str:
-    """`text` as Markdown that shows just it, in a table too."""
+    """`text` with its markup escaped, so that it shows literally, in a table cell too."""
     return _MARKUP.sub(lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text))
 
 

@@ -8,9 +8,14 @@ from graphkit.errors import no_such
 from graphkit.views.framing import Framing
 
 PICTURE_FORMATS = (".svg", ".png", ".pdf")
-DRAWING_FORMATS = (".dot", ".gv", *PICTURE_FORMATS, ".html")
-_TABLES = {".json": "data.json", ".csv": "data.csv", ".md": "text.markdown"}
-REPORT_FORMATS = (*_TABLES, *DRAWING_FORMATS)
+DRAWING_FORMATS = (".dot", ".gv", *PICTURE_FORMATS, ".html", ".graphml")
+_UNFRAMED = {  # the module and function of each format that always shows the whole model
+    ".json": ("data.json", "to_json"),
+    ".csv": ("data.csv", "to_csv"),
+    ".md": ("text.markdown", "to_markdown"),
+    ".graphml": ("data.network", "to_graphml"),
+}
+REPORT_FORMATS = tuple(dict.fromkeys((*_UNFRAMED, *DRAWING_FORMATS)))
 
 
 def check_renderable(suffix: str) -> None:
@@ -26,9 +31,9 @@ def render(costs: Costs, suffix: str, framing: Framing | None = None) -> str | b
     framing = framing or Framing()
     if suffix not in REPORT_FORMATS:
         raise no_such("output format", suffix, REPORT_FORMATS)
-    if suffix in _TABLES:
-        module = _TABLES[suffix]
-        return getattr(import_module(f"graphkit.views.{module}"), f"to_{module.partition('.')[2]}")(costs)
+    if suffix in _UNFRAMED:
+        module, function = _UNFRAMED[suffix]
+        return getattr(import_module(f"graphkit.views.{module}"), function)(costs)
     costs.metric(framing.metric, "drawings")
     costs = with_containers(costs)
     if suffix in PICTURE_FORMATS:

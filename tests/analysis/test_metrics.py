@@ -4,6 +4,7 @@ import csv
 import json
 import re
 
+import networkx as nx
 import pytest
 
 import graphkit
@@ -70,6 +71,12 @@ def test_json_and_csv_have_them():
     assert report["by_op"]["Gemm"]["spill_bytes"] == 1 and report["by_module"]["enc"]["wait"] == 0.375
     assert [row["spill_bytes"] for row in csv.DictReader(render(costs, ".csv").splitlines())] == ["3000", "0", "1"]
     assert next(csv.DictReader(to_csv(costs, Selection("module")).splitlines()))["wait"] == "1.375"
+
+
+def test_graphs_have_them():
+    costs = extended()
+    assert graphkit.Report(costs).to_networkx().nodes["/head/Gemm"]["spill_bytes"] == 1
+    assert nx.parse_graphml(render(costs, ".graphml")).nodes["/enc/fc/MatMul"]["wait"] == 0.25
 
 
 def test_drawings_take_them():

@@ -44,6 +44,7 @@ class _Costing:
         self.tensors: dict[str, TensorInfo] = {}
         self.keys: dict[Value, str] = {}
         self.paths: dict[Node, str] = {}
+        self.body_outputs: dict[str, list[str]] = {}
         self.path_uses: Counter[str] = Counter()
 
     def costs(self) -> Costs:
@@ -72,6 +73,7 @@ class _Costing:
             solved=dict(self.inference.sizes.solved),
             activation_weights=self.weights,
             modules=model.modules,
+            body_outputs=self.body_outputs,
         )
 
     def _peak(self) -> Dim:
@@ -113,6 +115,7 @@ class _Costing:
             for name, inner in node.bodies.items():
                 times = self.findings.runs.get(inner)
                 self._add(inner, f"{path}/{name}/", path, name, None if runs is None or times is None else runs * times)
+                self.body_outputs.setdefault(path, []).extend(self.keys[value] for value in inner.outputs)
 
     def _unique(self, wanted: str) -> str:
         path = wanted

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from graphkit.analysis.cost.metrics import METRICS, Metric, Use, find_metric, metrics_for
 from graphkit.errors import UsageError, no_such
 from graphkit.ir import ModuleTable
 from graphkit.ops import Cost
-from graphkit.symbolic import Dim, Expr, total
+from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 
 FORMAT = 1  # of the JSON report and of the metadata in a written model
 
@@ -131,12 +131,17 @@ class Costs:
     solved: dict[str, int] = field(default_factory=dict)  # named sizes that the model forces
     activation_weights: dict[str, int] = field(default_factory=dict)
     modules: ModuleTable | None = None  # for a PyTorch model
+    body_outputs: dict[str, list[str]] = field(default_factory=dict)  # what its bodies return, by a node's path
     optional: frozenset[str] = frozenset()  # the optional metrics that it has
     partial: frozenset[str] = frozenset()  # those of them that are unknown for some node
 
     def __post_init__(self) -> None:
         if self.modules is not None and self.modules.parameters is not None:
             self.modules = replace(self.modules, parameters=None)  # its Values would keep the whole graph alive
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Symbols are pickled first and oldest first, so that a chain of limits needs no deep recursion."""
+        return _restored, (symbols_of(self.totals.values()), vars(self))
 
     @property
     def uncounted(self) -> list[NodeCost]:
@@ -212,6 +217,10 @@ class Costs:
         groups = {name: groups.get(name) or Group.of([]) for name in names}
         own = self.modules.module_params
         return {name: group._replace(params=own.get(name, group.params)) for name, group in groups.items()}
+
+
+def _restored(symbols: list[Symbol], fields: dict[str, Any]) -> Costs:
+    return Costs(**fields)
 
 
 def members_by(nodes: Iterable[NodeCost], keys: Callable[[NodeCost], Iterable[str]]) -> dict[str, list[NodeCost]]:

@@ -1,4 +1,4 @@
-"""What a textual view says, apart from how it is set: for a terminal, as Markdown or in a notebook."""
+"""The tables and paragraphs of a text view, before they are laid out for a terminal, Markdown or a notebook."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ class Name(NamedTuple):
     text: str
     depth: int = 0
     short: str = ""
-    is_minor: bool = False
+    is_minor: bool = False  # the row stands for a remainder, such as "(12 more)"
 
 
 class Verbatim(NamedTuple):
-    """Digits or arithmetic, which may be wrapped and are never cut."""
+    """A number or formula in full. It may be wrapped, but is never shortened."""
 
     text: str
 
@@ -37,7 +37,7 @@ class Column(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Without titles it is a list of facts."""
+    """If no column has a title, the table has no header row."""
 
     columns: Sequence[Column]
     rows: Sequence[Sequence[Cell]]
@@ -53,5 +53,5 @@ Block = Table | Paragraph
 
 
 def facts(rows: Sequence[Sequence[Cell]]) -> Table:
-    """Each row is a label and what there is to say."""
+    """A table without a header, in which each row is a label and its value."""
     return Table([Column("", "name"), Column("", "wrapped")], rows)

@@ -1,4 +1,4 @@
-"""One node's shapes, rule and arithmetic, or the way from its unknown back to the cause."""
+"""What `graphkit explain` says about one node: its shapes, rule and arithmetic, or why it is uncounted."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table, Verbatim, facts
 from graphkit.views.units import at_least, exact, human, percent
 
-_CLOSE_NAMES = 200  # a model's thousands of names are sifted before the slow comparison
+_CLOSE_NAMES = 200  # how many names go through the slow search for a suggestion
 _CHAIN_ENDS = 5
 _SINGLE_FACTOR = re.compile(r"\w+(\([^()]*\))?")
 
 
 def find_node(costs: Costs, wanted: str) -> NodeCost:
-    """By its path, its name or an output."""
+    """The node that has this path, name or output."""
     for names_of in (
         lambda node: (node.path,),
         lambda node: (node.name,),
@@ -90,7 +90,7 @@ def _arithmetic(costs: Costs, node: NodeCost) -> list[list[Cell]]:
     if node.macs is None or node.flops is None:
         return [["MACs", "=", "unknown"], ["FLOPs", "=", "unknown"]]
     if node.cost is None or node.runs is None:
-        return [*_steps("MACs", [], 1, node.macs, node), *_steps("FLOPs", [], 1, node.flops, node)]
+        return [*_derivation("MACs", [], 1, node.macs, node), *_derivation("FLOPs", [], 1, node.flops, node)]
     macs = amount(node.cost.macs)
     flops: list[Factors] = [{"2": 2, "MACs" if node.runs == 1 else "MACs of one run": macs}] if macs != 0 else []
     flops += _products(node.cost.other, "other arithmetic")
@@ -98,13 +98,13 @@ def _arithmetic(costs: Costs, node: NodeCost) -> list[list[Cell]]:
         weight = costs.activation_weights.get(activation_key(name), 1)
         flops.append({f"elements of {name}": count, "FLOPs per element": weight})
     return [
-        *_steps("MACs", _products(node.cost.macs, ""), node.runs, node.macs, node),
-        *_steps("FLOPs", flops, node.runs, node.flops, node),
+        *_derivation("MACs", _products(node.cost.macs, ""), node.runs, node.macs, node),
+        *_derivation("FLOPs", flops, node.runs, node.flops, node),
     ]
 
 
 def _products(count: Count, name: str) -> list[Factors]:
-    """A count without named factors gets `name`."""
+    """The products that a count adds up. A bare number becomes one factor, called `name`."""
     if isinstance(count, Mapping):
         return [count]
     if isinstance(count, Sequence):
@@ -112,15 +112,15 @@ def _products(count: Count, name: str) -> list[Factors]:
     return [{name or str(count): count}] if count != 0 else []
 
 
-def _steps(label: str, products: list[Factors], runs: Dim, result: Dim, node: NodeCost) -> list[list[Cell]]:
-    """The formula in names, then with its numbers, then its value."""
+def _derivation(label: str, products: list[Factors], runs: Dim, result: Dim, node: NodeCost) -> list[list[Cell]]:
+    """Lines that show a count with its factors' names, then with their values, and then its result."""
     names = " + ".join(" * ".join(f"({n})" if " + " in n else n for n in product) or "1" for product in products)
     numbers = " + ".join(" * ".join(map(_factor, product.values())) or "1" for product in products)
     if products and runs != 1:
         names, numbers = f"runs * ({names})", f"{_factor(runs)} * ({numbers})"
-    *steps, value = dict.fromkeys(filter(None, (names, numbers if numbers != f"({result})" else "", exact(result))))
+    *working, value = dict.fromkeys(filter(None, (names, numbers if numbers != f"({result})" else "", exact(result))))
     sign = "≥" if node.uncounted and node.cost is None else "="
-    lines = [*steps, value + _aside(result)]
+    lines = [*working, value + _aside(result)]
     return [["" if index else label, sign, Verbatim(line)] for index, line in enumerate(lines)]
 
 
@@ -188,7 +188,7 @@ def _origin_of_unknown(costs: Costs, node: NodeCost) -> list[Block]:
 
 
 def _chain(costs: Costs, node: NodeCost, reason: str) -> list[list[Cell]]:
-    """Follows the inputs that are unknown for this reason, by way of the If or Loop that hands one to its body."""
+    """The nodes that lead back to the cause. From a body's input, the chain goes on at the body's If or Loop."""
     producers = {name: each for each in costs.nodes for name in each.outputs}
     by_path = {each.path: each for each in costs.nodes}
     rows: list[list[Cell]] = []

@@ -9,7 +9,7 @@ from graphkit.views.text.blocks import Block, Cell, Name, Paragraph, Share, Tabl
 from graphkit.views.text.summary import summarize
 from graphkit.views.units import percent
 
-_OPENS_BLOCK = re.compile(r"^\s*(\d*)([-+#=.)])")  # as a heading or a list would
+_OPENS_BLOCK = re.compile(r"^\s*(\d*)([-+#=.)])")  # text that would start a heading or a list
 
 
 def to_markdown(costs: Costs) -> str:

@@ -1,4 +1,4 @@
-"""What graphkit knows of each operator: of all that it has, or of those in one model."""
+"""What `graphkit ops` says: which rules exist for every known operator, or for those of one model."""
 
 from __future__ import annotations
 
@@ -60,8 +60,8 @@ def _pack_of(operator: Operator | None, domain: str | None) -> str:
     return "ONNX" if path.startswith("graphkit.ops") else path.partition(".")[0]
 
 
-def _yes(is_so: bool) -> str:
-    return "yes" if is_so else "no"
+def _yes(condition: bool) -> str:
+    return "yes" if condition else "no"
 
 
 class Inventory:

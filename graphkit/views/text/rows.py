@@ -17,18 +17,18 @@ HEADINGS = {"op": "Operator", "module": "Module", "node": "Node"}
 
 @dataclass(frozen=True)
 class Selection:
-    by: By | None = None  # None: a little by operator and a little by module
-    depth: int | None = None  # of the module tree; None: as deep as reads well
-    top: int | None = None  # how many rows; 0: all; None: as many as read well
+    by: By | None = None  # None gives short tables by operator and by module
+    depth: int | None = None  # of the module tree; None picks a depth whose rows fit
+    top: int | None = None  # how many rows to show; 0 is all, and None is the view's default
 
 
 @dataclass
 class Row:
-    """Most rows of a large model are never shown, so the sums wait until they are needed."""
+    """Some nodes under one name. Most rows of a large model are never shown, so they are summed on demand."""
 
     name: Name
     nodes: Sequence[NodeCost]
-    params: int | None = None  # if not those of its nodes: a PyTorch module knows its own
+    params: int | None = None  # a PyTorch module's own count, which overrides the sum over its nodes
 
     @cached_property
     def group(self) -> Group:
@@ -40,7 +40,7 @@ class Row:
         return Row(Name(""), costs.nodes, int(costs.totals["params"]))
 
 
-Weight = Callable[[Row], tuple[int, ...]]  # the first element is what a share is taken of
+Weight = Callable[[Row], tuple[int, ...]]  # a sort key, whose first element also gives the row's share
 
 
 def op_rows(costs: Costs, weight: Weight, top: int) -> list[Row]:
@@ -75,7 +75,7 @@ class ModuleTree:
         members = members_by(self.nodes, lambda node: node.scopes)
         own = costs.modules.module_params if costs.modules else {}
         self.params = own.get("")
-        owners = [name for name, params in own.items() if name and params]  # perhaps never called
+        owners = [name for name, params in own.items() if name and params]  # modules with parameters, called or not
         self.rows = {name: Row(Name(name), members.get(name, ()), own.get(name)) for name in [*members, *owners]}
         self.parents = {name: self._parent(name) for name in self.rows}
         self.children: dict[str, list[str]] = {name: [] for name in ("", *self.rows)}
@@ -91,7 +91,7 @@ class ModuleTree:
         return name
 
     def readable_depth(self, top: int) -> int:
-        """The deepest at which all rows fit, or deeper while one closed module holds over half of the cost."""
+        """The greatest depth with at most `top` rows, or a greater one while a closed module has over half the cost."""
         levels: dict[int, list[str]] = {}
         for name in self.rows:
             levels.setdefault(level_of(name), []).append(name)
@@ -104,10 +104,10 @@ class ModuleTree:
             depth = deeper
         return depth
 
-    def select(self, depth: int | None, top: int, *, is_roughly: bool = False) -> list[Row]:
+    def select(self, depth: int | None, top: int, *, may_exceed: bool = False) -> list[Row]:
         """The `top` heaviest modules down to `depth`, with one row for the others of each parent.
 
-        With `is_roughly`, a row that would stand for one module is that module.
+        With `may_exceed`, a module is shown in place of a row that would read "(1 more)".
         """
         candidates = [name for name in self.rows if depth is None or level_of(name) <= depth]
         ranked = sorted(candidates, key=self._rank, reverse=True)
@@ -116,7 +116,7 @@ class ModuleTree:
             while name not in kept:
                 kept.add(name)
                 name = self.parents[name]
-        if is_roughly:
+        if may_exceed:
             for parent in list(kept):
                 others = [name for name in self.children[parent] if name not in kept]
                 kept.update(others if len(others) == 1 < len(self.children[parent]) else ())
@@ -135,7 +135,7 @@ class ModuleTree:
         return weight[:1] if weight[0] else weight, -level_of(name)
 
     def _beneath(self, parent: str, kept: set[str], depth: int) -> list[Row]:
-        """Last first."""
+        """The rows of a module's children, in reverse order, since the caller pops them off a stack."""
         children = sorted(self.children[parent], key=self._start)
         rows = [
             replace(self.rows[name], name=Name(name, depth, short=name[len(parent) :] if parent else ""))
@@ -163,7 +163,7 @@ class ModuleTree:
         return [row] if is_worth_a_row else []
 
     def _start(self, name: str) -> int:
-        """Where its main work begins: an exporter may move a module's constants far ahead of that."""
+        """The index of a module's first node that does work. An exporter may put its constants far earlier."""
         nodes = self.rows[name].nodes
         first = next((node for node in nodes if node.macs), None) or next((n for n in nodes if n.flops), None)
         return self.position[(first or nodes[0]).path] if nodes else len(self.position)

@@ -81,7 +81,7 @@ def _totals(costs: Costs, estimate: Estimator) -> list[Block]:
 
 
 class Breakdown:
-    """Rows are weighed by MACs, by FLOPs in a model without any, or by the bound on time if there is a machine."""
+    """Tables of rows, ranked by MACs, by FLOPs if the model has no MACs, or by the roofline if there is a machine."""
 
     def __init__(self, costs: Costs, machine: Machine | None = None) -> None:
         self.costs, self.estimate = costs, Estimator(costs)
@@ -96,9 +96,9 @@ class Breakdown:
         weights = tuple(map(self.estimate, counts))
         return (self.roofline.ticks(row.nodes), *weights) if self.roofline else weights
 
-    def rows(self, by: By, selection: Selection, usual: int = 0) -> list[Row]:
-        """`usual` is how many to show unless the user says; 0 is all."""
-        top = usual if selection.top is None else selection.top
+    def rows(self, by: By, selection: Selection, default_top: int = 0) -> list[Row]:
+        """`default_top` is how many rows to show if the selection does not say; 0 is all."""
+        top = default_top if selection.top is None else selection.top
         if by != "module":
             count = len({node.op for node in self.costs.nodes}) if by == "op" else len(self.costs.nodes)
             is_one_over = selection.top is None and count == top + 1
@@ -106,9 +106,9 @@ class Breakdown:
         tree = ModuleTree(self.costs, self.weight)
         if selection.depth is not None:
             return tree.select(selection.depth, selection.top or 0)
-        return tree.select(tree.readable_depth(top) if top else None, top, is_roughly=selection.top is None)
+        return tree.select(tree.readable_depth(top) if top else None, top, may_exceed=selection.top is None)
 
-    def table(self, by: By, selection: Selection, usual: int) -> Table:
+    def table(self, by: By, selection: Selection, default_top: int) -> Table:
         whole = (
             self.roofline.ticks(self.costs.nodes) if self.roofline else self.estimate(self.costs.totals[self.metric])
         )
@@ -117,7 +117,7 @@ class Breakdown:
         share = Column(f"Share of {'time' if self.roofline else METRICS[self.metric].title}", "share")
         rows = [
             [row.name, *self._detail(by, row), *self._figures(row), self._share(row, whole)]
-            for row in self.rows(by, selection, usual)
+            for row in self.rows(by, selection, default_top)
         ]
         return Table([Column(HEADINGS[by], "name"), *detail, *map(Column, titles), share], rows)
 

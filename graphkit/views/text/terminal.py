@@ -1,4 +1,4 @@
-"""Sets blocks as lines of a fixed width, with colour only on a terminal.
+"""Lays out blocks as lines of a fixed width, with colour only on a terminal.
 
 rich would do this too, but importing it and laying out a table takes longer than costing most models.
 """
@@ -26,7 +26,7 @@ _SHORTEST_NAME, _LONGEST_WORD = 12, 23
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
 _IN_ASCII = {"≥": ">=", "≤": "<=", "≈": "~"}
 _STYLES = {"title": "1", "note": "2", "warning": "33", "bar": "36"}
-_BREAKS = (  # the best first
+_BREAKS = (  # where a line may break, from the best place to the worst
     re.compile(
         r"(?<= )(?<!--dim )(?<!--value )(?<!--inputs )(?=\S)(?![^()\[\]]{0,16}[)\]])"
     ),  # not just before a bracket closes
@@ -43,7 +43,7 @@ class Terminal:
 
     @staticmethod
     def plain() -> Terminal:
-        """For a string that will be printed on standard output sooner or later."""
+        """A terminal of 80 columns without colour, for a string that the caller may print later."""
         return Terminal(encoding=getattr(sys.stdout, "encoding", None) or "utf-8")
 
     @staticmethod
@@ -64,7 +64,7 @@ class Terminal:
         return "\n".join(line.rstrip() for line in lines)
 
     def encodable(self, text: str) -> str:
-        """`text` with what the encoding lacks spelled out."""
+        """`text` with ASCII or an escape in place of each character that the encoding lacks."""
         if text.isascii():
             return text
         if not self._has_symbols:
@@ -79,7 +79,7 @@ class Terminal:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.has_colour and style in _STYLES and text else text
 
     def _paragraph(self, paragraph: Paragraph) -> Iterator[str]:
-        margin = "- " * paragraph.is_item
+        margin = "- " if paragraph.is_item else ""
         for line in wrap(self._text(paragraph.text), self.width - len(margin)):
             yield margin + self._styled(line, paragraph.tone)
             margin = " " * len(margin)
@@ -106,7 +106,7 @@ class Terminal:
             yield from lines
 
     def _widths(self, columns: Sequence[Column], texts: list[list[str]]) -> list[int]:
-        """Numbers get what they need. The name comes next, and the last column has the rest."""
+        """Number columns get their full width first, then the name column, and the last column gets the rest."""
         widths = [max((width_of(row[index]) for row in texts), default=0) for index in range(len(columns))]
         widths = [min(w, _LONGEST_WORD) if c.kind == "word" else w for c, w in zip(columns, widths, strict=True)]
         last = columns[-1].kind
@@ -148,7 +148,7 @@ class Terminal:
 
 
 def width_of(text: str) -> int:
-    """In a terminal's columns."""
+    """How many of a terminal's columns the text takes."""
     if text.isascii():
         return len(text)
     visible = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
