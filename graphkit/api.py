@@ -5,6 +5,7 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,15 @@ import numpy as np
 from onnx import ModelProto
 
 from graphkit.analysis.cost.activations import ActivationCosts
-from graphkit.analysis.inputs.spec import ShapeSpec, fix_inputs
-from graphkit.analysis.shapes.value_info import declare_shapes
+from graphkit.analysis.inputs.bind import bind
+from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, spec_of
 from graphkit.errors import UsageError
 from graphkit.formats.detect import detect
 from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_text
 from graphkit.formats.text import pairs, read_text
 from graphkit.ir import Array, Graph
-from graphkit.outputs import write_outputs
+from graphkit.ir.validation import fingerprint
+from graphkit.outputs import write_outputs, write_report
 from graphkit.pause import collector_paused
 from graphkit.report import Report
 from graphkit.runtime.observe import costs_of
@@ -48,10 +50,7 @@ def load(
     `rules` adds or overrides the costs of aten operators. A PyTorch model becomes a graph of aten calls,
     which can be costed, or with `export` an ONNX graph, which can also be rewritten and saved.
     """
-    if isinstance(shapes, str):
-        shapes = pairs([shapes], "shapes", may_omit_name=True)
-    by_input = shapes if shapes is None or isinstance(shapes, Mapping) else {"": shapes}
-    feeds = inputs if inputs is None or isinstance(inputs, Mapping) else _read_arrays(Path(inputs))
+    by_input, feeds = _by_input(shapes), _arrays(inputs)
     source: Any = Path(model) if isinstance(model, str | PathLike) else model
     kind = detect(source) if isinstance(source, Path) else "proto" if isinstance(source, ModelProto) else "torch"
     if kind == "torch":
@@ -65,13 +64,10 @@ def load(
             graph = from_model_proto(source)
         else:
             graph = read_onnx(source) if kind == "onnx" else read_onnx_text(source, read_text(source))
-        fix_inputs(graph, by_input, dims, values, feeds)
-    if ops:
-        from graphkit.formats.op_files import load_operators
-
-        files = [Path(ops)] if isinstance(ops, str | PathLike) else [Path(each) for each in ops]
-        graph.model.operators |= load_operators(files)
-        graph.touch()
+        graph.model.spec = bind(graph, InputSpec.of(by_input, dims, values, feeds)).checked_spec
+    _add_operators(graph, ops)
+    graph.model.fingerprint = fingerprint(graph)
+    graph.model.validated_revision = graph.model.revision
     return graph
 
 
@@ -83,23 +79,72 @@ def analyze(
     activation_costs: ActivationCosts = None,
     **options: Any,
 ) -> Report:
-    """Cost a model as it is. It takes whatever `load` takes, or a Graph."""
-    if isinstance(model, Graph) and (options or args is not None or kwargs):
-        raise UsageError("a Graph has its inputs already; give such options to graphkit.load")
+    """Cost a model as it is. It takes whatever `load` takes.
+
+    It also takes a Graph, which stays unchanged. Sizes and values given here win over those given to `load`.
+    """
+    if isinstance(model, Graph):
+        if args is not None or kwargs:
+            raise UsageError("args and kwargs are for calling a PyTorch model", hint="A Graph takes `shapes`")
+        return _analyze_graph(model, activation_costs, **options)
     # A module's own code may leave large tensors in cycles, so the collector stays on for it.
     with collector_paused() if isinstance(model, str | PathLike | ModelProto) else nullcontext():
-        graph = model if isinstance(model, Graph) else load(model, args, kwargs, **options)
-        return Report(costs_of(graph, activation_costs))
+        return Report(costs_of(load(model, args, kwargs, **options), activation_costs))
 
 
-def save(graph: Graph, path: FilePath, *, external_data: bool = False) -> None:
+def save(graph: Graph | Report, path: FilePath, *, external_data: bool = False) -> None:
     """Write a model, a report or a picture; the extension picks which.
 
     Weights go to a `.data` file beside an ONNX model if they exceed 2 GB, or with `external_data`.
     """
-    if graph.model.has_given_inputs and graph.model.modules is None:
-        declare_shapes(graph)  # those in the file were for other inputs
-    write_outputs(graph, [Path(path)], lambda: costs_of(graph), external_data=external_data)
+    if isinstance(graph, Report):
+        write_report(graph.costs, Path(path))
+    elif isinstance(graph, Graph):
+        graph.validate()
+        write_outputs(graph, [Path(path)], partial(costs_of, graph), external_data=external_data)
+    else:
+        raise UsageError(f"save takes a Graph or a Report, not a {type(graph).__name__}", hint="`load` gives a Graph")
+
+
+def _analyze_graph(
+    graph: Graph,
+    activation_costs: ActivationCosts,
+    shapes: Mapping[str, ShapeSpec] | ShapeSpec | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    values: Mapping[str, object] | None = None,
+    inputs: FilePath | Mapping[str, Array] | None = None,
+    ops: FilePath | Sequence[FilePath] = (),
+    **others: object,
+) -> Report:
+    if others:
+        raise UsageError(
+            f"{next(iter(others))} is no option for a Graph", hint="It takes shapes, dims, values and inputs"
+        )
+    graph.validate()
+    if ops:
+        graph = graph.copy()
+        _add_operators(graph, ops)
+    spec = InputSpec.of(_by_input(shapes), dims, values, _arrays(inputs)).over(spec_of(graph))
+    return Report(costs_of(graph, activation_costs, spec))
+
+
+def _add_operators(graph: Graph, ops: FilePath | Sequence[FilePath]) -> None:
+    if ops:
+        from graphkit.formats.op_files import load_operators
+
+        files = [Path(ops)] if isinstance(ops, str | PathLike) else [Path(each) for each in ops]
+        graph.model.operators |= load_operators(files)
+        graph.touch()
+
+
+def _by_input(shapes: Mapping[str, ShapeSpec] | ShapeSpec | None) -> Mapping[str, ShapeSpec] | None:
+    if isinstance(shapes, str):
+        return pairs([shapes], "shapes", may_omit_name=True)
+    return shapes if shapes is None or isinstance(shapes, Mapping) else {"": shapes}
+
+
+def _arrays(inputs: FilePath | Mapping[str, Array] | None) -> Mapping[str, Array] | None:
+    return inputs if inputs is None or isinstance(inputs, Mapping) else _read_arrays(Path(inputs))
 
 
 def _read_arrays(path: Path) -> dict[str, Array]:

@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from graphkit.analysis.cost.result import Costs
+from graphkit.analysis.inputs.bind import bind
+from graphkit.analysis.inputs.fix import specialized
 from graphkit.analysis.modules.recovery import keep_modules
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.formats.atomic_write import staged
 from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
 from graphkit.ir import Graph
+from graphkit.passes.finish import finish
 from graphkit.views.files import REPORT_FORMATS, check_renderable, render
 
 MODEL_FORMATS = (".onnx", ".onnxtxt")
@@ -34,20 +37,39 @@ def check_outputs(paths: Sequence[Path]) -> None:
 def write_outputs(
     graph: Graph, paths: Sequence[Path], costs: Callable[[], Costs], *, external_data: bool = False
 ) -> None:
-    """All of the files, or none."""
+    """Write all of the files, or none. A model gets the sizes that its graph was given."""
     check_outputs(paths)
-    if graph.model.modules is None and any(path.suffix.lower() in MODEL_FORMATS for path in paths):
-        keep_modules(graph)
+    if any(path.suffix.lower() in MODEL_FORMATS for path in paths):
+        graph = _ready_to_write(graph)
     with staged() as stage:
         for path in dict.fromkeys(paths):
             suffix = path.suffix.lower()
             if suffix in REPORT_FORMATS:
                 stage.write(path, render(costs(), suffix))
-            elif graph.model.modules is not None:
-                raise GraphkitError(
-                    "a graph of aten calls is for costing", hint="To save ONNX, load the model with export=True"
-                )
             elif suffix == ".onnx":
                 write_onnx(graph, path, stage, external_data=external_data)
             else:
                 write_onnx_text(graph, path, stage)
+
+
+def write_report(costs: Costs, path: Path) -> None:
+    check_outputs([path])
+    if path.suffix.lower() in MODEL_FORMATS:
+        raise UsageError(
+            f"cannot write {path}: a Report holds costs, not a model",
+            hint=f"Save the Graph, or choose one of {', '.join(REPORT_FORMATS)}",
+        )
+    with staged() as stage:
+        stage.write(path, render(costs, path.suffix.lower()))
+
+
+def _ready_to_write(graph: Graph) -> Graph:
+    if graph.model.modules is not None:
+        raise GraphkitError(
+            "a graph of aten calls is for costing", hint="To save ONNX, load the model with export=True"
+        )
+    if bind(graph).is_pending:
+        graph = specialized(graph)
+    finish(graph)
+    keep_modules(graph)
+    return graph

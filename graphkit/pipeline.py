@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 from graphkit import passes
 from graphkit.analysis.cost.activations import ActivationCosts
-from graphkit.analysis.inputs.spec import ShapeSpec, fix_inputs
-from graphkit.analysis.shapes.value_info import declare_shapes
+from graphkit.analysis.inputs.fix import fix_inputs
+from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, allow_removed_dims, spec_of
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.formats.text import pairs
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
 from graphkit.ir import Graph
 from graphkit.ir.to_proto import model_proto
+from graphkit.ir.validation import ensure_valid
 from graphkit.passes import Pass, Run, options
-from graphkit.passes.annotate_costs import AnnotateCosts, is_annotated
+from graphkit.passes.annotate_costs import AnnotateCosts
 from graphkit.passes.base import Snapshot
-from graphkit.passes.infer_shapes import InferShapes
+from graphkit.passes.finish import finish
 from graphkit.report import Report
 
 _KEYS = ("passes", "outputs", "shapes", "dims", "values", "ops")
@@ -94,8 +95,9 @@ class Pipeline:
         self._prepare(graph)
         own_weights = (each.activation_costs for each in self.passes if isinstance(each, AnnotateCosts))
         run = Run(self.folder, activation_costs or next(own_weights, None))
+        before = Report(run.costs(graph))
+        allow_removed_dims(graph)
         keeps_history = any(each.needs_history for each in self.passes)
-        before, first_revision = Report(run.costs(graph)), graph.model.revision
         if keeps_history:
             run.history.append(Snapshot(None, model_proto(graph)))
         steps = []
@@ -107,29 +109,19 @@ class Pipeline:
                 run.history.append(Snapshot(each, model_proto(graph)))
             if on_step:
                 on_step(steps[-1])
-        self._finish(graph, run, changed=graph.model.revision != first_revision)
-        return Result(steps, before, Report(run.costs(graph)))
+        after = Report(run.costs(graph))
+        finish(graph, run.activation_costs, declares_shapes=run.declares_shapes, annotates=run.annotates)
+        return Result(steps, before, after)
 
     def _prepare(self, graph: Graph) -> None:
-        given = graph.model.given
+        """A rewrite relies on the given sizes, so from here on they are part of the graph."""
+        graph.validate()
         if self.ops:
             from graphkit.formats.op_files import load_operators
 
-            new = [path for path in self.ops if ("ops", str(path)) not in given]
-            graph.model.operators = load_operators(new) | graph.model.operators
-            given.update(("ops", str(path)) for path in new)
+            graph.model.operators = load_operators(self.ops) | graph.model.operators
             graph.touch()
-        fix_inputs(graph, self.shapes, self.dims, self.values, as_defaults=True)
-
-    def _finish(self, graph: Graph, run: Run, changed: bool) -> None:
-        """Declarations and annotations that a run has outdated are renewed even if no pass asked for them."""
-        finishers, is_outdated = list(self.passes), changed or graph.model.has_given_inputs
-        if graph.model.has_given_inputs and not any(isinstance(each, InferShapes) for each in finishers):
-            declare_shapes(graph)
-        if is_outdated and is_annotated(graph) and not any(isinstance(each, AnnotateCosts) for each in finishers):
-            finishers.append(AnnotateCosts())
-        for each in finishers:
-            each.finish(graph, run)
+        fix_inputs(graph, spec_of(graph).over(InputSpec.of(self.shapes, self.dims, self.values)))
 
 
 def ready_pipelines() -> dict[str, Path]:
@@ -199,6 +191,7 @@ def _run_pass(each: Pass, graph: Graph, run: Run) -> Step:
     nodes, revision, start = graph.count_nodes(), graph.model.revision, time.perf_counter()
     try:
         summary, notes = each.run(graph, run)
+        ensure_valid(graph)
     except GraphkitError as error:
         error.within(each.name)
         raise

@@ -16,6 +16,7 @@ def ops(
     declare: Annotated[bool, typer.Option("--declare", help="Print only the declarations, to save as a file.")] = False,
 ) -> None:
     """List operators with what is known of each, and print declarations to edit for the unknown ones."""
+    from graphkit.analysis.inputs.fix import fix_inputs
     from graphkit.formats.op_files import load_operators
     from graphkit.formats.op_files.template import declarations
     from graphkit.runtime.observe import costs_of
@@ -28,6 +29,7 @@ def ops(
         show_blocks(catalogue(load_operators(reading.ops or ())), Format.table)
         return
     graph = reading.load(model)
+    fix_inputs(graph)
     inventory = Inventory(graph)
     unknown = inventory.unknown
     if not declare:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
-from graphkit.errors import GraphkitError, ModelError
+from graphkit.errors import GraphkitError
+from graphkit.ir.copying import copy_graph
 from graphkit.ir.model import Model
 from graphkit.ir.node import Node, encode_attribute
 from graphkit.ir.tensor import Array, Tensor
+from graphkit.ir.validation import ensure_valid, fingerprint
 from graphkit.ir.value import ABSENT, Value
 
 if TYPE_CHECKING:
     import networkx
+
+DeclaredShape = Sequence[int | str | None] | None
 
 
 class Graph:
@@ -31,7 +36,8 @@ class Graph:
         self._first: Node | None = None
         self._last: Node | None = None
         self._nodes: tuple[Node, ...] | None = None
-        self._topology: tuple[int, networkx.DiGraph[Node]] | None = None
+        self._topology: networkx.DiGraph[Node] | None = None
+        self._frozen_topology: tuple[int, networkx.DiGraph[Node]] | None = None
 
     # Reading
 
@@ -85,8 +91,8 @@ class Graph:
                 yield from body.walk()
 
     def count_nodes(self) -> int:
-        """Those in bodies too."""
-        return sum(1 for _ in self.walk())
+        """The number of nodes, with those in bodies."""
+        return sum(len(graph.nodes) for graph in self.graphs())
 
     def values(self) -> Iterator[Value]:
         """The values that this graph itself defines."""
@@ -97,30 +103,64 @@ class Graph:
                     yield value
 
     @property
-    def nx(self) -> networkx.DiGraph[Node]:
-        """The topology: Nodes, joined by edges whose `values` pass between them, captured ones too.
+    def topology(self) -> networkx.DiGraph[Node]:
+        """A live, read-only view of the nodes. An edge holds the `values` that pass, and their names as `tensors`.
 
-        It is frozen; edit through the verbs below. It is built on first use after an edit, because
-        importing networkx takes longer than costing most models.
+        What a body captures counts as read by the body's node.
         """
-        import networkx
+        from graphkit.ir.topology import live_view
 
-        if self._topology is None or self._topology[0] != self.model.revision:
-            topology: networkx.DiGraph[Node] = networkx.DiGraph()
-            topology.add_nodes_from(self.nodes)
-            for node in self.nodes:
-                for value in dict.fromkeys(node.reads()):
-                    if value.producer is not None and value.graph is self:
-                        topology.add_edge(value.producer, node)
-                        topology[value.producer][node].setdefault("values", []).append(value)
-            self._topology = (self.model.revision, networkx.freeze(topology))
-        return self._topology[1]
+        if self._topology is None:
+            self._topology = live_view(self)
+        return self._topology
+
+    @property
+    def nx(self) -> networkx.DiGraph[Node]:
+        """A frozen copy of `topology`, so it is safe to edit the graph while going through it."""
+        from graphkit.ir.topology import frozen_copy
+
+        if self._frozen_topology is None or self._frozen_topology[0] != self.model.revision:
+            self._frozen_topology = self.model.revision, frozen_copy(self)
+        return self._frozen_topology[1]
+
+    def copy(self) -> Graph:
+        """An independent graph. The weights stay on disk, where both graphs read them."""
+        if self.parent is not None:
+            raise GraphkitError(f"a body of {self.parent} cannot be copied alone", hint="Copy `graph.root`")
+        for node in self.walk():
+            node.store_attributes()
+        copy = copy_graph(self)
+        if self.model.fingerprint is not None and self.model.fingerprint == fingerprint(self):
+            copy.model.fingerprint = fingerprint(copy)
+        return copy
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self.copy()
+
+    def validate(self) -> None:
+        """Raise ModelError unless every tensor has one source and one name. Nodes that are out of order are sorted.
+
+        Costing and writing call this, so a graph may be in any state between edits.
+        """
+        self.root.notice_edits()
+        ensure_valid(self.root)
 
     # Editing
 
     def touch(self) -> None:
         """Declare an edit, so that shapes are inferred anew. Every verb does so."""
         self.model.revision += 1
+
+    def notice_edits(self) -> None:
+        """Declare the edits that a program has made by assigning to nodes, attributes or values."""
+        for node in self.walk():
+            node.store_attributes()
+        found = fingerprint(self)
+        if found != self.model.fingerprint:
+            self.model.fingerprint, self.model.names = found, None
+            self.touch()
 
     def fresh_name(self, wanted: str) -> str:
         """`wanted`, with a number added if a value or node anywhere in the model has that name."""
@@ -200,13 +240,69 @@ class Graph:
                 value.users[node] = None
         self.touch()
 
-    def replace_uses(self, old: Value, new: Value) -> None:
-        """Make every node that reads `old` read `new`. A graph's outputs stay as they are."""
-        for node in list(old.users):
-            node.inputs = [new if value is old else value for value in node.inputs]
-            del old.users[node]
-            new.users[node] = None
+    def set_node_outputs(self, node: Node, outputs: Iterable[Value]) -> None:
+        """Make `node` the producer of these values. Those that it gives up are left without one."""
+        for value in node.outputs:
+            if value.producer is node:
+                value.producer = None
+        node.outputs = list(outputs)
+        for value in node.outputs:
+            value.producer, value.graph = node, node.graph
         self.touch()
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        """Make the nodes that read `old` read `new`, except the one that computes `new`. A graph's outputs stay."""
+        for node in list(old.users):
+            if node is not new.producer:
+                node.inputs = [new if value is old else value for value in node.inputs]
+                del old.users[node]
+                new.users[node] = None
+        self.touch()
+
+    def set_graph_inputs(self, inputs: Iterable[Value]) -> None:
+        """A computed value among them is cut off from its producer, which stays for its other outputs."""
+        self.inputs = list(inputs)
+        for value in self.inputs:
+            if (producer := value.producer) is not None:
+                unused = Value(self.fresh_name(f"{value.name}_unused"))
+                self.set_node_outputs(producer, [unused if each is value else each for each in producer.outputs])
+                value.tensor = None
+            value.graph = self
+        self.touch()
+
+    def add_input(self, name: str, dtype: int, shape: DeclaredShape) -> Value:
+        """A new last input, under a fresh name like `name`."""
+        value = self.declare(Value(self.fresh_name(name)), dtype, shape)
+        self.set_graph_inputs([*self.inputs, value])
+        return value
+
+    def declare(self, value: Value, dtype: int, shape: DeclaredShape) -> Value:
+        """State a tensor's type and shape. A size is a number, a name or None; a shape of None has any rank."""
+        declaration = ValueInfoProto(name=value.name)
+        if value.proto is not None:
+            declaration.CopyFrom(value.proto)
+        declaration.type.CopyFrom(helper.make_tensor_type_proto(dtype, shape))
+        value.proto = declaration
+        self.touch()
+        return value
+
+    def rename(self, value: Value, name: str) -> None:
+        """`validate` refuses a name that another tensor still has, so names can be swapped one by one."""
+        value.name = name
+        if self.model.names is not None:
+            self.model.names.add(name)
+        self.touch()
+
+    @contextmanager
+    def keeping(self, values: Sequence[Value]) -> Iterator[None]:
+        """Within this block the values count as used, so that no removal of dead code takes them."""
+        for value in values:
+            value.exports += 1
+        try:
+            yield
+        finally:
+            for value in values:
+                value.exports -= 1
 
     def set_outputs(self, outputs: Iterable[Value]) -> None:
         for value in self._outputs:
@@ -236,6 +332,12 @@ class Graph:
         self.touch()
         return value
 
+    def remove_initializer(self, value: Value) -> None:
+        """Drop a stored tensor. If it is also an input, a caller must now feed it."""
+        del self.initializers[value]
+        value.tensor = None
+        self.touch()
+
     def remove_dead_code(self) -> int:
         """Remove the nodes and initializers that no output needs; returns how many."""
         removed = 0
@@ -255,16 +357,13 @@ class Graph:
 
     def sort(self) -> None:
         """Put the nodes in running order, as near to their present order as can be."""
-        import networkx
+        from graphkit.ir.topology import running_order
 
-        position = {node: index for index, node in enumerate(self.nodes)}
-        try:
-            order = list(networkx.lexicographical_topological_sort(self.nx, key=position.__getitem__))
-        except networkx.NetworkXUnfeasible:
-            cycle = [repr(edge[0].label) for edge in networkx.find_cycle(self.nx)]
-            shown = " -> ".join([*cycle[:8], *["..."] * (len(cycle) > 8), cycle[0]])
-            raise ModelError(f"these nodes form a cycle: {shown}", hint="Export the model again") from None
-        for node in order:
+        self.reorder(running_order(self))
+
+    def reorder(self, nodes: Iterable[Node]) -> None:
+        """Put all the nodes in this order."""
+        for node in nodes:
             self._unlink(node)
             self._link(node, None)
 
@@ -275,11 +374,9 @@ class Graph:
         """
         mine, theirs = self.model, other.model
         theirs.files += mine.files
-        theirs.path, theirs.operators, theirs.feeds = mine.path, mine.operators, mine.feeds
-        theirs.dims, theirs.known_dims = mine.dims, mine.known_dims
-        theirs.given, theirs.has_given_inputs = mine.given, mine.has_given_inputs
-        theirs.revision, theirs.inference = mine.revision + theirs.revision + 1, None
-        self.__dict__.update(other.__dict__)
+        theirs.path, theirs.operators, theirs.spec = mine.path, mine.operators, mine.spec
+        theirs.revision += mine.revision + 1
+        self.__dict__.update(other.__dict__, _topology=self._topology)
         for node in self.nodes:
             node.graph = self
         for value in self.values():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnx import FunctionProto, ModelProto
 
@@ -12,10 +13,10 @@ from graphkit.ir.storage import WeightFile
 
 if TYPE_CHECKING:
     from graphkit.ir.node import Node
-    from graphkit.ir.tensor import Array
     from graphkit.ir.value import Value
 
 FunctionKey = tuple[str, str, str]  # domain, name, overload
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -41,23 +42,55 @@ class Model:
         self.files = [self.scratch]  # keeps alive every file that a placeholder names
         self.modules: ModuleTable | None = None
 
-        # What the user has added.
-        self.operators: dict[tuple[str | None, str], Any] = {}  # by domain (None: any) and name
-        self.feeds: dict[str, Array] | None = None  # real inputs
-        self.dims: dict[str, str] = {}  # formulas for symbols that are no input's size
-        self.known_dims: set[str] = set()  # symbols that it has or had; a rewrite may remove one
-        self.given: set[tuple[object, ...]] = set()  # each size, value and file that has been applied
-        self.has_given_inputs = False
+        self.operators: dict[tuple[str | None, str], Any] = {}  # the user's, by domain (None: any) and name
+        self.spec: Any = None  # the InputSpec that applies where a question gives no other
 
         self.revision = 0  # goes up with every edit
-        self.inference: Any = None  # the latest, kept until the next edit
-        self.observed: Any = None  # what the real inputs showed, likewise
+        self.validated_revision = -1
+        self.finished_revision = -1  # at which the declared shapes and the cost metadata were known to be current
+        self.fingerprint: int | None = None  # tells whether a program has edited the graph without the verbs
+        self._memo: dict[str, tuple[int, object, Any]] = {}
         self.names: set[str] | None = None  # of all values and nodes, once a fresh one was needed
         self.name_counts: dict[str, int] = {}
 
     @property
     def ir_version(self) -> int:
         return self.proto.ir_version
+
+    def set_ir_version(self, version: int) -> None:
+        header = ModelProto()
+        header.CopyFrom(self.proto)  # The proto may be the caller's, or shared with a copy.
+        header.ir_version = version
+        self.proto = header
+        self.revision += 1
+
+    def recall(self, kind: str, key: object = None) -> Any:
+        """What `remember` was last given for this kind, or None if it had another key or the graph was edited since."""
+        revision, stored_key, result = self._memo.get(kind, (-1, None, None))
+        return result if revision == self.revision and stored_key == key else None
+
+    def remember(self, kind: str, key: object, result: Result) -> Result:
+        """Keep one derived result of each kind, to spare computing it again."""
+        self._memo[kind] = self.revision, key, result
+        return result
+
+    def copy(self) -> Model:
+        """For a copy of the graph. Both share the weight files."""
+        copy = Model(self.proto, self.path)
+        copy.opsets, copy.functions, copy.metadata = dict(self.opsets), dict(self.functions), dict(self.metadata)
+        copy.files += self.files
+        copy.operators, copy.spec = dict(self.operators), self.spec
+        return copy
+
+    def take_history(self, original: Model, copies: Mapping[Value, Value]) -> None:
+        """Once a copy of the graph is complete, take over what is known about the original."""
+        if original.validated_revision == original.revision:
+            self.validated_revision = self.revision
+        if original.finished_revision == original.revision:
+            self.finished_revision = self.revision
+        table = self.modules = original.modules
+        if table is not None and table.parameters is not None:
+            self.modules = replace(table, parameters={copies[value] for value in table.parameters})
 
     def function_of(self, node: Node) -> FunctionProto | None:
         """The local function that `node` calls."""

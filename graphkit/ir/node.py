@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
 from graphkit.ir.tensor import Tensor
@@ -81,21 +82,36 @@ class Node:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """Attributes as Python values: text as str, lists as lists, tensors as Tensor."""
+        """Attributes as Python values: text as str, lists as lists, tensors as Tensor. Edits to it are saved."""
         if self._attrs is None:
             self._attrs = {attribute.name: _decode(attribute) for attribute in self.proto.attribute}
         return self._attrs
 
     def set_attribute(self, name: str, value: object) -> None:
-        """`None` removes the attribute."""
+        """Set an attribute or, with `None`, remove it."""
+        old = next((attribute for attribute in self.proto.attribute if attribute.name == name), None)
         proto = NodeProto()
         proto.CopyFrom(self.proto)
         del proto.attribute[:]
         proto.attribute.extend(attribute for attribute in self.proto.attribute if attribute.name != name)
+        attrs = {key: each for key, each in self.attrs.items() if key != name}
+        if isinstance(value, np.ndarray) and (old is None or old.type == AttributeProto.TENSOR):
+            value = Tensor.from_array(value, self.graph.model.scratch)
         if value is not None:
-            proto.attribute.append(encode_attribute(name, value))
-        self.proto, self._attrs = proto, None
+            proto.attribute.append(encode_attribute(name, value if old is None else _typed_like(old, value)))
+            attrs[name] = _decode(proto.attribute[-1])
+        self.proto, self._attrs = proto, attrs
         self.graph.touch()
+
+    def store_attributes(self) -> None:
+        """Make the edits that a program has made to `attrs` part of the node."""
+        wanted = self._attrs
+        if wanted is None or not (wanted or self.proto.attribute):
+            return
+        stored = {attribute.name: _decode(attribute) for attribute in self.proto.attribute}
+        for name in {**stored, **wanted}:
+            if name not in self.bodies and not _is_same(wanted.get(name), stored.get(name)):
+                self.set_attribute(name, wanted.get(name))
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -103,6 +119,10 @@ class Node:
         if self._metadata is None:
             self._metadata = {entry.key: entry.value for entry in self.proto.metadata_props}
         return self._metadata
+
+    @metadata.setter
+    def metadata(self, entries: dict[str, str]) -> None:
+        self._metadata = entries
 
     @property
     def opened_metadata(self) -> dict[str, str] | None:
@@ -124,6 +144,23 @@ def encode_attribute(name: str, value: object) -> AttributeProto:
     if isinstance(value, list | tuple) and not value:
         return AttributeProto(name=name, type=AttributeProto.INTS)
     return helper.make_attribute(name, value.proto if isinstance(value, Tensor) else value)
+
+
+def _typed_like(old: AttributeProto, value: Any) -> object:
+    """A float attribute stays one when it is given a whole number, as in `alpha = 1`."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if old.type == AttributeProto.FLOAT and isinstance(value, int):
+        return float(value)
+    if old.type == AttributeProto.FLOATS and isinstance(value, list | tuple):
+        return [float(each) if isinstance(each, int) else each for each in value]
+    return value
+
+
+def _is_same(new: object, old: object) -> bool:
+    if isinstance(new, Tensor):
+        return isinstance(old, Tensor) and new.proto == old.proto
+    return not isinstance(new, np.ndarray) and (new == old or repr(new) == repr(old))  # NaN equals only as text.
 
 
 def _text(data: bytes) -> str:

@@ -37,15 +37,11 @@ class Run:
     folder: Path = Path()  # the pipeline's; files that it names are relative to it
     activation_costs: ActivationCosts = None
     history: list[Snapshot] = field(default_factory=list)  # kept if any pass `needs_history`
-    _costs: tuple[object, Costs] | None = None
+    declares_shapes: bool = False  # Whether the finishing step is to declare every tensor.
+    annotates: bool = False  # Whether it is to write cost metadata into a model that has none.
 
     def costs(self, graph: Graph) -> Costs:
-        """Measured again only after an edit."""
-        key = graph.model, graph.model.revision, self.activation_costs
-        if self._costs is None or self._costs[0] != key:
-            self._costs = None
-            self._costs = key, costs_of(graph, self.activation_costs)
-        return self._costs[1]
+        return costs_of(graph, self.activation_costs)
 
 
 class Pass:
@@ -59,9 +55,6 @@ class Pass:
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         raise NotImplementedError
-
-    def finish(self, graph: Graph, run: Run) -> None:
-        """Called after the last pass, to store what must describe the graph as it is written."""
 
 
 def option(default: Any, read: Callable[[Any], Any], help: str) -> Any:

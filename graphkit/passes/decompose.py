@@ -14,6 +14,7 @@ from graphkit.analysis.modules.recovery import MODULE_KEY, module_from_name
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, Unknown, Unsupported, counted, no_such
+from graphkit.formats.onnx.metadata import ORIGIN, PREFIX
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
 from graphkit.ir.inline import splice
@@ -26,7 +27,6 @@ from graphkit.ops.registry import known_operators
 from graphkit.ops.schema import is_standard
 from graphkit.ops.scripted import CAVEAT
 from graphkit.passes import options
-from graphkit.passes.annotate_costs import ORIGIN, PREFIX
 from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.passes.fold_constants import FoldConstants, Folder
 from graphkit.passes.opset.conversion import convert_function, convert_opset

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnx import ValueInfoProto, helper
 
+from graphkit.analysis.inputs.spec import spec_of, update_spec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, UsageError, counted, no_such
@@ -24,10 +25,12 @@ class Extract(Pass):
     outputs: tuple[str, ...] = option((), options.names, "tensor names; by default the model's outputs")
 
     def run(self, graph: Graph, run: Run) -> Outcome:
+        from graphkit.ir.topology import nodes_between
+
         if not self.inputs and not self.outputs:
             raise UsageError("give `inputs`, `outputs` or both, as tensor names")
         inputs, outputs = _named(graph, self.inputs), _named(graph, self.outputs) or list(graph.outputs)
-        kept = _nodes_between(graph, set(inputs), outputs)
+        kept = nodes_between(graph, set(inputs), outputs)
         read = {*outputs, *(value for node in kept for value in node.reads())}
         missing = [value for value in graph.required_inputs if value in read and value not in inputs]
         if inputs and missing:
@@ -52,16 +55,6 @@ def _named(graph: Graph, names: Sequence[str]) -> list[Value]:
             raise UsageError(f"{name!r} is a node, not a tensor", hint=f"Its output is {node.output.name!r}")
         raise no_such("tensor", name, values)
     return [values[name] for name in dict.fromkeys(names)]
-
-
-def _nodes_between(graph: Graph, inputs: set[Value], outputs: list[Value]) -> set[Node]:
-    import networkx
-
-    upstream: networkx.DiGraph[Node] = networkx.DiGraph()
-    upstream.add_nodes_from(graph.nodes)
-    upstream.add_edges_from((b, a) for (a, b), edge in graph.nx.edges.items() if not inputs.issuperset(edge["values"]))
-    last = [value.producer for value in outputs if value.producer is not None and value not in inputs]
-    return {node for layer in networkx.bfs_layers(upstream, list(dict.fromkeys(last))) for node in layer}
 
 
 def _still_needed(missing: list[Value], kept: set[Node]) -> GraphkitError:
@@ -96,23 +89,19 @@ def _declare(graph: Graph, ends: list[Value]) -> None:
 def _cut(graph: Graph, inputs: list[Value], outputs: list[Value], read: set[Value]) -> None:
     defaults = [value for value in graph.inputs if value.tensor is not None and value in read and value not in inputs]
     for value in inputs:
-        if (producer := value.producer) is not None:  # it may stay for its other outputs
-            producer.outputs = [
-                Value(graph.fresh_name(f"{v.name}_unused"), graph, producer) if v is value else v
-                for v in producer.outputs
-            ]
-        graph.initializers.pop(value, None)
-        value.producer = value.tensor = None
-    graph.inputs = [*inputs, *defaults]
+        if value in graph.initializers:
+            graph.remove_initializer(value)
+    graph.set_graph_inputs([*inputs, *defaults])
     graph.set_outputs(outputs)
     graph.remove_dead_code()
 
 
 def _feed_new_inputs(graph: Graph, inputs: list[Value]) -> None:
     """Real inputs reach the cut by a run of the model. The old ones stay, for `verify`."""
-    model = graph.model
-    if model.feeds is not None and (names := [value.name for value in inputs if value not in graph.required_inputs]):
+    feeds = spec_of(graph).feeds
+    if feeds is not None and (names := [value.name for value in inputs if value not in graph.required_inputs]):
         try:
-            model.feeds = model.feeds | OpenedModel(model_proto(graph), model.operators).run(model.feeds, names)
+            at_cut = OpenedModel(model_proto(graph), graph.model.operators).run(dict(feeds), names)
+            update_spec(graph, feeds={**feeds, **at_cut})
         except CannotRun:
-            model.feeds = None
+            update_spec(graph, feeds=None)

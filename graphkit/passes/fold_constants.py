@@ -45,8 +45,7 @@ class FoldConstants(Pass):
 
 def freeze_initializers(graph: Graph) -> None:
     if graph.overridable:
-        graph.inputs = graph.required_inputs
-        graph.touch()
+        graph.set_graph_inputs(graph.required_inputs)
 
 
 class Folder:

@@ -5,12 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError, UsageError
 from graphkit.formats.python_file import blamed_on, load_object, split_reference
-from graphkit.ir import Graph, Node, Tensor
+from graphkit.ir import Graph
 from graphkit.ir.to_proto import model_proto
 from graphkit.passes import options
 from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, option
@@ -31,7 +29,7 @@ class Python(Pass):
             if isinstance(result, Graph) and result is not graph:
                 raise GraphkitError(f"{self.function} returned another graph; it must edit the one that it is given")
             for node in graph.walk():
-                _store_attributes(node)
+                node.store_attributes()
             after = model_proto(graph)
             if has_changed := after != before:
                 adopt(graph, after)
@@ -47,14 +45,3 @@ def users_function(reference: str, run: Run) -> Iterator[Callable[..., Any]]:
         raise UsageError(f"{reference} is a {type(function).__name__}, not a function")
     with blamed_on(split_reference(reference, run.folder)[0]):
         yield function
-
-
-def _store_attributes(node: Node) -> None:
-    """`node.attrs` is a cache, but users will assign to it."""
-    wanted, stored = dict(node.attrs), Node(node.proto, node.graph).attrs
-    for name in {**stored, **wanted}:
-        new, old = wanted.get(name), stored.get(name)
-        if isinstance(new, np.ndarray):
-            node.set_attribute(name, Tensor.from_array(new, node.graph.model.scratch))
-        elif repr(new) != repr(old) if not isinstance(new, Tensor) else new.proto != getattr(old, "proto", None):
-            node.set_attribute(name, new)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,7 +37,7 @@ class Simplify(FoldConstants):
             freeze_initializers(graph)
         work, revision = _Simplifier(graph, skipped, self), graph.model.revision
         has_bodies = any(node.bodies for node in graph)
-        with np.errstate(all="ignore"), _unused_kept(graph) if "dead_code" in skipped else nullcontext():
+        with np.errstate(all="ignore"), graph.keeping(_unused(graph)) if "dead_code" in skipped else nullcontext():
             work.simplify()
         if graph.model.revision != revision and has_bodies:
             resolve_clashes(graph, work.moved)
@@ -92,15 +92,7 @@ def _checked(skip: tuple[str, ...], graph: Graph) -> set[str]:
     return {name.lower() for name in skip}
 
 
-@contextmanager
-def _unused_kept(graph: Graph) -> Iterator[None]:
-    """For a while, what nothing reads in the main graph counts as one of its outputs."""
-    unused = [value for value in graph.initializers if not value.is_used]
-    unused += [value for node in graph if not any(each.is_used for each in node.outputs) for value in node.outputs]
-    for value in unused:
-        value.exports += 1
-    try:
-        yield
-    finally:
-        for value in unused:
-            value.exports -= 1
+def _unused(graph: Graph) -> list[Value]:
+    """The initializers and the outputs of nodes that nothing reads in the main graph."""
+    idle = (node for node in graph if not any(value.is_used for value in node.outputs))
+    return [*(value for value in graph.initializers if not value.is_used), *(v for node in idle for v in node.outputs)]

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from graphkit.analysis.inputs.spec import spec_of
 from graphkit.errors import GraphkitError, GraphkitWarning, counted
 from graphkit.ir import Graph
 from graphkit.passes import options
@@ -64,7 +65,7 @@ class _Check:
     def __init__(self, limits: Verify, graph: Graph, history: Sequence[Snapshot]) -> None:
         inputs = {info.name for info in history[0].proto.graph.input}
         self.limits = limits
-        self.real: Feeds = {name: data for name, data in (graph.model.feeds or {}).items() if name in inputs}
+        self.real: Feeds = {name: data for name, data in (spec_of(graph).feeds or {}).items() if name in inputs}
         self.compared: list[Difference] = []
         self.notes: list[str] = []
         self.sensitivity = ""

@@ -2,42 +2,56 @@
 
 import warnings
 
-from graphkit.analysis.cost.activations import ActivationCosts
+from graphkit.analysis.cost.activations import ActivationCosts, activation_weights
 from graphkit.analysis.cost.measure import measure
 from graphkit.analysis.cost.result import Costs
+from graphkit.analysis.inputs.bind import Binding, bind
+from graphkit.analysis.inputs.fix import specialized
+from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.inference import Inference, Observations, infer
 from graphkit.errors import GraphkitWarning
 from graphkit.ir import Graph
 from graphkit.ir.storage import MissingWeights
+from graphkit.ir.validation import ensure_valid
 from graphkit.runtime.probes import ProbedGraph
 from graphkit.runtime.session import CannotRun, Session
 
 
-def costs_of(graph: Graph, activation_costs: ActivationCosts = None) -> Costs:
-    """The graph's costs, with what its real inputs show if it has any."""
-    feeds = graph.model.feeds
-    if feeds is None:
-        return measure(graph, activation_costs)
-    revision, observed = graph.model.observed or (None, None)
-    if revision == graph.model.revision:
-        return measure(graph, activation_costs, observed)
-    inputs_alone = Observations()  # inference then reads the small inputs' elements, which may settle everything
-    costs = measure(graph, activation_costs, inputs_alone)
-    inference = infer(graph, for_costs=True, observed=inputs_alone)
-    if not costs.symbols and not _has_open_sizes(inference):
+def costs_of(graph: Graph, activation_costs: ActivationCosts = None, spec: InputSpec | None = None) -> Costs:
+    """The graph's costs for `spec`, or else for its own. They are measured again only after an edit."""
+    ensure_valid(graph)
+    model, binding = graph.model, bind(graph, spec)
+    key = binding, activation_weights(activation_costs)
+    if (costs := model.recall("costs", key)) is not None:
         return costs
+    model.remember("costs", None, None)  # This frees the last result before the next one is built.
+    if binding.values or (binding.feeds is not None and binding.is_pending):
+        costs = costs_of(specialized(graph, spec), activation_costs)  # Such inputs change what there is to run.
+    elif binding.feeds is not None:
+        costs = measure(graph, spec, activation_costs, _observed(binding, spec))
+    else:
+        costs = measure(graph, spec, activation_costs)
+    return model.remember("costs", key, costs)
+
+
+def _observed(binding: Binding, spec: InputSpec | None) -> Observations:
+    model = binding.graph.model
+    return model.recall("observed", binding) or model.remember("observed", binding, _observe(binding, spec))
+
+
+def _observe(binding: Binding, spec: InputSpec | None) -> Observations:
+    inputs_alone = Observations()  # Inference then reads the small inputs' elements, which may settle everything.
+    inference = infer(binding.graph, spec, for_costs=True, observed=inputs_alone)
+    if not _has_open_sizes(inference) and not measure(binding.graph, spec, None, inputs_alone).symbols:
+        return inputs_alone
     probed = ProbedGraph(inference)
     try:
         with Session(probed.copy, "observing what depends on the inputs' values") as session:
-            log = session.run(feeds)[probed.log_name]
+            return probed.read(session.run(binding.feeds or {})[probed.log_name])
     except (CannotRun, MissingWeights) as error:
         problem = f"ONNX Runtime cannot run the model, so what depends on data stays a symbol: {error}"
         warnings.warn(problem, GraphkitWarning, stacklevel=2)
-        graph.model.observed = graph.model.revision, inputs_alone
-        return costs
-    observed = probed.read(log)
-    graph.model.observed = graph.model.revision, observed
-    return measure(graph, activation_costs, observed)
+        return inputs_alone
 
 
 def _has_open_sizes(inference: Inference) -> bool:

@@ -13,10 +13,9 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, helper
 
 from graphkit.analysis.shapes.inference import Inference, Observations, is_tracked
-from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Array, Graph, Node, Value, dtypes
 from graphkit.ir.from_proto import instantiate
-from graphkit.ir.to_proto import model_proto, write_graph
+from graphkit.ir.to_proto import write_graph
 from graphkit.ops import traits
 
 _END_OF_SHAPE = -1
@@ -40,7 +39,7 @@ class ProbedGraph:
         self._probes: list[_Probe] = []
         self._watched = {value for node in self._findings.operators for value in self._watched_inputs(node)}
         self._expansions: dict[Node, Graph] = {}
-        self.copy = from_model_proto(model_proto(inference.graph))
+        self.copy = inference.graph.copy()
         self.copy.opsets.setdefault("", _NEWEST_NEEDED)
         _fix_seeds(self.copy)
         self.log_name = self._export(self.copy, self._records(inference.graph, self.copy)).name
@@ -118,8 +117,7 @@ class ProbedGraph:
     def _through_trips(self, node: Node, twin: Node) -> Value:
         body, states = twin.bodies["body"], max(len(twin.inputs) - 2, 0)
         pieces = self._records(node.bodies["body"], body)
-        earlier = _declared(Value(body.fresh_name("log"), body))
-        body.inputs.append(earlier)
+        earlier = body.add_input("log", dtypes.DOUBLE, [None])
         self._export(body, [earlier, self._mark(body, "trip", node), *pieces], 1 + states)
         twin.graph.set_inputs(twin, [*twin.inputs_padded(2 + states), _constant(twin.graph, [], before=twin)])
         return _new_output(twin, states)
@@ -141,11 +139,12 @@ class ProbedGraph:
         for name in list(twin.attrs):
             twin.set_attribute(name, None)
         twin.graph.set_inputs(twin, filter(None, twin.inputs))
-        twin.outputs = list(filter(None, twin.outputs))
+        twin.graph.set_node_outputs(twin, filter(None, twin.outputs))
         return [_new_output(twin, len(twin.outputs))]
 
     def _export(self, copy: Graph, pieces: list[Value], position: int | None = None) -> Value:
-        log = _declared(copy.add("Concat", [_constant(copy, []), *pieces], {"axis": 0}).output)
+        log = copy.add("Concat", [_constant(copy, []), *pieces], {"axis": 0}).output
+        copy.declare(log, dtypes.DOUBLE, [None])
         outputs = list(copy.outputs)
         outputs.insert(len(outputs) if position is None else position, log)
         copy.set_outputs(outputs)
@@ -171,14 +170,9 @@ def _as_doubles(graph: Graph, value: Value) -> Value:
     return graph.add("Cast", [value], {"to": dtypes.DOUBLE}).output
 
 
-def _declared(log: Value) -> Value:
-    log.proto = helper.make_tensor_value_info(log.name, dtypes.DOUBLE, [None])
-    return log
-
-
 def _new_output(node: Node, position: int) -> Value:
-    value = Value(node.graph.fresh_name("log"), node.graph, node)
-    node.outputs.insert(position, value)
+    value = Value(node.graph.fresh_name("log"))
+    node.graph.set_node_outputs(node, [*node.outputs[:position], value, *node.outputs[position:]])
     return value
 
 

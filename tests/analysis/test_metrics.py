@@ -11,7 +11,7 @@ import graphkit
 from graphkit.analysis.cost.budget import Budget
 from graphkit.analysis.cost.comparison import compare
 from graphkit.analysis.cost.metrics import METRICS, WHOLE_MODEL, Metric
-from graphkit.passes.annotate_costs import annotate
+from graphkit.formats.onnx.metadata import annotate
 from graphkit.views.data.csv import to_csv
 from graphkit.views.data.diff import diff_to_dict
 from graphkit.views.files import render

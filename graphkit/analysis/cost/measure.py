@@ -14,6 +14,7 @@ from graphkit.analysis.cost.node_work import Work, work_of
 from graphkit.analysis.cost.parameters import count_parameters, stored_bytes
 from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
 from graphkit.analysis.cost.symbols import bind_dims, named_symbols
+from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.inference import Inference, Observations, infer
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
@@ -24,11 +25,16 @@ from graphkit.pause import collector_paused
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 
 
-def measure(graph: Graph, activation_costs: ActivationCosts = None, observed: Observations | None = None) -> Costs:
+def measure(
+    graph: Graph,
+    spec: InputSpec | None = None,
+    activation_costs: ActivationCosts = None,
+    observed: Observations | None = None,
+) -> Costs:
     """The costs of the graph as it stands. `Costs.nodes` is in the order of `graph.walk()`."""
     weights = activation_weights(activation_costs)
     with collector_paused():
-        return _Costing(graph, infer(graph, for_costs=True, observed=observed), weights).costs()
+        return _Costing(graph, infer(graph, spec, for_costs=True, observed=observed), weights).costs()
 
 
 class _Costing:
@@ -38,7 +44,7 @@ class _Costing:
         self.works = work_of(graph, self.findings)
         self.params = count_parameters(graph, self.findings)
         self.symbols = named_symbols(inference, self.works)
-        self.bind, self.symbols = bind_dims(graph.model, self.symbols)
+        self.bind, self.symbols = bind_dims(inference, self.symbols)
         self.live = live_bytes(graph, self.findings, self.bind)
         self.nodes: list[NodeCost] = []
         self.tensors: dict[str, TensorInfo] = {}

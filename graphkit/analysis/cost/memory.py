@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import permutations
 
 from graphkit.analysis.cost.node_work import Findings
+from graphkit.analysis.inputs.caches import Cache, find_caches
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.value import is_unknown
@@ -135,11 +135,11 @@ def _sampled(trial: Bind, option: Dim) -> int:
 
 
 def state_bytes(graph: Graph) -> Dim:
-    """The outputs that come back as inputs on the next step: `present*` for `past*`."""
+    """The size of the caches once the graph has run."""
 
-    def key(name: str) -> str:
-        return re.sub(r"present|past|key_values|[\W_]", "", name.lower())
+    def held(cache: Cache) -> Dim:
+        past, present = (0 if value is None else known_bytes(value) or 0 for value in cache)
+        # A merged decoder returns an empty cross-attention cache on the steps that only read it.
+        return maximum(past, present) if cache.present is None or cache.is_cross_attention else present
 
-    pasts = {key(value.name) for value in graph.required_inputs}
-    presents = (value for value in dict.fromkeys(graph.outputs) if "present" in value.name.lower())
-    return total(known_bytes(value) or 0 for value in presents if key(value.name) in pasts)
+    return total(map(held, find_caches(graph)))

@@ -7,7 +7,7 @@ from graphkit.analysis.cost.memory import Bind, unchanged
 from graphkit.analysis.cost.node_work import Work
 from graphkit.analysis.shapes.inference import Inference
 from graphkit.errors import UsageError, no_such
-from graphkit.ir import Model, Node
+from graphkit.ir import Node
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, parse, read_syntax, substituter, symbols_of, variable
 
 
@@ -39,9 +39,9 @@ def named_symbols(inference: Inference, works: Mapping[Node, Work]) -> list[Symb
     return symbols
 
 
-def bind_dims(model: Model, symbols: list[Symbol]) -> tuple[Bind, list[Symbol]]:
+def bind_dims(inference: Inference, symbols: list[Symbol]) -> tuple[Bind, list[Symbol]]:
     """Applies `--dim` to the symbols that are no input's size. Also returns the symbols that are left."""
-    given = model.dims
+    given = inference.binding.free_dims
     if not given:
         return unchanged, symbols
     by_name = {symbol.name: symbol for symbol in symbols}
@@ -53,11 +53,11 @@ def bind_dims(model: Model, symbols: list[Symbol]) -> tuple[Bind, list[Symbol]]:
             return parse(given[name], lambda inner: lookup(inner, (*open_names, name)))
         return variable(by_name.get(name) or by_name.setdefault(name, Symbol(name)))
 
-    valid = {*by_name, *model.known_dims, *(name for text in given.values() for name in read_syntax(text).names())}
+    known = {*inference.binding.known_dims, *inference.sizes.elements}
+    valid = {*by_name, *known, *(name for text in given.values() for name in read_syntax(text).names())}
     for name in given:
         if name not in valid:
-            raise no_such("size", name, [*by_name, *sorted(model.known_dims)])
-    model.known_dims.update(given)
+            raise no_such("size", name, [*by_name, *sorted(known)])
     values = {symbol: lookup(symbol.name) for symbol in symbols if symbol.name in given}
     for symbol, value in values.items():
         low, high = bounds(value)

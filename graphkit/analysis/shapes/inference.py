@@ -11,6 +11,8 @@ from onnx import FunctionProto
 
 from graphkit.analysis.cost.memory import peak_bytes
 from graphkit.analysis.cost.node_work import Findings, work_of
+from graphkit.analysis.inputs.bind import Binding, bind
+from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.data_dependent import DataSymbols
 from graphkit.analysis.shapes.data_propagation import carry, is_small, is_tracked
 from graphkit.analysis.shapes.input_dims import Sizes
@@ -41,34 +43,38 @@ class Observations:
     expansions: dict[Node, Graph] = field(default_factory=dict)  # the function bodies that were watched
 
 
-def infer(graph: Graph, *, for_costs: bool = False, observed: Observations | None = None) -> Inference:
-    """Bring the facts on every Value up to date. It costs nothing if they are.
+def infer(
+    graph: Graph, spec: InputSpec | None = None, *, for_costs: bool = False, observed: Observations | None = None
+) -> Inference:
+    """Bring the facts on every Value up to date, for `spec` or else the graph's own. It costs nothing if they are.
 
     By default the facts hold for every input, as a rewrite needs. `for_costs` assumes an ordinary one:
     no initializer is overridden, and no named size is 0 unless it is a cache's.
     """
     graph = graph.root
-    latest: Inference | None = graph.model.inference
-    if latest is not None and latest.revision == graph.model.revision and latest.observed is observed:
+    model, binding = graph.model, bind(graph, spec)
+    latest: Inference | None = model.recall("inference", binding)
+    if latest is not None and latest.observed is observed:
         has_assumptions = latest.sizes.symbols or latest.sizes.elements or graph.overridable
         if latest.for_costs == for_costs or not has_assumptions:
             return latest
-    graph.model.inference = None
+    latest = model.remember("inference", None, None)  # The facts on the Values are about to be overwritten.
     solved: dict[str, int] = {}
     with collector_paused(), np.errstate(all="ignore"):
-        while forced := (inference := Inference(graph, for_costs, solved, observed)).run():
+        while forced := (inference := Inference(binding, for_costs, solved, observed)).run():
             solved = solved | forced
-    graph.model.inference = inference
-    return inference
+    return model.remember("inference", binding, inference)
 
 
 class Inference:
     """The sweep, and the Context that operators with bodies are handed."""
 
-    def __init__(self, graph: Graph, for_costs: bool, solved: dict[str, int], observed: Observations | None) -> None:
-        self.graph, self.revision = graph, graph.model.revision
+    def __init__(
+        self, binding: Binding, for_costs: bool, solved: dict[str, int], observed: Observations | None
+    ) -> None:
+        self.graph, self.binding = binding.graph, binding
         self.for_costs, self.observed = for_costs, observed
-        self.sizes = Sizes(graph, solved)
+        self.sizes = Sizes(binding, solved)
         self.findings = Findings()
         self._data_symbols = DataSymbols()
         self.is_certain = True  # whether the present node runs whenever the model does
@@ -82,7 +88,7 @@ class Inference:
         distrusted = set() if self.for_costs else set(self.graph.overridable)
         fed = [value for value in self.graph.inputs if value.tensor is None or value in distrusted]
         self.sizes.describe_inputs(fed, for_costs=self.for_costs)
-        feeds = self.graph.model.feeds or {}
+        feeds = self.binding.feeds or {}
         for value in fed if self.observed is not None else ():
             if value.name in feeds and (is_tracked(value) or (self.observed and value in self.observed.elements)):
                 value.data = feeds[value.name]

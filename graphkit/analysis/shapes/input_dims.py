@@ -1,88 +1,29 @@
 """The names of input sizes, and the sizes that a file declares in terms of them."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 
-from onnx import TensorShapeProto, TypeProto
+from onnx import TensorShapeProto, ValueInfoProto
 
+from graphkit.analysis.inputs.bind import Binding
+from graphkit.analysis.inputs.caches import is_cache_name
+from graphkit.analysis.inputs.declared import UNNAMED, formula_in, is_number, tensor_type
 from graphkit.analysis.shapes.data_propagation import is_tracked
 from graphkit.errors import GraphkitError
-from graphkit.ir import Array, Graph, Items, Shape, Value, dtypes
+from graphkit.ir import Array, Items, Shape, Value, dtypes
 from graphkit.ir.value import is_unknown
 from graphkit.ops import data_size, unknown_size
 from graphkit.ops.values import conformed, symbols_for
-from graphkit.symbolic import Dim, FormulaError, Symbol, as_symbol, identifier, parse, read_syntax, symbols_of, variable
+from graphkit.symbolic import Dim, FormulaError, Symbol, as_symbol, identifier, parse, symbols_of, variable
 
-_PLACEHOLDERS = ("", "?", "None", "-1", "*")
 _LARGEST_ELEMENT = 2**31 - 1  # fits an input of any index type
-_CACHE_WORDS = ("past", "cache", "prev")
-
-
-def tensor_type(declared: TypeProto) -> "TypeProto.Tensor | TypeProto.SparseTensor":
-    """The type of the tensors within, however they are wrapped."""
-    kind = declared.WhichOneof("value")
-    if kind in ("sequence_type", "optional_type"):
-        return tensor_type(getattr(declared, kind).elem_type)
-    return declared.sparse_tensor_type if kind == "sparse_tensor_type" else declared.tensor_type
-
-
-def is_number(dim: TensorShapeProto.Dimension) -> bool:
-    return dim.HasField("dim_value") and dim.dim_value >= 0
-
-
-@lru_cache(maxsize=4096)
-def formula_in(text: str) -> str:
-    """What a model's name for a size means: a formula as it stands, anything else as one symbol."""
-    text = text.replace("Max(", "max(").replace("Min(", "min(")
-    try:
-        names = read_syntax(text).names()
-        if all(identifier(name) == name for name in names) and not _is_hyphenated(text):
-            parse(text, lambda name: variable(Symbol(name)))
-            return text
-    except GraphkitError:
-        pass
-    return identifier(text)
-
-
-def _is_hyphenated(text: str) -> bool:
-    return all(word.isidentifier() for word in text.split("-")) and "-" in text
-
-
-def input_formulas(graph: Graph) -> dict[Value, list[str] | None]:
-    """Each input's sizes as formulas. An unnamed open size is named after its input and axis."""
-    declared = {value: tensor_type(value.proto.type) for value in graph.inputs if value.proto is not None}
-    taken = {dim.dim_param for kind in declared.values() for dim in kind.shape.dim}
-    meanings: dict[str, str] = {}
-
-    def unique(name: str) -> str:
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        return name
-
-    def formula(value: Value, axis: int, dim: TensorShapeProto.Dimension) -> str:
-        if is_number(dim):
-            return str(dim.dim_value)
-        text = dim.dim_param
-        if not isinstance(text, str) or text.strip() in _PLACEHOLDERS:
-            return unique(identifier(f"{value.name}_{axis}"))
-        if text not in meanings:
-            meaning = formula_in(text)
-            meanings[text] = unique(meaning) if meaning != text and meaning.isidentifier() else meaning
-        return meanings[text]
-
-    return {
-        value: [formula(value, *each) for each in enumerate(kind.shape.dim)] if kind.HasField("shape") else None
-        for value, kind in declared.items()
-    }
 
 
 class Sizes:
     """The input symbols of one inference."""
 
-    def __init__(self, graph: Graph, solved: Mapping[str, int]) -> None:
-        self.formulas = input_formulas(graph)
-        self._model = graph.model
+    def __init__(self, binding: Binding, solved: Mapping[str, int]) -> None:
+        self.binding = binding
+        self.formulas = binding.formulas()
         self.solved = solved  # the only values at which the model runs
         self.symbols: dict[str, Symbol] = {}
         self.elements: dict[str, Symbol] = {}  # of small inputs, named after them
@@ -106,29 +47,30 @@ class Sizes:
     def _describe_input(self, value: Value) -> None:
         formulas = self.formulas.get(value)
         shape = None if formulas is None else tuple(map(self._input_size, formulas))
-        _describe(value, shape)
-        if shape is None or value.proto is None:
+        declaration = self.binding.declaration(value)
+        _describe(value, declaration, shape)
+        if shape is None or declaration is None:
             value.why_unknown = f"the input {value.name!r} declares no shape; give it with --shape"
             return
         if value.items is not None:  # the tensors in a sequence may differ in their open sizes
             reason = f"the tensors in the input {value.name!r} may differ in size"
             common = tuple(size if isinstance(size, int) else unknown_size(reason) for size in shape)
             value.items = Items(self._input_symbol(identifier(f"{value.name}_length")), common)
-        for size, dim in zip(shape, tensor_type(value.proto.type).shape.dim, strict=True):
+        for size, dim in zip(shape, tensor_type(declaration.type).shape.dim, strict=True):
             symbol = as_symbol(size)
-            if symbol is not None and isinstance(dim.dim_param, str) and dim.dim_param not in _PLACEHOLDERS:
+            if symbol is not None and isinstance(dim.dim_param, str) and dim.dim_param not in UNNAMED:
                 self.spellings[symbol.name] = dim.dim_param
                 self._parsed[dim.dim_param] = size
 
     def _rule_out_empty(self, value: Value) -> None:
         """Formulas are much shorter if sizes are at least 1. A cache's length may be 0."""
-        for size in () if _sounds_like_cache(value.name) else value.dims or ():
+        for size in () if is_cache_name(value.name) else value.dims or ():
             symbol = as_symbol(size)
-            if symbol and not _sounds_like_cache(symbol.name):
+            if symbol and not is_cache_name(symbol.name):
                 symbol.low = 1
 
     def _name_elements(self, value: Value, data: Array, *, are_sizes: bool) -> None:
-        """With `are_sizes` they may stand in shapes as they are, though a -1 among them would mean otherwise."""
+        """Name a small input's symbols after it. `are_sizes` assumes that none is a special value, such as -1."""
         for position, symbol in enumerate(symbols_of(data.flat)):
             symbol.name = identifier(value.name if data.size == 1 else f"{value.name}_at_{position}")
             while symbol.name in self.symbols or symbol.name in self.elements:
@@ -140,20 +82,20 @@ class Sizes:
     def _bind_elements(self, value: Value, data: Array) -> None:
         """A number from `--dim` takes its symbol's place at once, since it may settle a branch or a loop's trips."""
         for position, symbol in enumerate(symbols_of(data.flat)):
-            text = self._model.dims.get(symbol.name, "")
+            text = self.binding.free_dims.get(symbol.name, "")
             if text.isdecimal() and int(text) <= min(symbol.high, _LARGEST_ELEMENT):
                 data.flat[position] = int(text)
-                self._model.known_dims.add(symbol.name)
         value.data = conformed(data, value)
 
     def fill_from_declaration(self, value: Value, reason: str) -> None:
         """Use what the file says of a value wherever no rule has answered."""
-        if value.proto is None:
+        declaration = self.binding.declaration(value)
+        if declaration is None:
             return
-        kind = tensor_type(value.proto.type)
+        kind = tensor_type(declaration.type)
         declared = tuple(self._declared_size(dim, reason) for dim in kind.shape.dim) if kind.HasField("shape") else None
         if value.dims is None and value.items is None:
-            _describe(value, declared)
+            _describe(value, declaration, declared)
         elif value.dims is not None and declared is not None and len(declared) == len(value.dims):
             value.dims = tuple(
                 b if is_unknown(a) and not is_unknown(b) else a for a, b in zip(value.dims, declared, strict=True)
@@ -161,7 +103,7 @@ class Sizes:
         value.dtype = value.dtype or kind.elem_type
 
     def trust_declaration(self, value: Value) -> None:
-        """For a graph whose shapes were recorded as it ran."""
+        """Take the declaration as the truth, which it is in a graph whose shapes were recorded as it ran."""
 
         def size(name: str) -> Dim:
             if name in self.symbols or name in self.solved:
@@ -177,9 +119,9 @@ class Sizes:
                 self._parsed[dim.dim_param] = parse(formula_in(dim.dim_param), size)
             return self._parsed[dim.dim_param]
 
-        if value.proto is not None:
-            kind = tensor_type(value.proto.type)
-            _describe(value, tuple(map(recorded, kind.shape.dim)) if kind.HasField("shape") else None)
+        if (declaration := self.binding.declaration(value)) is not None:
+            kind = tensor_type(declaration.type)
+            _describe(value, declaration, tuple(map(recorded, kind.shape.dim)) if kind.HasField("shape") else None)
 
     def _input_symbol(self, name: str) -> Dim:
         if name in self.solved:
@@ -207,10 +149,10 @@ class Sizes:
             return unknown_size(reason)
 
 
-def _describe(value: Value, shape: Shape | None) -> None:
-    if value.proto is None:
+def _describe(value: Value, declaration: ValueInfoProto | None, shape: Shape | None) -> None:
+    if declaration is None:
         return
-    declared = value.proto.type
+    declared = declaration.type
     value.dtype = tensor_type(declared).elem_type or value.dtype
     value.is_optional = declared.HasField("optional_type")
     if (declared.optional_type.elem_type if value.is_optional else declared).HasField("sequence_type"):
@@ -221,7 +163,3 @@ def _describe(value: Value, shape: Shape | None) -> None:
 
 def _is_condition(value: Value) -> bool:
     return value.dtype == dtypes.BOOL and value.is_static and value.size == 1 and not value.is_optional
-
-
-def _sounds_like_cache(name: str) -> bool:
-    return any(word in name.lower() for word in _CACHE_WORDS)

@@ -2,17 +2,18 @@
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
+from graphkit.analysis.inputs.declared import is_number
 from graphkit.analysis.shapes.inference import infer
-from graphkit.analysis.shapes.input_dims import is_number
 from graphkit.ir import Graph, Shape, Value
 from graphkit.symbolic import Dim, Expr
 
 _MAX_FORMULA = 200  # characters in one declared size
 
 
-def declare_shapes(graph: Graph) -> None:
-    """Declare every computed tensor. Sizes from data stay open."""
-    spellings = infer(graph).sizes.spellings
+def declare_shapes(graph: Graph, *, only_declared: bool = False) -> None:
+    """Declare every computed tensor, or renew the declarations that there are. Sizes from data stay open."""
+    inference = infer(graph)
+    spellings, keeps_open_sizes = inference.sizes.spellings, not inference.binding.has_resized
     types: dict[tuple[int, Shape | None], TypeProto] = {}
 
     def text(size: Expr) -> str:
@@ -37,8 +38,9 @@ def declare_shapes(graph: Graph) -> None:
                 _declare(value, type_of(value), keeps_open_sizes=False)
         for node in each.nodes:
             for value in node.outputs:
-                if value.name and value.dtype and value.items is None and not value.is_optional:
-                    _declare(value, type_of(value), keeps_open_sizes=not graph.model.has_given_inputs)
+                is_wanted = value.name and (value.proto is not None or value.exports or not only_declared)
+                if is_wanted and value.dtype and value.items is None and not value.is_optional:
+                    _declare(value, type_of(value), keeps_open_sizes)
 
 
 def _is_outdated(value: Value) -> bool:

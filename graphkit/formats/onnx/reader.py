@@ -62,4 +62,5 @@ def _graph_of(proto: ModelProto, path: Path | None, files: list[WeightFile]) -> 
             assign_modules(graph)
     except ModelError as error:
         raise (error.within(str(path)) if path else error) from None
+    model.validated_revision = model.finished_revision = model.revision
     return graph

@@ -61,8 +61,7 @@ class GraphBuilder:
 
     def add_input(self, name: str, ref: Ref) -> None:
         value = self._new_value(self.graph.fresh_name(name), ref)
-        value.graph = self.graph
-        self.graph.inputs.append(value)
+        self.graph.set_graph_inputs([*self.graph.inputs, value])
 
     def add_stored(self, name: str, ref: Ref) -> Value:
         """A weight, of which only the type and shape are kept. One that has several names is added once."""
@@ -133,8 +132,7 @@ class GraphBuilder:
             writer.set_attribute(TENSOR_NAMES, [*writer.attrs[TENSOR_NAMES], VIEWED])
             writer.graph.set_inputs(writer, [*writer.inputs, value])
             value = self._new_value(f"{writer.name}:{len(writer.outputs)}", ref)
-            value.graph, value.producer = writer.graph, writer
-            writer.outputs.append(value)
+            writer.graph.set_node_outputs(writer, [*writer.outputs, value])
         return value
 
     def _new_value(self, name: str, ref: Ref) -> Value:

@@ -17,7 +17,8 @@ from typing import Any
 
 import torch
 
-from graphkit.analysis.inputs.spec import fix_inputs
+from graphkit.analysis.inputs.fix import fix_inputs
+from graphkit.analysis.inputs.spec import InputSpec, Setting, update_spec
 from graphkit.errors import ModelError
 from graphkit.formats.onnx.reader import read_onnx
 from graphkit.formats.torch.archive import Archive, is_plain_data, pickled_globals
@@ -44,15 +45,17 @@ def export_module(module: Any, example: Example, request: Request, path: Path | 
     export = _with_tracer if any(isinstance(each, torch.jit.ScriptModule) for each in modules) else _with_dynamo
     with _for_inference(module, example):
         graph = _exported(lambda target: export(module, example, target), path)
-    tensors, model = tensors_in(example.by_name, each_once=False), graph.model
+    tensors = tensors_in(example.by_name, each_once=False)
     inputs = {value.name: tensors[value.name] for value in graph.required_inputs if value.name in tensors}
-    if request.feeds and len(inputs) == len(graph.required_inputs):
-        model.feeds = {name: tensor.numpy(force=True) for name, tensor in inputs.items()}
-    if request.shapes or request.feeds:  # so that a pipeline's own shapes do not replace them
-        model.given.update(("dim", name) for name in request.dims or ())
+    fixed: set[Setting] = set()
+    if request.shapes or request.feeds:  # A pipeline's own shapes must not replace these.
+        fixed.update(("dim", name) for name in request.dims or ())
         for name, tensor in inputs.items():
-            fixed = set(range(tensor.dim())) - set(example.open_sizes.get(name, ()))
-            model.given.update(("axis", name, axis) for axis in fixed)
+            axes = set(range(tensor.dim())) - set(example.open_sizes.get(name, ()))
+            fixed.update(("axis", name, axis) for axis in axes)
+    has_feeds = request.feeds and len(inputs) == len(graph.required_inputs)
+    feeds = {name: tensor.numpy(force=True) for name, tensor in inputs.items()} if has_feeds else None
+    update_spec(graph, feeds=feeds, fixed=frozenset(fixed))
     return graph
 
 
@@ -72,7 +75,7 @@ def export_program(program: Any, request: Request, path: Path | None = None) -> 
 
     graph = _exported(write, path)
     names_of_inputs = list(reading.inputs)
-    fix_inputs(graph, dims=dims, feeds=by_input(request.feeds, names_of_inputs, names_of_inputs) or None)
+    fix_inputs(graph, InputSpec.of(dims=dims, feeds=by_input(request.feeds, names_of_inputs, names_of_inputs) or None))
     return graph
 
 

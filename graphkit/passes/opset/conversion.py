@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, defs, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unsupported, UsageError
@@ -187,8 +187,8 @@ def _remove_unused(values: list[Value]) -> None:
         if graph is None or value.is_used:
             continue
         if producer is None:
-            if value not in graph.inputs:
-                graph.initializers.pop(value, None)
+            if value in graph.initializers and value not in graph.inputs:
+                graph.remove_initializer(value)
         elif producer in graph and not any(output.is_used for output in producer.outputs):
             values += producer.reads()
             graph.remove(producer)
@@ -199,8 +199,5 @@ def _raise_ir_version(graph: Graph, needed: int) -> None:
     if model.ir_version < needed:
         if model.ir_version < 4 <= needed:  # listed initializers would turn from constants into inputs
             for each in graph.graphs():
-                each.inputs = each.required_inputs
-        header = ModelProto()
-        header.CopyFrom(model.proto)  # it may be the caller's
-        header.ir_version = needed
-        model.proto = header
+                each.set_graph_inputs(each.required_inputs)
+        model.set_ir_version(needed)

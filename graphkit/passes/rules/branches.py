@@ -49,7 +49,7 @@ def _drop_unused_outputs(node: Node) -> list[Value]:
     if len(kept) in (0, len(node.outputs)) or any(len(branch.outputs) != len(node.outputs) for branch in branches):
         return []
     given = [value for branch in branches for value in branch.outputs]
-    node.outputs = [node.outputs[index] for index in kept]
+    node.graph.set_node_outputs(node, [node.outputs[index] for index in kept])
     for branch in branches:
         branch.set_outputs([branch.outputs[index] for index in kept])
     return given

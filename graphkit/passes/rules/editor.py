@@ -169,9 +169,5 @@ def _is_needed(node: Node) -> bool:
 
 def _give_output(node: Node, own: Value, other: Value) -> None:
     """Make `node` produce `other` where it produced `own`."""
-    graph, following = node.graph, node.next
-    graph.detach(node)
-    node.outputs = [other if value is own else value for value in node.outputs]
-    graph.insert(node, following)
-    graph.replace_uses(own, other)
-    own.producer = None
+    node.graph.set_node_outputs(node, [other if value is own else value for value in node.outputs])
+    node.graph.replace_uses(own, other)

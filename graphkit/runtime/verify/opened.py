@@ -70,7 +70,7 @@ class OpenedModel:
             given[_feed_instead(graph, values[name], data).name] = data
         if list(names) != self.outputs or given.keys() - values.keys():
             graph.remove_dead_code()
-            graph.inputs = [value for value in graph.inputs if value.is_used or value.tensor is not None]
+            graph.set_graph_inputs(value for value in graph.inputs if value.is_used or value.tensor is not None)
         for node in graph.walk():
             if "accuracy_level" in node.attrs and node.domain == "com.microsoft":
                 node.set_attribute("accuracy_level", None)  # lets a kernel round to 8 bits, which would hide faults
@@ -113,9 +113,7 @@ def _is_random(node: Node) -> bool:
 
 
 def _feed_instead(graph: Graph, value: Value, data: Array) -> Value:
-    fed = Value(graph.fresh_name(f"{value.name}_fed"), graph)
-    fed.proto = helper.make_tensor_value_info(fed.name, helper.np_dtype_to_tensor_dtype(data.dtype), [None] * data.ndim)
-    graph.inputs.append(fed)
+    fed = graph.add_input(f"{value.name}_fed", helper.np_dtype_to_tensor_dtype(data.dtype), [None] * data.ndim)
     graph.replace_uses(value, fed)
     return fed
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.analysis.inputs.spec import fix_inputs
+from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError
 from graphkit.formats.onnx.reader import from_model_proto
@@ -27,8 +27,7 @@ def around_plugins(opened: OpenedModel, feeds: dict[str, Any]) -> tuple[dict[str
     graph.model.operators = opened.operators
     graph.remove_dead_code()
     try:
-        fix_inputs(graph, {value.name: np.shape(feeds[value.name]) for value in graph.required_inputs})
-        infer(graph)
+        infer(graph, InputSpec.of({value.name: np.shape(feeds[value.name]) for value in graph.required_inputs}))
     except (GraphkitError, KeyError):
         return None
     plugins, random = plugin_nodes(graph), np.random.default_rng(0)

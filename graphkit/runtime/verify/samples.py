@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkit.analysis.inputs.caches import is_cache_name
 from graphkit.analysis.shapes.inference import infer
 from graphkit.ir import Array, Graph, Value, dtypes
 from graphkit.ops import traits
@@ -21,7 +22,6 @@ from graphkit.symbolic import Symbol, as_symbol, substituter, symbols_of
 
 Feeds = dict[str, Any]
 
-_CACHE = re.compile("past|cache|prev", re.IGNORECASE)
 _FEW_ELEMENTS = 64  # one draw of so few may miss a whole sign or branch
 _SMALL_MODEL = 100_000  # elements of its inputs and weights
 _KNOB = 4  # elements of a setting such as a speed or a temperature
@@ -114,7 +114,7 @@ class _Draw:
     def __init__(self, graph: Graph, guess: _Guess, seed: int) -> None:
         self.inputs, self.guess = graph.required_inputs, guess
         self.random = np.random.default_rng(seed)
-        self.caches = [value for value in self.inputs if _CACHE.search(value.name) and len(value.dims or ()) > 2]
+        self.caches = [value for value in self.inputs if is_cache_name(value.name) and len(value.dims or ()) > 2]
         sizes: dict[Symbol, int] = {}
         for value in sorted(self.inputs, key=_is_mask):  # a mask's own size comes last, as it may span the cache
             for axis, size in enumerate(_dims(value)):
@@ -127,11 +127,11 @@ class _Draw:
         guess, rank = self.guess, len(_dims(value))
         if "batch" in symbol.name.lower() or (axis == 0 and not re.search("seq|len|past", symbol.name)):
             return guess.batch
-        if value in self.caches and axis == rank - 1 and not _CACHE.search(symbol.name.replace("cache_dim", "")):
+        if value in self.caches and axis == rank - 1 and not is_cache_name(symbol.name.replace("cache_dim", "")):
             return guess.head
         if self.caches and is_whole and (_is_mask(value) or "total" in symbol.name) and axis == rank - 1:
             return guess.past + guess.length
-        if value in self.caches or _CACHE.search(symbol.name):
+        if value in self.caches or is_cache_name(symbol.name):
             return guess.past
         if rank >= 4 and not _is_mask(value):
             return 3 if "chan" in symbol.name.lower() else guess.side + guess.widening * (axis == rank - 1)

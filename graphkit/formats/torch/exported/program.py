@@ -8,7 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from graphkit.analysis.inputs.spec import fix_inputs
+from graphkit.analysis.inputs.fix import fix_inputs
+from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.errors import ModelError, UsageError
 from graphkit.formats.torch.archive import Archive
 from graphkit.formats.torch.builder import BRANCHES, Call, GraphBuilder, Ref, operator_name
@@ -114,7 +115,7 @@ class Program:
         outputs = (_only(spec) for spec in self.module["signature"]["output_specs"])
         names = (name for kind, spec in outputs if kind == "user_output" for name in _tensor_names(spec["arg"]))
         builder.set_outputs(scope[name] for name in names)
-        fix_inputs(builder.graph, dims=dims)
+        fix_inputs(builder.graph, InputSpec.of(dims=dims))
         return builder.graph
 
     def _shapes_of_arguments(self, request: Request) -> dict[str, Any]:
