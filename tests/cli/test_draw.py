@@ -59,7 +59,7 @@ def test_options_reach_the_drawing(folder):
         (["-o", "m.jpg"], "no drawing format '.jpg'"),
         (["-o", "m.onnx"], "no drawing format '.onnx'"),
         (["-o", "m.dot", "--metric", "mac"], "Did you mean 'macs'"),
-        (["-o", "m.dot", "--flat", "--depth", "2"], "give one of the two"),
+        (["-o", "m.dot", "--flat", "--depth", "2"], "Give one of the two"),
         (["-o", "m.dot", "--focus", "aa"], "no module 'aa'"),
         (["-o", "m.html", "--focus", "aa"], "no module 'aa'"),
     ],
