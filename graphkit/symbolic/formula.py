@@ -43,7 +43,7 @@ class Formula(str):
     __slots__ = ()
     __array_ufunc__ = None  # so that NumPy leaves `np.int64(2) * formula` to the methods below
 
-    def at(self, /, **sizes: int) -> "int | Formula":
+    def at(self, **sizes: int) -> "int | Formula":
         """Its value at these sizes. With some left open, that is a formula again."""
         names, lookup = read_syntax(self).names(), cache(_symbol)
         if sizes and sizes.keys().isdisjoint(names):
