@@ -43,12 +43,14 @@ def load(
     ops: FilePath | Sequence[FilePath] = (),
     rules: Mapping[str, Callable[..., Any]] | None = None,
     export: bool = False,
+    arguments: Mapping[str, Any] | None = None,
 ) -> Graph:
     """Read a file, a ModelProto, or a PyTorch model with the `args` and `kwargs` to call it with.
 
     `shapes`, `dims`, `values`, `inputs`, `dtypes` and `ops` are the command line's options of those names.
     `rules` adds or overrides the costs of aten operators. A PyTorch model becomes a graph of aten calls,
     which can be costed, or with `export` an ONNX graph, which can also be rewritten and saved.
+    A model may also be given by name, as on the command line, with `arguments` for its constructor or config.
     """
     by_input, feeds = _by_input(shapes), _arrays(inputs)
     source: Any = Path(model) if isinstance(model, str | PathLike) else model
@@ -56,9 +58,10 @@ def load(
     if kind == "torch":
         from graphkit.formats.torch import Request, read_torch
 
-        graph = read_torch(source, Request(args, kwargs, by_input, dims, values, feeds, dtypes, rules, export))
+        request = Request(args, kwargs, by_input, dims, values, feeds, dtypes, rules, export, arguments)
+        graph = read_torch(source, request)
     else:
-        if args is not None or kwargs or dtypes or rules:
+        if args is not None or kwargs or dtypes or rules or arguments:
             raise UsageError("args, kwargs, dtypes and rules are for PyTorch models; an ONNX model takes shapes")
         if kind == "proto":
             graph = from_model_proto(source)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from graphkit.errors import GraphkitError, GraphkitWarning, UsageError
+from graphkit.formats.text import keyword_arguments
 from graphkit.formats.text import pairs as pairs
 from graphkit.views.escape import printable
 
@@ -25,7 +26,9 @@ if TYPE_CHECKING:
 FAILED, WRONG_USAGE, NOT_SHOWN_TO_HOLD = 1, 2, 3
 _KEPT_AT_EACH_END = 500  # characters of a line in an error
 
-ModelArgument = Annotated[Path, typer.Argument(help="An ONNX, ONNX text, TorchScript or .pt2 file.", readable=False)]
+_MODEL_HELP = "An ONNX, TorchScript or .pt2 file; package.module:name; file.py:name; a config.json; or hf:Org/name."
+
+ModelArgument = Annotated[Path, typer.Argument(help=_MODEL_HELP, readable=False)]
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
 
 
@@ -41,6 +44,7 @@ class Reading:
     dtype: Annotated[list[str] | None, _repeated("--dtype", "NAME=int64", "A PyTorch input's type.")] = None
     dim: Annotated[list[str] | None, _repeated("--dim", "NAME=8", "A number or formula for a symbol.")] = None
     value: Annotated[list[str] | None, _repeated("--value", "NAME=true", "A small input's value.")] = None
+    arg: Annotated[list[str] | None, _repeated("--arg", "KEY=VALUE", "For a model by name, an argument.")] = None
     activation_costs: Annotated[str | None, typer.Option(metavar="weighted", help="Weight the activations.")] = None
     inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Real inputs to observe.")] = None
     ops: Annotated[list[Path] | None, _repeated("--ops", "FILE", "Operator definitions, .yaml or .py.")] = None
@@ -62,6 +66,7 @@ class Reading:
             dtypes=pairs(self.dtype, "--dtype", may_omit_name=True),
             ops=self.ops or (),
             export=export,
+            arguments=keyword_arguments(self.arg, "--arg"),
         )
 
     def costs(self, model: Path) -> "Costs":

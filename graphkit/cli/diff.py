@@ -28,16 +28,23 @@ def diff(
     """Compare two models in total, by operator and by module."""
     from graphkit.analysis.cost.comparison import compare
     from graphkit.formats.detect import detect
+    from graphkit.formats.model_names import parse_name
     from graphkit.views.data.diff import diff_to_csv, diff_to_dict
     from graphkit.views.data.json import dumps
     from graphkit.views.text.diff import diff_blocks
 
     is_torch = {model: detect(model) == "torch" for model in (a, b)}
-    for_onnx = replace(reading, dtype=None) if any(is_torch.values()) else reading
+    is_named = {model: parse_name(model) is not None for model in (a, b)}
+
+    def reading_of(model: Path) -> Reading:
+        """An option that suits only one of the models goes to that one."""
+        own = replace(reading, dtype=None) if any(is_torch.values()) and not is_torch[model] else reading
+        return replace(own, arg=None) if any(is_named.values()) and not is_named[model] else own
+
     with progress(f"costing {a.name}") as say:
-        before, lacking = _costs(a, reading if is_torch[a] else for_onnx, set())
+        before, lacking = _costs(a, reading_of(a), set())
         say(f"costing {b.name}")
-        after, _ = _costs(b, reading if is_torch[b] else for_onnx, lacking)
+        after, _ = _costs(b, reading_of(b), lacking)
     if before.name == after.name:
         before.name, after.name = str(a), str(b)
     comparison = compare(before, after)

@@ -11,6 +11,7 @@ import typer
 
 from graphkit.cli.common import ModelArgument, Reading, tell
 from graphkit.errors import GraphkitError, no_such
+from graphkit.formats.model_names import stem_of
 from graphkit.views.escape import printable
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def _output_path(pattern: str, model: Path) -> Path:
     for placeholder in re.findall(r"\{[a-z_]+\}", Path(pattern).name):
         if placeholder != "{stem}":
             raise no_such("placeholder", placeholder, ["{stem}"], pattern)
-    return Path(os.path.expanduser(pattern).replace("{stem}", model.stem))  # noqa: PTH111 (Path's raises on `~x`)
+    return Path(os.path.expanduser(pattern).replace("{stem}", stem_of(model)))  # noqa: PTH111 (Path's raises on `~x`)
 
 
 def _log_entry(step: "Step") -> str:

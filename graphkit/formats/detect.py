@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from graphkit.errors import ModelError
+from graphkit.formats.model_names import parse_name
 
 Kind = Literal["onnx", "onnx text", "torch"]
 
@@ -22,13 +23,16 @@ _NOT_MODELS = (
     (rb"\x93NUMPY", "is a NumPy array, not a model"),
     (rb"\x1f\x8b", "is compressed with gzip. Unpack it first"),
     (rb"(?s)....\0\0\0\0\{",
-     "is a safetensors file, which holds weights but no graph. Build the model in Python and pass it to "
-     "graphkit.analyze, or save it with torch.export.save"),
+     "is a safetensors file, which holds weights but no graph. Name its config.json, build the model in Python "
+     "and pass it to graphkit.analyze, or save it with torch.export.save"),
 )  # fmt: skip
 
 
 def detect(path: Path) -> Kind:
+    """The kind of a model file. A model's name, or a transformers config, is of the kind "torch"."""
     try:
+        if parse_name(path) is not None:
+            return "torch"
         if path.is_dir():
             inside = next((f" such as {each}" for each in sorted(path.glob("*.onnx"))), "")
             raise ModelError(f"{path} is a folder", hint=f"Name a model file{inside}")
@@ -45,6 +49,8 @@ def detect(path: Path) -> Kind:
     for pattern, problem in _NOT_MODELS:
         if re.match(pattern, head):
             raise ModelError(f"{path} {problem}")
+    if path.suffix == ".py":
+        raise ModelError(f"{path} is a Python file", hint=f"Name the model in it, or what builds it, as {path}:NAME")
     if head.startswith((b"PK\x03\x04", _OLD_TORCH_SAVE)) or re.match(rb"\x80[\x02-\x05]", head):
         return "torch"
     is_text = head.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\x00-\x08\x0e-\x1f]", head)

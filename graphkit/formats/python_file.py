@@ -16,6 +16,13 @@ _numbers = count()
 
 def run_file(path: Path) -> ModuleType:
     """Run the file as a module of its own, which can import its neighbours."""
+    with running_file(path) as module:
+        return module
+
+
+@contextmanager
+def running_file(path: Path) -> Iterator[ModuleType]:
+    """Like `run_file`, but the file's functions can still import its neighbours until the block ends."""
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -29,12 +36,12 @@ def run_file(path: Path) -> ModuleType:
     try:
         with blamed_on(path, UsageError):
             exec(compile(source, module.__file__, "exec"), module.__dict__)
+        yield module
     finally:
         sys.path.remove(folder)
         for name in set(sys.modules) - imported:  # a neighbour must run again for the next file that imports it
             if _is_neighbour(name, Path(folder)):
                 del sys.modules[name]
-    return module
 
 
 def _is_neighbour(name: str, folder: Path) -> bool:

@@ -1,7 +1,10 @@
 """Text as people save and type it."""
 
+import ast
 import codecs
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,3 +47,23 @@ def pairs(texts: Iterable[str] | None, option: str, *, may_omit_name: bool = Fal
         if found.setdefault(name.strip(), given) != given:
             raise UsageError(f"{option} is given twice for {name or 'the input'!r}; name each input, as NAME=...")
     return found
+
+
+def keyword_arguments(texts: Iterable[str] | None, option: str) -> dict[str, Any]:
+    """Read each `KEY=VALUE`. A value is a literal of Python or JSON, or else text."""
+    found: dict[str, Any] = {}
+    for text in texts or ():
+        key, sign, given = (part.strip() for part in text.partition("="))
+        if not key or not sign:
+            raise UsageError(f"{option} takes KEY=VALUE, not {text!r}")
+        if key in found:
+            raise UsageError(f"{option} is given twice for {key!r}")
+        found[key] = _literal(given)
+    return found
+
+
+def _literal(text: str) -> Any:
+    for read in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return read(text)
+    return text

@@ -27,6 +27,7 @@ class ModuleTable:
     called: set[str] = field(default_factory=set)
     parameters: set[Value] | None = None  # the initializers that are parameters; None: go by use
     module_params: dict[str, int] = field(default_factory=dict)  # inclusive, by first name
+    state: tuple[str, ...] = ()  # the names of the outputs that a cache holds
 
 
 class Model:

@@ -1,12 +1,14 @@
 """Matrix products and other contractions: one MAC for each output element and step along the shared axes."""
 
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from math import prod
 
-from graphkit.ir import Node
+from graphkit.ir import Node, dtypes
 from graphkit.ops import Cost, Factors, broadcast
 from graphkit.ops.aten import Aten, Pointwise, numbers, tensor
 from graphkit.ops.standard.matmul import Contraction, matmul_shape
+from graphkit.symbolic import Dim, minimum
 
 from . import aten, family
 
@@ -54,14 +56,31 @@ class AddOuter(Aten):
         return Cost(other={"|Y|": node.output.size, "steps": 2})
 
 
-@aten("_grouped_mm _scaled_grouped_mm transformers::grouped_mm_fallback")
+@aten("_grouped_mm transformers::grouped_mm_fallback")
 class GroupedMatMul(Aten):
+    observes: Sequence[int] = (2,)  # the offsets at which the groups end
+
     def cost(self, node: Node) -> Cost:
         """Each row meets the matrix of its own group only."""
         a, b = node.inputs[:2]
         # A matrix beside a stack, or beside another matrix, is what the offsets cut into groups.
         rows = prod(a.shape[-2 if b.rank == 2 else 0 : -1])
         return Cost({"rows": rows, "K": a.shape[-1], "N": b.shape[-1]}, _bias(node))
+
+    def traffic(self, node: Node) -> Dim:
+        """It reads the matrices of the groups that have rows. If that is not known, of as many as can have."""
+        a, b = node.inputs[:2]
+        if a.rank == b.rank:
+            return super().traffic(node)
+        stack, rows = (b, a.shape[0]) if b.rank == 3 else (a, b.shape[1])
+        groups, ends = stack.shape[0], numbers(node, "offs_elements")
+        used = sum(end > start for start, end in pairwise([0, *ends])) if ends else minimum(groups, rows)
+        return super().traffic(node) - (groups - used) * dtypes.byte_size(stack.dtype, prod(stack.shape[1:]))
+
+
+@aten("_scaled_grouped_mm")
+class ScaledGroupedMatMul(GroupedMatMul):
+    observes = (4,)
 
 
 @aten("einsum")
@@ -101,6 +120,14 @@ class AffineGrid(Aten):
     def cost(self, node: Node) -> Cost:
         """Each point's homogeneous coordinates are multiplied by theta."""
         return Cost({"|Y|": node.output.size, "K": node.inputs[0].shape[-1]})
+
+
+@aten("linalg_solve_triangular triangular_solve")
+class Substitution(Aten):
+    def cost(self, node: Node) -> Cost:
+        """A triangular system of size n takes n FLOPs per unknown. Like an inverse, it has no MACs."""
+        unknowns = node.output
+        return Cost(other={"unknowns": unknowns.size, "n": unknowns.shape[-2 if node.attrs.get("left", True) else -1]})
 
 
 @aten("det linalg_det inverse linalg_inv linalg_inv_ex")

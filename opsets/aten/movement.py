@@ -2,7 +2,7 @@
 
 from math import prod
 
-from graphkit.ir import Node
+from graphkit.ir import Node, dtypes
 from graphkit.ops import Cost
 from graphkit.ops.aten import Aten, Inspection, Move, View, operands, results, tensor, tensors
 from graphkit.symbolic import Dim, total
@@ -33,7 +33,7 @@ aten(
     "repeat repeat_interleave tile roll rot90 flip fliplr flipud tril triu diag diag_embed diagflat one_hot",
     "pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d",
     "replication_pad3d _pad_circular pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle im2col",
-    "slice_scatter select_scatter diagonal_scatter as_strided_scatter masked_scatter index_copy index_fill",
+    "slice_scatter select_scatter diagonal_scatter as_strided_scatter masked_scatter index_fill",
     "fill_diagonal pad_sequence _pack_padded_sequence _pad_packed_sequence",
     "max_unpool2d max_unpool3d to_dense to_mkldnn to_sparse",
     "alias_copy as_strided_copy detach_copy diagonal_copy expand_copy narrow_copy permute_copy select_copy slice_copy",
@@ -99,7 +99,8 @@ class EmbeddingBag(Aten):
         return self.taken(node) * width + total(value.nbytes for value in (*others, *results(node)))
 
 
-@aten("scatter scatter_add scatter_reduce index_add index_reduce put index_put _index_put_impl _unsafe_index_put")
+@aten("scatter scatter_add scatter_reduce index_add index_reduce")
+@aten("index_copy put index_put _index_put_impl _unsafe_index_put")
 class Scatter(Aten):
     def updates(self, node: Node) -> Dim:
         if node.op.startswith("scatter"):
@@ -114,6 +115,18 @@ class Scatter(Aten):
         """Free, or one FLOP per update if it reduces."""
         reduces = "_add" in node.op or node.attrs.get("reduce") or node.attrs.get("accumulate")
         return Cost(other={"|updates|": self.updates(node)} if reduces else 0)
+
+    def traffic(self, node: Node) -> Dim:
+        """In place, as when a static cache takes a token, it touches only the elements that it updates."""
+        if not node.op.endswith("_") or _has_mask(node):
+            return super().traffic(node)
+        target, *others = operands(node)
+        passes = 2 if self.cost(node).other else 1
+        return passes * dtypes.byte_size(target.dtype, self.updates(node)) + total(value.nbytes for value in others)
+
+
+def _has_mask(node: Node) -> bool:
+    return any(index.dtype == dtypes.BOOL for index in tensors(node, "indices"))
 
 
 @aten("col2im")

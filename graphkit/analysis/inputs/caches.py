@@ -33,6 +33,10 @@ def is_cache_name(name: str) -> bool:
 
 def find_caches(graph: Graph) -> list[Cache]:
     """The graph's state, with each output paired with the input that it comes back as."""
+    if graph.model.modules is not None:  # A PyTorch model's reader has seen its cache objects.
+        inputs, held = {value.name: value for value in graph.inputs}, set(graph.model.modules.state)
+        presents = (value for value in dict.fromkeys(graph.outputs) if value.name in held)
+        return [Cache(inputs.get(value.name.removeprefix("present.")), value) for value in presents]
     pasts: dict[str, Value] = {}
     for value in sorted(graph.required_inputs, key=lambda each: not is_cache_name(each.name)):
         pasts.setdefault(_key(value.name), value)

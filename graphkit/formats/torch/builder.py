@@ -111,9 +111,11 @@ class GraphBuilder:
     def set_outputs(self, outputs: Iterable[Ref]) -> None:
         self.graph.set_outputs([self._read(ref) for ref in outputs])
 
-    def rename(self, ref: Ref, name: str) -> None:
+    def rename(self, ref: Ref, name: str) -> str:
+        """Return the name that the tensor has afterwards: an input or a weight keeps its own."""
         if (value := self._read(ref)).producer is not None:
             value.name = self.graph.fresh_name(name)
+        return value.name
 
     def _add_node(self, proto: NodeProto, call: Call, inputs: list[Ref]) -> Node:
         node = Node(proto, self.graph)

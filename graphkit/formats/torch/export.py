@@ -22,9 +22,9 @@ from graphkit.analysis.inputs.spec import InputSpec, Setting, update_spec
 from graphkit.errors import ModelError
 from graphkit.formats.onnx.reader import read_onnx
 from graphkit.formats.torch.archive import Archive, is_plain_data, pickled_globals
-from graphkit.formats.torch.eager.live import all_modules
 from graphkit.formats.torch.eager.script import register_torchvision
 from graphkit.formats.torch.eager.snapshot import Snapshot, tensors_in
+from graphkit.formats.torch.eager.target import all_modules
 from graphkit.formats.torch.exported.program import MALFORMED, Program, damaged, saved_graph, serialized
 from graphkit.formats.torch.exported.size_text import is_plain_size
 from graphkit.formats.torch.exported.weights import saved_weights

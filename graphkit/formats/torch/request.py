@@ -22,6 +22,7 @@ class Request(NamedTuple):
     dtypes: Mapping[str, str] | None = None
     rules: Mapping[Any, Any] | None = None
     export: bool = False
+    arguments: Mapping[str, Any] | None = None  # for the constructor of a model that is given by name
 
 
 def by_input(given: Mapping[str, Given] | None, names: Sequence[str], required: Sequence[str]) -> dict[str, Given]:

@@ -34,6 +34,11 @@ def _picks_by_mask(node: Node) -> bool:
     return any(each.proto and each.proto.type.tensor_type.elem_type == dtypes.BOOL for each in indices)
 
 
+def warn_of_guesses(guesses: Iterable[str]) -> None:
+    for guess in guesses:
+        _warn(f"the model reads elements that the meta device lacks, so its costs assume that {guess}")
+
+
 def warn_if_work_leaves_torch(calls: Iterable[Call]) -> None:
     """Integers are let pass, since models read sizes and indices that way."""
     for call in calls:

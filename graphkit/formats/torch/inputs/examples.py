@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map_only
 
 from graphkit.errors import GraphkitWarning, UsageError, no_such
 from graphkit.formats.torch.eager.snapshot import tensors_in
@@ -37,7 +37,11 @@ class Example(NamedTuple):
         }
         if not blanks:
             return None
-        args, kwargs = tree_map(lambda item: with_elements(item) if id(item) in blanks else item, self[:2])
+        return self.mapped(lambda tensor: with_elements(tensor) if id(tensor) in blanks else tensor)
+
+    def mapped(self, change: Callable[[Any], Any]) -> Example:
+        """With `change` applied to each tensor in the arguments and in their lists and dicts."""
+        args, kwargs = tree_map_only(torch.Tensor, change, (self.args, self.kwargs))
         return self._replace(args=args, kwargs=kwargs)
 
 

@@ -1,5 +1,6 @@
 """Tensors for `--shape`, `--dtype`, `--dim`, `--value` and `--inputs`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from graphkit.formats.torch.request import Request, by_input
 from graphkit.symbolic import parse
 
 _LARGE = 1 << 20  # elements of an input that is first tried without any, on the meta device
+_INTEGER_INPUT = re.compile(r"\w*(input|token_type|position)_ids|(\w*decoder_)?attention_mask")  # transformers' names
 _OPEN_SIZE = 2  # for a named size that nothing settles; torch takes a size of 1 to be fixed
 
 
@@ -72,7 +74,7 @@ class InputMaker:
     def _of_shape(self, name: str, formulas: list[str]) -> Any:
         like = self._models[name].shape if name in self._models and self._models[name].dim() == len(formulas) else None
         shape = [self._size(name, axis, text, like[axis] if like else _OPEN_SIZE) for axis, text in enumerate(formulas)]
-        dtype = self._dtype(name, torch.float32)
+        dtype = self._dtype(name, torch.int64 if _INTEGER_INPUT.fullmatch(name) else torch.float32)
         blank = torch.empty(shape, dtype=dtype, device="meta")
         return blank if blank.numel() > _LARGE and not self.may_stay_open else with_elements(blank)
 

@@ -1,4 +1,4 @@
-"""What a model's `forward` takes."""
+"""What a model's `forward`, or a function, takes."""
 
 import inspect
 import re
@@ -41,7 +41,12 @@ def parameters_of(module: Any) -> Parameters:
             {name: kinds[kind] for name, kind in types.items() if kind in kinds},
             lists=tuple(name for name, kind in types.items() if kind == "List[Tensor]"),
         )
-    listed = list(inspect.signature(module.forward).parameters.values())
+    module = getattr(module, "_orig_mod", module)  # torch.compile's wrapper takes *args and **kwargs
+    try:
+        signature = inspect.signature(module.forward if isinstance(module, torch.nn.Module) else module)
+    except ValueError:  # one of torch's own functions
+        return Parameters([], [], {}, {})
+    listed = list(signature.parameters.values())
     defaults = {each.name: each.default for each in listed if each.default is not each.empty}
     hints = {each.name: type(defaults[each.name]) if each.name in defaults else each.annotation for each in listed}
     positional = [each.name for each in listed if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]

@@ -1,0 +1,157 @@
+"""Runs aten calls on the meta device so that the model takes the path that it would take on a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from graphkit.formats.torch.eager.elements import KnownElements
+from graphkit.formats.torch.eager.schema import Signature, flat_tensors
+
+_CHOOSERS = {
+    "topk": "picks all candidates equally often, as a balanced router does",
+    "argmax": "picks ordinary candidates, not one that ends a generation",
+    "multinomial": "picks ordinary candidates, not one that ends a generation",
+}
+_FROM_DATA = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
+
+
+class MetaDevice:
+    def __init__(self) -> None:
+        self.elements = KnownElements()
+
+    def run(self, func: Any, signature: Signature, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
+        """Make the call, whose `tensors` may be real, meta or both."""
+        on_meta = [tensor.is_meta for tensor in tensors]
+        if not any(on_meta):
+            result = func(*args, **kwargs)
+        elif self._writes_known_elements_to_cpu(signature.written_in(args, kwargs), tensors):
+            return self._on_cpu(func, signature, args, kwargs)
+        else:
+            try:
+                result = self._on_meta(func, signature, args, kwargs, is_mixed=not all(on_meta))
+            except RuntimeError:
+                if signature.written or not all(map(self.elements.knows, tensors)):
+                    raise
+                return self._on_cpu(func, signature, args, kwargs)
+        results = list(flat_tensors(result))
+        if signature.written or all(map(self.elements.knows, tensors)):
+            if any(on_meta) or any(each.is_meta for each in results):
+                self.elements.follow(func, args, kwargs, signature.written_in(args, kwargs), results)
+        elif signature.op in _CHOOSERS:
+            self._assume_even_choices(signature.op, signature.named(args, kwargs), results[-1])
+        return result
+
+    def _writes_known_elements_to_cpu(self, written: list[Any], tensors: list[Any]) -> bool:
+        return bool(written) and not any(each.is_meta for each in written) and all(map(self.elements.knows, tensors))
+
+    def _assume_even_choices(self, op: str, given: dict[str, Any], indices: Any) -> None:
+        """Which expert or token is chosen depends on the weights, but how much work follows hardly does."""
+        scores, axis = given["self"], given.get("dim", None if op == "argmax" else -1)
+        candidates = scores.numel() if axis is None or not scores.dim() else scores.size(axis)
+        choices = partial(_even_choices, indices.shape, axis if op == "topk" else -1, candidates)
+        self.elements.assume(indices, choices, f"{op} {_CHOOSERS[op]}")
+
+    def _on_meta(self, func: Any, signature: Signature, args: Any, kwargs: Any, *, is_mixed: bool) -> Any:
+        """Real tensors that meet meta ones become meta, so inputs and buffers may stay where they are."""
+        if signature.op == "index" and any(each.dtype == torch.bool for each in flat_tensors(args[1])):
+            args, is_mixed = (args[0], self._without_masks(args[1])), True
+        kernel = _KERNELS.get(signature.op, func)
+        if not is_mixed:
+            return kernel(*args, **kwargs)
+        moved = {id(tensor): tensor.to("meta") for tensor in flat_tensors([args, list(kwargs.values())])}
+        originals = {id(moved[id(tensor)]): tensor for tensor in signature.written_in(args, kwargs)}
+        args = [
+            item if name == "batch_sizes" else tree_map_only(torch.Tensor, lambda tensor: moved[id(tensor)], item)
+            for name, item in zip(signature.arguments, args, strict=False)
+        ]
+        result = kernel(*args, **tree_map_only(torch.Tensor, lambda tensor: moved[id(tensor)], kwargs))
+        return originals.get(id(result), result)
+
+    def _without_masks(self, indices: list[Any]) -> list[Any]:
+        """A known mask becomes the positions that it picks, which fixes the size of the result."""
+        positions = []
+        for index in indices:
+            is_mask = index is not None and index.dtype == torch.bool and self.elements.knows(index)
+            positions += self.elements.on_cpu(index).nonzero(as_tuple=True) if is_mask else [index]
+        return positions
+
+    def _on_cpu(self, func: Any, signature: Signature, args: Any, kwargs: Any) -> Any:
+        """Make a call that needs elements. Its results go back to the meta device, unless it asks for another."""
+        args, kwargs = tree_map_only(torch.Tensor, self.elements.on_cpu, (args, kwargs))
+        result = func(*args, **kwargs)
+        if signature.written:
+            return result
+        if signature.op in ("to", "_to_copy"):
+            return result.clone()
+        return tree_map_only(torch.Tensor, self.moved_here, result)
+
+    def moved_here(self, real: Any) -> Any:
+        """The tensor on the meta device, with its elements known."""
+        blank = real.to("meta")
+        if blank is not real:
+            self.elements.assume(blank, real.detach)
+        return blank
+
+
+class KeepingLiterals(TorchFunctionMode):  # type: ignore[misc]
+    """`torch.tensor([1, 2], device="meta")` drops its numbers before any aten call is made. This keeps them."""
+
+    def __init__(self, elements: KnownElements) -> None:
+        super().__init__()
+        self.elements = elements
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _FROM_DATA and args and result.is_meta:
+            data, dtype = args[-1], result.dtype
+            if next(flat_tensors(data), None) is None:
+                self.elements.assume(result, partial(torch.tensor, deepcopy(data), dtype=dtype, device="cpu"))
+        return result
+
+
+def _even_choices(shape: Any, axis: int, candidates: int) -> Any:
+    """Each candidate in turn. It starts in the middle, since a vocabulary has its special tokens at the ends."""
+    turns = (candidates // 2 + torch.arange(prod(shape))) % candidates
+    if not shape:
+        return turns[0]
+    rows = [size for each, size in enumerate(shape) if each != axis % len(shape)]
+    return turns.reshape(*rows, shape[axis]).movedim(-1, axis)
+
+
+def _grouped_product(a: Any, b: Any, offs: Any = None, *_: Any, **__: Any) -> Any:
+    """torch's own meta kernel refuses the types and strides that its CUDA kernel does, though the CPU takes them."""
+    groups = () if a.dim() != b.dim() else a.shape[:1] if a.dim() == 3 else offs.shape
+    return a.new_empty((*groups, a.shape[-2], b.shape[-1]), device="meta")
+
+
+def cpu_fuses_attention(*args: Any, **kwargs: Any) -> bool:
+    """Whether a CPU would use its fused kernel for these arguments of `scaled_dot_product_attention`."""
+
+    def stand_in(tensor: Any) -> Any:
+        """One row, repeated: torch's choice looks only at the sizes, the type and the last stride."""
+        step = tensor.stride(-1)
+        row = torch.empty(tensor.size(-1) * min(step, 2) + 1, dtype=tensor.dtype, device="cpu")
+        strides = [0] * (tensor.dim() - 1) + [min(step, 2)]
+        return row.as_strided(tensor.shape, strides).requires_grad_(tensor.requires_grad)
+
+    args, kwargs = tree_map_only(torch.Tensor, stand_in, (args, kwargs))
+    return bool(torch._fused_sdp_choice(*args, **kwargs) == SDPBackend.FLASH_ATTENTION.value)
+
+
+def _attention(query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    """The fused kernel lays its result out like the query, which spares the model a copy afterwards."""
+    result = torch.ops.aten.scaled_dot_product_attention(query, key, value, *args, **kwargs)
+    is_fused = type(result) is torch.Tensor and cpu_fuses_attention(query, key, value, *args, **kwargs)
+    return torch.empty_like(query) if is_fused else result
+
+
+_KERNELS: dict[str, Callable[..., Any]] = {"_grouped_mm": _grouped_product, "scaled_dot_product_attention": _attention}

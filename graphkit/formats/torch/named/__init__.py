@@ -1,0 +1,1 @@
+"""Models that are given by name: `package.module:name`, `file.py:name`, a transformers config, or `hf:Org/name`."""

@@ -1,0 +1,71 @@
+"""The inputs that a transformers model gets when the user gives none, or only some."""
+
+import inspect
+from typing import Any
+
+from graphkit.analysis.inputs.spec import parse_shape
+from graphkit.formats.torch.request import Request
+
+_TOKENS = 128
+_IMAGE_SIDE = 224
+_AUDIO_SAMPLES = 16_000  # one second
+_AUDIO_FRAMES = 100
+
+
+def with_usual_inputs(model: Any, request: Request) -> Request:
+    """The request, with a shape for each input that the model needs and the user left out."""
+    if request.args is not None:
+        return request
+    main = model.main_input_name if isinstance(model.main_input_name, str) else model.main_input_name[0]
+    shapes = {name or main: parse_shape(spec) for name, spec in (request.shapes or {}).items()}
+    arrays = {**(request.feeds or {}), **(request.kwargs or {})}
+    sizes = {name: list(map(str, each.shape)) for name, each in arrays.items() if hasattr(each, "shape")} | shapes
+    given = {*sizes, *arrays, *(request.values or ())}
+    batch = next((shape[0] for shape in sizes.values() if shape), "1")
+    usual = usual_shapes(model)
+    if "decoder_input_ids" in usual and len(sizes.get("input_ids", ())) == 2:
+        usual["decoder_input_ids"] = sizes["input_ids"]
+    if given & {"inputs_embeds", "arr_0"}:
+        given.add(main)
+    added = {name: [batch, *shape[1:]] for name, shape in usual.items() if name not in given}
+    floats = [name for name in (*added, *shapes) if name.endswith(("_values", "_features", "_embeds"))]
+    dtypes = {name or main: dtype for name, dtype in (request.dtypes or {}).items()}
+    return request._replace(shapes=added | shapes, dtypes=dict.fromkeys(floats, str(model.dtype)) | dtypes)
+
+
+def usual_shapes(model: Any) -> dict[str, list[Any]]:
+    """One sequence, image or sound, at the size that the config was made for if it has one."""
+    takes, config = inspect.signature(model.forward).parameters, model.config
+    main = model.main_input_name
+    wanted = [main] if isinstance(main, str) else list(main)
+    if not model.can_generate():  # a model with two towers compares its text with an image or a sound
+        towers = {"input_ids": "text_config", "pixel_values": "vision_config", "input_features": "audio_config"}
+        wanted += [name for name, part in towers.items() if name in takes and hasattr(config, part)]
+    if getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" in takes:
+        wanted.append("decoder_input_ids")
+    shapes = {name: _usual_shape(name, config) for name in wanted}
+    return {name: [1, *shape] for name, shape in shapes.items() if shape}
+
+
+def _usual_shape(name: str, config: Any) -> list[int]:
+    parts = [getattr(config, part, None) for part in ("vision_config", "audio_config", "encoder", "backbone_config")]
+
+    def field(*keys: str, within: list[Any] = [*parts, config]) -> Any:  # noqa: B006
+        return next((found for part in within for key in keys if (found := getattr(part, key, None))), None)
+
+    if name.endswith("input_ids"):
+        limit = field("max_position_embeddings", "max_target_positions", within=[config.get_text_config()])
+        return [min(_TOKENS, limit) if isinstance(limit, int) and limit > 0 else _TOKENS]
+    if name == "pixel_values":
+        size, frames = field("image_size") or _IMAGE_SIDE, field("num_frames")
+        sides = list(size) if isinstance(size, list | tuple) else [size, size]
+        return [*([frames] if frames else []), field("num_channels") or 3, *sides]
+    if name == "input_values":
+        bins, length = field("num_mel_bins"), field("max_length")
+        return [length, bins] if bins and length else [_AUDIO_SAMPLES]
+    if name == "input_features":
+        if (bins := field("num_mel_bins")) and (positions := field("max_source_positions")):
+            return [bins, 2 * positions]  # the encoder's convolutions halve the frames
+        width = field("input_feat_per_channel", "feature_projection_input_dim", "num_mel_bins")
+        return [_AUDIO_FRAMES, width] if width else []
+    return []
