@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 
 if TYPE_CHECKING:
-    from graphkit.api import analyze, load, save
+    from graphkit.api import analyze, convert, load, save
     from graphkit.ir import Graph, Node, Value
     from graphkit.ops import Cost, Operator, op
     from graphkit.ops.scripted import decomposition
@@ -29,6 +29,7 @@ __all__ = [
     "Unsupported",
     "Value",
     "analyze",
+    "convert",
     "decomposition",
     "load",
     "op",
@@ -37,7 +38,7 @@ __all__ = [
 
 # Imported on first use, so that `graphkit --help` need not wait for onnx.
 _HOMES = {
-    "api": ("analyze", "load", "save"),
+    "api": ("analyze", "convert", "load", "save"),
     "ir": ("Graph", "Node", "Value"),
     "ops": ("Cost", "Operator", "op"),
     "ops.scripted": ("decomposition",),

@@ -1,4 +1,4 @@
-"""load, analyze and save."""
+"""load, analyze, convert and save."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import ModelProto
@@ -26,6 +26,9 @@ from graphkit.outputs import write_outputs, write_report
 from graphkit.pause import collector_paused
 from graphkit.report import Report
 from graphkit.runtime.observe import costs_of
+
+if TYPE_CHECKING:
+    from graphkit.pipeline import Result
 
 FilePath = str | PathLike[str]
 
@@ -93,6 +96,16 @@ def analyze(
     # A module's own code may leave large tensors in cycles, so the collector stays on for it.
     with collector_paused() if isinstance(model, str | PathLike | ModelProto) else nullcontext():
         return Report(costs_of(load(model, args, kwargs, **options), activation_costs))
+
+
+def convert(graph: Graph, **options: Any) -> Result:
+    """Convert a graph in place and verify it. The options are those of `graphkit convert`, such as `opset=13`."""
+    from graphkit.passes.conversions import conversion_passes
+    from graphkit.pipeline import Pipeline
+
+    if not isinstance(graph, Graph):
+        raise UsageError(f"convert takes a Graph, not a {type(graph).__name__}", hint="`load` gives a Graph")
+    return Pipeline(conversion_passes(**options)).run(graph)
 
 
 def save(graph: Graph | Report, path: FilePath, *, external_data: bool = False) -> None:

@@ -1,8 +1,7 @@
 """`convert`."""
 
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,47 +9,45 @@ from graphkit.cli.common import ModelArgument, Reading, tell
 from graphkit.errors import UsageError
 from graphkit.views.escape import printable
 
+if TYPE_CHECKING:
+    from graphkit.passes import Pass
+
+OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .onnx or .onnxtxt file.")]
+
 
 def convert(
     model: ModelArgument,
     reading: Reading,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .onnx or .onnxtxt file.")],
+    output: OutputOption,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The opset to convert to.")] = None,
 ) -> None:
-    """Write a model as ONNX or ONNX text, in another opset if you like, and check the result."""
+    """Write a model as ONNX or ONNX text, converted as the options say, and check the result."""
+    from graphkit.passes.conversions import conversion_passes
+
+    passes = conversion_passes(
+        opset=opset,
+    )
+    rewrite_file(model, reading, output, passes)
+
+
+def rewrite_file(model: Path, reading: Reading, output: Path, passes: "list[Pass]") -> None:
+    """Read a model, run the passes, write the result, and print a line for each pass."""
     from graphkit.cli.progress import progress
-    from graphkit.formats.detect import detect
     from graphkit.outputs import MODEL_FORMATS, check_outputs, write_outputs
-    from graphkit.passes import Pass
-    from graphkit.passes.convert_opset import ConvertOpset, composites_newer_than
-    from graphkit.passes.decompose import Decompose
-    from graphkit.passes.verify import Verify
     from graphkit.pipeline import Pipeline
     from graphkit.runtime.observe import costs_of
-    from graphkit.runtime.session import HOW_TO_INSTALL
 
     if output.suffix.lower() not in MODEL_FORMATS:
-        raise UsageError(f"convert writes {' or '.join(MODEL_FORMATS)} files, not {output}")
+        raise UsageError(f"the output must be a {' or '.join(MODEL_FORMATS)} file, not {output}")
     check_outputs([output])
-    can_run = find_spec("onnxruntime") is not None
     with progress(f"reading {model.name}") as say:
         graph = reading.load(model, export=True)
-        passes: list[Pass] = []
-        if opset is not None and opset != graph.opsets.get(""):
-            # An exporter chose its own opset, so its newer composites are no reason to refuse.
-            newer = composites_newer_than(graph, opset) if detect(model) == "torch" else ()
-            passes = [*[Decompose(ops=newer)] * bool(newer), ConvertOpset(opset), *[Verify()] * can_run]
-        steps = Pipeline(passes).run(graph, on_start=say).steps
+        log = Pipeline(passes).run(graph, on_start=say).steps
         say("writing")
         write_outputs(graph, [output], lambda: costs_of(graph))
-    for step in steps:
-        for line in (f"{step.name}: {step.summary}", *(f"  note: {note}" for note in step.notes)):
+    for entry in log:
+        for line in (f"{entry.name}: {entry.summary}", *(f"  note: {note}" for note in entry.notes)):
             print(printable(line))
-    if passes and not can_run:
-        tell(
-            "warning: the nodes fit the new opset, but results were not compared, which needs ONNX Runtime. "
-            + HOW_TO_INSTALL
-        )
     tell(f"wrote {output}")
     if reading.strict:
         reading.enforce_strict(costs_of(graph))

@@ -33,9 +33,9 @@ def test_a_given_shape_is_written(source):
     assert onnx.load(source).graph.output[0].type.tensor_type.shape.dim[0].dim_value == 5
 
 
-@pytest.mark.parametrize(("name", "status", "problem"), [("out.onnx", 1, "Celu"), ("out.json", 2, ".onnxtxt")])
+@pytest.mark.parametrize(("name", "status", "problem"), [("out.onnx", 2, "from 7"), ("out.json", 2, ".onnxtxt")])
 def test_a_failure_writes_nothing(source, name, status, problem):
-    result = convert(source, "-o", source.with_name(name), "--opset", 11)
+    result = convert(source, "-o", source.with_name(name), "--opset", 5)
     assert (result.exit_code, problem in result.stderr) == (status, True)
     assert list(source.parent.iterdir()) == [source]
 

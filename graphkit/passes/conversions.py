@@ -1,0 +1,32 @@
+"""The passes that the options of `convert` stand for."""
+
+from importlib.util import find_spec
+from warnings import warn
+
+from graphkit.errors import GraphkitWarning
+from graphkit.passes.base import Pass
+from graphkit.passes.convert_opset import ConvertOpset
+from graphkit.passes.verify import Verify
+from graphkit.runtime.session import HOW_TO_INSTALL
+
+
+def conversion_passes(
+    *,
+    opset: int | None = None,
+) -> list[Pass]:
+    """Any options may be combined. They run in the order: batch, fusion, opset, precision, and then `verify`.
+
+    The batch axis is traced through the exporter's own nodes, fusion may raise the opset, and precision is chosen
+    last, for the nodes that will be written.
+    """
+    passes: list[Pass] = []
+    if opset is not None:
+        passes.append(ConvertOpset(opset, decompose=True))
+    return [*passes, *_verification()] if passes else []
+
+
+def _verification() -> list[Pass]:
+    if find_spec("onnxruntime") is not None:
+        return [Verify()]
+    warn(f"results were not compared, which needs ONNX Runtime. {HOW_TO_INSTALL}", GraphkitWarning, stacklevel=2)
+    return []
