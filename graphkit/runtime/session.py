@@ -37,11 +37,13 @@ def known_to_runtime() -> frozenset[tuple[str, str]]:
 class Session:
     """The graph as it stands, with the runtime's own rewrites switched off."""
 
-    def __init__(self, graph: Graph, purpose: str) -> None:
+    def __init__(self, graph: Graph, purpose: str, *, in_file_order: bool = False) -> None:
         runtime = require_runtime(purpose)
         options = runtime.SessionOptions()
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
+        if in_file_order:  # The runtime's own order may compute every Cast of a weight before the first layer.
+            options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or a busy machine crawls
         self._folder = tempfile.TemporaryDirectory(prefix="graphkit-")
         path = Path(self._folder.name) / "model.onnx"
@@ -57,6 +59,9 @@ class Session:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         del self._session
         self._folder.cleanup()
 
