@@ -12,6 +12,9 @@ from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.cost.result import Costs
 from graphkit.ir import Graph
 from graphkit.runtime.observe import costs_of
+from graphkit.runtime.verify.intent import Intent, Port
+
+__all__ = ["REQUIRED", "Intent", "Outcome", "Pass", "Port", "Run", "Snapshot", "option"]
 
 REQUIRED: Any = object()
 
@@ -55,6 +58,22 @@ class Pass:
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         raise NotImplementedError
+
+    def intent(self, before: Graph, after: Graph) -> Intent:
+        """Tell `verify` what this pass was meant to change. By default that is nothing.
+
+        `verify` passes the inferred graphs from before and after the pass, for reading only. Examples:
+
+            Intent(inputs={"x": Port("image", lambda x: x.transpose(0, 2, 3, 1))})  # renamed and channels-last
+            Intent(outputs={"y": Port("y", lambda y: y.transpose(0, 3, 1, 2))})  # The function maps an output back.
+            Intent(inputs={"ids": Port("ids")})  # retyped; `verify` reads the types from the graphs, and casts
+            Intent(batch_axes={"x": 0})  # The new model at batch 3 must also equal three runs of the old one.
+            Intent(tolerance=0.01)  # a change of precision
+            Intent(is_cut=True)  # The new inputs and outputs are tensors of the old graph.
+
+        `verify` follows or reports a change to the inputs or outputs that is not declared here.
+        """
+        return Intent()
 
 
 def option(default: Any, read: Callable[[Any], Any], help: str) -> Any:
