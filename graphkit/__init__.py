@@ -7,6 +7,7 @@ from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 
 if TYPE_CHECKING:
     from graphkit.api import analyze, convert, load, save
+    from graphkit.formats.devices import devices
     from graphkit.ir import Graph, Node, Value
     from graphkit.ops import Cost, Operator, op
     from graphkit.ops.scripted import decomposition
@@ -31,6 +32,7 @@ __all__ = [
     "analyze",
     "convert",
     "decomposition",
+    "devices",
     "load",
     "op",
     "save",
@@ -39,6 +41,7 @@ __all__ = [
 # Imported on first use, so that `graphkit --help` need not wait for onnx.
 _HOMES = {
     "api": ("analyze", "convert", "load", "save"),
+    "formats.devices": ("devices",),
     "ir": ("Graph", "Node", "Value"),
     "ops": ("Cost", "Operator", "op"),
     "ops.scripted": ("decomposition",),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import networkx
 
     from graphkit.analysis.cost.comparison import Comparison
+    from graphkit.formats.devices import DeviceSource
 
 
 class UnknownModule(UsageError, KeyError):
@@ -91,14 +92,24 @@ class Report:
             raise UsageError(f"diff takes a Report, not a {type(other).__name__}", hint="Pass graphkit.analyze(model)")
         return Diff(compare(self.costs, other.costs))
 
-    def roofline(self, peak_flops: float | str | None = None, bandwidth: float | str | None = None) -> dict[str, Any]:
-        """Lower bounds on time at these FLOPs and bytes a second, as in the JSON report's `roofline`."""
+    def roofline(
+        self,
+        peak_flops: float | str | None = None,
+        bandwidth: float | str | None = None,
+        *,
+        device: DeviceSource | None = None,
+    ) -> dict[str, Any]:
+        """Lower bounds on time on a device, or at these FLOPs and bytes a second, as in the JSON `roofline`."""
         from graphkit.analysis.cost.roofline import Machine, roofline_figures
+        from graphkit.formats.devices import find_device
 
         flops_text, bandwidth_text = (None if rate is None else str(rate) for rate in (peak_flops, bandwidth))
-        machine = Machine.parse(flops_text, bandwidth_text, ("peak_flops", "bandwidth"))
+        found = None if device is None else find_device(device)
+        machine = Machine.parse(flops_text, bandwidth_text, ("peak_flops", "bandwidth"), found)
         if machine is None:
-            raise UsageError("a roofline needs a machine's rates", hint="Give peak_flops, bandwidth or both")
+            raise UsageError(
+                "a roofline needs a machine's rates", hint="Give a device, or peak_flops, bandwidth or both"
+            )
         return roofline_figures(self.costs, machine)
 
     def check_budget(self, **limits: float | str) -> BudgetCheck:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import graphkit
-from graphkit.cli import convert, cost, diff, draw, explain, ops, pipelines
+from graphkit.cli import convert, cost, devices, diff, draw, explain, ops, pipelines
 from graphkit.cli.common import DebugOption, guarded
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     pipelines.init,
     pipelines.passes,
     ops.ops,
+    devices.devices,
 ):
     app.command()(guarded(command))
 

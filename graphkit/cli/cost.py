@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from graphkit.cli.common import NOT_SHOWN_TO_HOLD, ModelArgument, Reading, tell
+from graphkit.cli.devices import DeviceOption
 from graphkit.cli.output import DepthOption, Format, FormatOption, TopOption, show, show_blocks, warn_if_incomplete
 from graphkit.cli.progress import progress
 from graphkit.errors import UsageError
@@ -26,6 +27,7 @@ def cost(
     format: FormatOption = Format.table,
     peak_flops: Annotated[str | None, typer.Option(metavar="19.5T", help="FLOPs a second, for a roofline.")] = None,
     bandwidth: Annotated[str | None, typer.Option(metavar="900GB/s", help="Bytes a second, for a roofline.")] = None,
+    device: DeviceOption = None,
     budget: Annotated[
         list[str] | None,
         typer.Option(metavar="macs=5G", help="Exit with 3 unless this total is shown to be within it."),
@@ -34,6 +36,7 @@ def cost(
     """Print a model's MACs, FLOPs, parameters and memory."""
     from graphkit.analysis.cost.budget import Budget
     from graphkit.analysis.cost.roofline import Machine, roofline_figures
+    from graphkit.formats.devices import find_device
     from graphkit.views.data.json import dumps, to_dict
     from graphkit.views.text.blocks import Paragraph
     from graphkit.views.text.budget import verdict_text
@@ -43,7 +46,8 @@ def cost(
     if depth is not None and by not in (None, Grouping.module):
         raise UsageError(f"--depth counts levels of modules, so it goes with --by module, not --by {by}")
     selection = Selection(by.value if by else "module" if depth else None, depth, top)
-    budgets, machine = [Budget.parse(text) for text in budget or ()], Machine.parse(peak_flops, bandwidth)
+    budgets = [Budget.parse(text) for text in budget or ()]
+    machine = Machine.parse(peak_flops, bandwidth, device=None if device is None else find_device(device))
     with progress(f"costing {model.name}"):
         costs = reading.costs(model)
     verdicts = [each.check(costs) for each in budgets]

@@ -11,6 +11,7 @@ from graphkit.pause import collector_paused
 from graphkit.symbolic import Expr
 from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Share, Table, Verbatim, facts
+from graphkit.views.text.devices import rates_in_words
 from graphkit.views.text.rows import HEADINGS, By, ModuleTree, Row, Selection, node_rows, op_rows
 from graphkit.views.units import at_least, duration, exact, human, is_bytes, scaled, shown_totals
 
@@ -156,15 +157,20 @@ class Breakdown:
         flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
         mark = "" if has_numbers(costs.nodes) else "≈"
         basis = ", of what is counted" if costs.status == "incomplete" else ""
-        rates = zip(roofline.machine, ("FLOP/s", "B/s"), strict=True)
-        machine = " and ".join(scaled(rate, unit) for rate, unit in rates if rate)
-        alone = zip(("arithmetic", "traffic"), roofline.ticks_alone(flops, traffic), roofline.machine, strict=True)
+        peak_flops, bandwidth, device = roofline.machine
+        rates = rates_in_words(device, roofline.rates) if device else []
+        rates += [scaled(rate, unit) for rate, unit in ((peak_flops, "FLOP/s"), (bandwidth, "B/s")) if rate]
+        machine = (f"on {device.name}, at " if device else "at ") + " and ".join(rates)
+        alone = (
+            ("arithmetic", roofline.compute_ticks, peak_flops or device),
+            ("traffic", roofline.memory_ticks, bandwidth),
+        )
         rows: list[list[Cell]] = [
             ["Arithmetic intensity", f"{self._intensity(flops, traffic, mark)} FLOP/B{basis}"],
-            ["Lower bound on time", f"{mark}{duration(roofline.seconds(roofline.ticks(costs.nodes)))} at {machine}"],
+            ["Lower bound on time", f"{mark}{duration(roofline.seconds(roofline.ticks(costs.nodes)))} {machine}"],
         ]
-        for what, ticks, rate in alone:
-            if rate:
+        for what, ticks, has_rate in alone:
+            if has_rate:
                 rows.append([Name(f"{what} alone", 1), mark + duration(roofline.seconds(ticks))])
         caveat = (
             "This roofline is a bound, not a prediction: each node takes the longer of its arithmetic and its traffic. "
