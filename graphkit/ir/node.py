@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphkit.ir.graph import Graph
 
 _NO_BODIES: Mapping[str, Graph] = {}
+_OPS: dict[str, str] = {}  # All the nodes of one operator share one string.
 
 
 class Node:
@@ -22,6 +23,7 @@ class Node:
 
     __slots__ = (
         "__weakref__",
+        "_attribute_key",
         "_attrs",
         "_metadata",
         "bodies",
@@ -42,7 +44,8 @@ class Node:
         self.proto = proto
         self.graph = graph
         self.name: str = proto.name
-        self.op: str = proto.op_type
+        op = proto.op_type
+        self.op: str = _OPS.setdefault(op, op)
         domain = proto.domain
         self.domain: str = "" if domain == "ai.onnx" else domain
         self.inputs: list[Value] = []
@@ -53,6 +56,7 @@ class Node:
         self.previous: Node | None = None
         self.next: Node | None = None
         self._attrs: dict[str, Any] | None = None
+        self._attribute_key: bytes | None = None
         self._metadata: dict[str, str] | None = None
 
     def __repr__(self) -> str:
@@ -87,6 +91,14 @@ class Node:
             self._attrs = {attribute.name: _decode(attribute) for attribute in self.proto.attribute}
         return self._attrs
 
+    @property
+    def attribute_key(self) -> bytes:
+        """The same for two nodes whose attributes are stored alike."""
+        if self._attribute_key is None:
+            attributes = self.proto.attribute
+            self._attribute_key = NodeProto(attribute=attributes).SerializeToString() if attributes else b""
+        return self._attribute_key
+
     def set_attribute(self, name: str, value: object) -> None:
         """Set an attribute or, with `None`, remove it."""
         old = next((attribute for attribute in self.proto.attribute if attribute.name == name), None)
@@ -100,7 +112,7 @@ class Node:
         if value is not None:
             proto.attribute.append(encode_attribute(name, value if old is None else _typed_like(old, value)))
             attrs[name] = _decode(proto.attribute[-1])
-        self.proto, self._attrs = proto, attrs
+        self.proto, self._attrs, self._attribute_key = proto, attrs, None
         self.graph.touch()
 
     def store_attributes(self) -> None:
@@ -117,7 +129,8 @@ class Node:
     def metadata(self) -> dict[str, str]:
         """Its metadata_props. Changes to this dict are written out."""
         if self._metadata is None:
-            self._metadata = {entry.key: entry.value for entry in self.proto.metadata_props}
+            entries = self.proto.metadata_props
+            self._metadata = {entry.key: entry.value for entry in entries} if entries else {}
         return self._metadata
 
     @metadata.setter

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphkit.errors import Unknown
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 Shape = tuple[Dim, ...]
 
+_origin = attrgetter("origin")
+
 
 class Items(NamedTuple):
     """The tensors in a sequence: `each` one's shape if they can be listed, and what all have in `common`."""
@@ -29,7 +32,7 @@ class Items(NamedTuple):
 
 
 def is_unknown(dim: Dim) -> bool:
-    return isinstance(dim, Expr) and any(symbol.origin == "unknown" for symbol in dim.symbols)
+    return isinstance(dim, Expr) and "unknown" in map(_origin, dim.symbols)
 
 
 def format_shape(shape: Shape | None) -> str:
@@ -57,6 +60,7 @@ class Value:
         "proto",
         "tensor",
         "users",
+        "was_read",
         "why_unknown",
     )
 
@@ -78,6 +82,7 @@ class Value:
         self.is_fixed = False  # the same on every run, so it can be computed ahead
         self.from_weights = False  # stored, or computed from stored tensors alone
         self.why_unknown = ""
+        self.was_read = False  # whether a rule has ever asked for its elements
 
     def __bool__(self) -> bool:
         return self.name != ""

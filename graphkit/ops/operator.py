@@ -112,6 +112,9 @@ class Operator:
     reads_elements = True
     """False if its results depend on its inputs' shapes alone, as those of Shape and Size do."""
 
+    reads_neighbours = False
+    """A rule of it looks at other nodes or at declarations, so its answers are not used again for a similar node."""
+
     is_view = False
     """Its output is the memory of its first input under another shape, so no byte is copied."""
 

@@ -117,7 +117,7 @@ def infer_with_onnx(node: Node) -> list[tuple[int, Shape | None]]:
     arrays = {value.name: value.data for value in node.inputs if value.data is not None}
     for value in node.inputs:
         if value.tensor is not None and value.is_fixed and value.tensor.size <= _MAX_SHOWN:
-            arrays[value.name] = value.tensor.array()
+            arrays[value.name], value.was_read = value.tensor.array(), True
     data = {name: numpy_helper.from_array(array, name) for name, array in arrays.items() if array.dtype != object}
     opsets = [helper.make_opsetid(*entry) for entry in node.graph.opsets.items()]
     try:

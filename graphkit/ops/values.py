@@ -35,6 +35,7 @@ def array(value: Value) -> Array:
     """A tensor's elements. With dtype object they may be formulas. Raises Unknown if they depend on data."""
     if value.data is not None:
         return value.data
+    value.was_read = value.is_fixed
     if not value.is_fixed:
         raise Unknown(value.why_unknown or f"the elements of {value.name!r} are not known until the model runs")
     data = _computed(value) if value.tensor is None or value.tensor.size > MAX_CARRIED else _stored(value)

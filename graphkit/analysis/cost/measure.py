@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from inspect import getdoc
-from typing import Any
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from graphkit.analysis.cost.activations import ActivationCosts, activation_key, activation_weights
-from graphkit.analysis.cost.memory import Bind, highest, known_bytes, live_bytes, state_bytes, unchanged
+from graphkit.analysis.cost.memory import Bind, ByteCounts, highest, known_bytes, live_bytes, state_bytes, unchanged
 from graphkit.analysis.cost.node_work import Work, work_of
 from graphkit.analysis.cost.parameters import count_parameters, stored_bytes
 from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
 from graphkit.analysis.cost.symbols import bind_dims, named_symbols
 from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.inference import Inference, Observations, infer
+from graphkit.analysis.shapes.reuse import Answer
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.value import is_unknown
@@ -23,6 +26,8 @@ from graphkit.ops import Cost, Operator
 from graphkit.ops.operator import Count
 from graphkit.pause import collector_paused
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
+
+_name = attrgetter("name")
 
 
 def measure(
@@ -37,6 +42,18 @@ def measure(
         return _Costing(graph, infer(graph, spec, for_costs=True, observed=observed), weights).costs()
 
 
+class _Figures(NamedTuple):
+    """The fields of a NodeCost that nodes with the same Answer have in common."""
+
+    macs: Quantity
+    flops: Quantity
+    output_bytes: Quantity
+    traffic_bytes: Dim
+    uncounted: str
+    cost: Cost | None
+    rule: str
+
+
 class _Costing:
     def __init__(self, graph: Graph, inference: Inference, weights: dict[str, int]) -> None:
         self.graph, self.inference, self.weights = graph, inference, weights
@@ -48,10 +65,11 @@ class _Costing:
         self.live = live_bytes(graph, self.findings, self.bind)
         self.nodes: list[NodeCost] = []
         self.tensors: dict[str, TensorInfo] = {}
-        self.keys: dict[Value, str] = {}
-        self.paths: dict[Node, str] = {}
+        self.keys: dict[Value, str] = {}  # of the tensors in bodies; the others go by their names
+        self.paths: dict[str, Node] = {}
         self.body_outputs: dict[str, list[str]] = {}
-        self.path_uses: Counter[str] = Counter()
+        self.repeats: Counter[str] = Counter()
+        self.bytes = ByteCounts(self.bind)
 
     def costs(self) -> Costs:
         graph, model = self.graph, self.graph.model
@@ -91,17 +109,21 @@ class _Costing:
             last.uncounted = last.uncounted or f"the peak memory is unknown: {gap}"
             return passing
 
+    @cached_property
+    def _path_of(self) -> dict[Node, str]:
+        return {node: path for path, node in self.paths.items()}
+
     def _describe(self, symbol: Symbol) -> SymbolInfo:
         if symbol.origin == "input":
             return SymbolInfo("input")
         readers = (node for value in self.graph.inputs if symbol in _symbols_in(value) for node in value.users)
         source = symbol.node if isinstance(symbol.node, Node) else next(readers, None)
-        while source is not None and source not in self.paths:  # it lies in a function's body
+        while source is not None and source not in self._path_of:  # it lies in a function's body
             body = source.graph.root
             source = next((call for call, each in self.findings.expansions.items() if each is body), None)
         low, high = (bound if isinstance(bound, int) else None for bound in (symbol.low, symbol.high))
         limit = high if symbol.limit is None or high is not None else self._quantity(symbol.limit)
-        return SymbolInfo("data", None if source is None else self.paths[source], low, limit)
+        return SymbolInfo("data", None if source is None else self._path_of[source], low, limit)
 
     def _quantity(self, dim: Dim | None) -> Quantity:
         if type(dim) is int or dim is None:
@@ -109,55 +131,74 @@ class _Costing:
         return None if is_unknown(dim) else self.bind(dim)
 
     def _add(self, graph: Graph, prefix: str, parent: str, body: str, runs: Dim | None) -> None:
+        """Add the tensors and nodes of the main graph, or of a body that runs `runs` times."""
+        if prefix:
+            self.keys.update((value, prefix + value.name) for value in graph.values())
+        key_of: Callable[[Value], str] = (lambda value: self.keys.get(value) or value.name) if prefix else _name
+        infos: dict[object, TensorInfo] = {}  # Equal tensors share one.
         for value in graph.values():
-            key = self.keys[value] = prefix + value.name
-            shape = value.dims if value.dims is None or value.is_static else tuple(map(self._quantity, value.dims))
-            is_input = value.producer is None and value.tensor is None
-            kind = "weight" if value.from_weights else "input" if is_input and not parent else "activation"
-            self.tensors[key] = TensorInfo(dtypes.NAMES.get(value.dtype), shape, kind, value.why_unknown)  # type: ignore[arg-type]
+            is_input = value.producer is None and value.tensor is None and not parent
+            facts = value.dtype, value.dims, value.from_weights, is_input, value.why_unknown
+            self.tensors[key_of(value)] = infos.get(facts) or infos.setdefault(facts, self._info(value, is_input))
+        shown_runs, answers, paths, params, live = (
+            self._quantity(runs), self.findings.answers, self.paths, self.params, self.live
+        )  # fmt: skip
+        shared: dict[Answer, _Figures] = {}
         for node in graph.nodes:
-            path = self.paths[node] = self._unique(prefix + node.label)
-            self.nodes.append(self._node_cost(node, self.works[node], path, parent, body, runs))
-            for name, inner in node.bodies.items():
+            name, work, answer = node.name or node.label, self.works[node], answers.get(node)
+            if answer is None or answer.work is not work:
+                figures = self._figures(node, work, shown_runs)
+            else:
+                figures = shared.get(answer) or shared.setdefault(answer, self._figures(node, work, shown_runs))
+            macs, flops, output_bytes, traffic, reason, cost, rule = figures
+            path = prefix + name
+            path = self._numbered(path) if path in paths else path
+            paths[path] = node
+            scopes = _scopes(node.module) if node.callers is None else node.callers
+            inputs, outputs = (
+                tuple(filter(None, map(key_of, node.inputs))),
+                tuple(filter(None, map(key_of, node.outputs))),
+            )
+            self.nodes.append(
+                NodeCost(
+                    name, path, node.op, node.domain, node.module, scopes, inputs, outputs, macs, flops,
+                    params.get(node, 0), output_bytes, traffic, live.get(node), reason, parent, body, shown_runs,
+                    cost, rule,
+                )
+            )  # fmt: skip
+            for kind, inner in node.bodies.items() if node.bodies else ():
                 times = self.findings.runs.get(inner)
-                self._add(inner, f"{path}/{name}/", path, name, None if runs is None or times is None else runs * times)
-                self.body_outputs.setdefault(path, []).extend(self.keys[value] for value in inner.outputs)
+                self._add(inner, f"{path}/{kind}/", path, kind, None if runs is None or times is None else runs * times)
+                returned = (self.keys.get(value) or value.name for value in inner.outputs)
+                self.body_outputs.setdefault(path, []).extend(returned)
 
-    def _unique(self, wanted: str) -> str:
+    def _numbered(self, wanted: str) -> str:
+        """A path for a node whose name an earlier one has."""
         path = wanted
-        while path in self.path_uses:
-            self.path_uses[wanted] += 1
-            path = f"{wanted}#{self.path_uses[wanted]}"
-        self.path_uses[path] = 1
+        while path in self.paths:
+            self.repeats[wanted] += 1
+            path = f"{wanted}#{self.repeats[wanted] + 1}"
         return path
 
-    def _node_cost(self, node: Node, work: Work, path: str, parent: str, body: str, runs: Dim | None) -> NodeCost:
-        bind, keys, runs = self.bind, self.keys, self._quantity(runs)
+    def _info(self, value: Value, is_input: bool) -> TensorInfo:
+        shape = value.dims if value.dims is None or value.is_static else tuple(map(self._quantity, value.dims))
+        kind = "weight" if value.from_weights else "input" if is_input else "activation"
+        return TensorInfo(dtypes.NAMES.get(value.dtype), shape, kind, value.why_unknown)  # type: ignore[arg-type]
+
+    def _figures(self, node: Node, work: Work, runs: Quantity) -> _Figures:
+        bind = self.bind
         if runs == 0:
             work = work.times(0)
         flops = 2 * work.macs + work.other
         for name, count in work.activations.items():
             flops += count * self.weights.get(activation_key(name), 1) if self.weights else count
-        sizes = [known_bytes(value) for value in node.outputs if value.name]
-        return NodeCost(
-            name=node.label,
-            path=path,
-            op=node.op,
-            domain=node.domain,
-            module=node.module,
-            scopes=_scopes(node.module) if node.callers is None else node.callers,
-            inputs=tuple([keys[value] for value in node.inputs if value.name]),
-            outputs=tuple([keys[value] for value in node.outputs if value.name]),
+        sizes = [self.bytes.of(value) for value in node.outputs if value.name]
+        return _Figures(
             macs=bind(work.macs) if work.is_counted else None,
             flops=bind(flops) if work.is_counted else None,
-            params=self.params.get(node, 0),
-            output_bytes=None if None in sizes else bind(sum(sizes)),  # type: ignore[arg-type]
+            output_bytes=None if None in sizes else sum(sizes),  # type: ignore[arg-type]
             traffic_bytes=bind(work.traffic),
-            live_bytes=self.live.get(node),
             uncounted=work.reason,
-            parent=parent,
-            body=body,
-            runs=runs,
             cost=work.cost if work.cost is None or bind is unchanged else _bound(work.cost, bind),
             rule=_rule_in_words(self.findings.operators.get(node)),
         )
@@ -184,5 +225,4 @@ def _rule_in_words(operator: Operator | None) -> str:
 
 @lru_cache(maxsize=4096)
 def _scopes(module: str) -> tuple[str, ...]:
-    parts = module.split(".") if module else []
-    return tuple(".".join(parts[: depth + 1]) for depth in range(len(parts)))
+    return tuple(accumulate(module.split("."), "{}.{}".format)) if module else ()

@@ -8,7 +8,7 @@ from itertools import permutations
 from graphkit.analysis.cost.node_work import Findings
 from graphkit.analysis.inputs.caches import Cache, find_caches
 from graphkit.errors import Unknown
-from graphkit.ir import Graph, Node, Value
+from graphkit.ir import Graph, Node, Shape, Value
 from graphkit.ir.value import is_unknown
 from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, maximum, substituter, symbols_of, total
 
@@ -29,34 +29,43 @@ def known_bytes(value: Value) -> Dim | None:
     return None if type(size) is not int and is_unknown(size) else size
 
 
+class ByteCounts(dict[tuple[int, Shape | None], Dim | None]):
+    """The bytes of tensors with given sizes bound, or None if unknown. Each type and shape is worked out once."""
+
+    def __init__(self, bind: Bind) -> None:
+        self.bind = bind
+
+    def of(self, value: Value) -> Dim | None:
+        key = value.dtype, value.dims
+        if value.items is None and key in self:
+            return self[key]
+        size = known_bytes(value)
+        size = None if size is None else self.bind(size)
+        return size if value.items is not None else self.setdefault(key, size)
+
+
 def live_bytes(
     graph: Graph, findings: Findings, bind: Bind = unchanged, *, borrowed: Iterable[Value] = ()
 ) -> dict[Node, Dim]:
     """The bytes of activations alive while each node runs. The caller pays for `borrowed` ones."""
     last_use: dict[Value, Node | None] = {}
     for node in graph.nodes:
-        for value in (*node.outputs, *(node.reads() if node.bodies else node.inputs)):
+        for value in node.reads() if node.bodies else node.inputs:
             last_use[value] = node
     last_use.update(dict.fromkeys(graph.outputs))
-    skipped = set(borrowed)
+    skipped, bytes_of = set(borrowed), ByteCounts(bind).of
     freed: dict[Node | None, Dim] = {}
-
-    def allocate(values: Iterable[Value]) -> Dim:
-        added: Dim = 0
-        for value in values:
-            if value.name and not value.from_weights and value not in skipped:
-                size, user = bind(known_bytes(value) or 0), last_use.get(value, first)
-                added += size
-                freed[user] = freed.get(user, 0) + size
-        return added
-
-    first = graph.nodes[0] if graph.nodes else None
-    alive = allocate(graph.inputs)
+    alive: Dim = 0
     during: dict[Node, Dim] = {}
     for node in graph.nodes:
-        alive += allocate(node.outputs)
+        for value in node.outputs if during else (*graph.inputs, *node.outputs):
+            if value.name and not value.from_weights and value not in skipped:
+                size, user = bytes_of(value) or 0, last_use.get(value, node)
+                alive += size
+                freed[user] = freed[user] + size if user in freed else size
         during[node] = alive + _inside(node, findings, bind) if node.bodies or node in findings.expansions else alive
-        alive -= freed.pop(node, 0)
+        if node in freed:
+            alive -= freed.pop(node)
     return during
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from graphkit.analysis.shapes.reuse import Answer, depend_on_inputs_alone
 from graphkit.errors import GraphkitError, Unknown
 from graphkit.ir import Graph, Node
 from graphkit.ir.value import is_unknown
@@ -59,22 +60,33 @@ class Findings:
     runs: dict[Graph, Dim] = field(default_factory=dict)
     sums: dict[Graph, tuple[dict[Node, Work], Dim]] = field(default_factory=dict)  # with the highest peak
     expansions: dict[Node, Graph] = field(default_factory=dict)  # function bodies, as each call runs them
+    answers: dict[Node, Answer] = field(default_factory=dict)  # shared by the nodes that ask the same question
 
 
 def work_of(graph: Graph, findings: Findings) -> dict[Node, Work]:
     """For one run of `graph`, the work of every node in it and in its bodies."""
     works: dict[Node, Work] = {}
     for node in graph.nodes:
-        works[node] = _own_work(node, findings)
+        answer = findings.answers.get(node)
+        if answer is not None and answer.work is not None:
+            works[node] = answer.work
+            continue
+        work = works[node] = _own_work(node, findings)
+        if answer is not None and _is_reusable(work) and answer.holds_beyond(node):
+            answer.work = work
         for body in node.bodies.values():
             if body in findings.sums:
                 works |= findings.sums[body][0]
             elif body in findings.runs:
-                works |= {inner: work.times(findings.runs[body]) for inner, work in work_of(body, findings).items()}
+                works |= {inner: each.times(findings.runs[body]) for inner, each in work_of(body, findings).items()}
             else:
                 reason = findings.problems.get(node) or f"it is not known how often {node} runs its body"
                 works |= dict.fromkeys(body.walk(), _uncounted(reason))
     return works
+
+
+def _is_reusable(work: Work) -> bool:
+    return not work.reason and depend_on_inputs_alone((work.macs, work.other, work.traffic, *work.activations.values()))
 
 
 def _own_work(node: Node, findings: Findings) -> Work:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import attrgetter
 
 from onnx import FunctionProto
 
@@ -23,9 +25,9 @@ _QUANTIZED_TYPES = dtypes.INTEGERS - {dtypes.INT64}
 
 
 def stored_bytes(graph: Graph) -> int:
-    stored = (value.tensor for each in graph.graphs() for value in each.values())
+    stored = (filter(None, map(attrgetter("tensor"), each.values())) for each in graph.graphs())
     in_functions = (tensor for each in graph.model.functions.values() for _, tensor in _stored_in(each))
-    return sum(tensor.nbytes for tensor in (*stored, *in_functions) if tensor is not None)
+    return sum(tensor.nbytes for tensor in chain(*stored, in_functions))
 
 
 def _stored_in(function: FunctionProto) -> Iterator[tuple[str, Tensor]]:
@@ -62,23 +64,30 @@ class _Census:
 
     def visit(self, graph: Graph, call: Node | None) -> None:
         """Whatever lies in a function's body counts at its outermost `call`."""
+        expansions, origins, counted = self.findings.expansions, self._origins, self._counted
         for node in graph.nodes:
-            if node in self.findings.expansions:
+            for value in node.inputs:
+                if value in origins or (value.tensor is not None and value not in counted):
+                    break
+            else:
+                if not node.bodies and node not in expansions:
+                    continue  # No weight that is still to be counted arrives here.
+            if node in expansions:
                 inner = self.findings.expansions[node]
                 self._share_stored(node, inner)
                 self._pass_on(filter(None, node.inputs), inner.inputs)
                 self.visit(inner, call or node)
                 self._pass_on(inner.outputs, filter(None, node.outputs))
-            elif operator_of(node, self.findings).forwards_weight:
+            elif (operator := operator_of(node, self.findings)).forwards_weight:
                 self._pass_on(node.inputs[:1], node.outputs)
-            elif operator_of(node, self.findings).is_control_flow:
+            elif operator.is_control_flow:
                 for body in node.bodies.values():  # their inputs and outputs line up from the end
                     self._pass_on(reversed(node.inputs), reversed(body.inputs))
                     self._visit_body(body, call)
                     self._pass_on(reversed(body.outputs), reversed(node.outputs))
             else:
-                self._count_at(node, call or node)
-                for body in node.bodies.values():
+                self._count_at(node, operator, call or node)
+                for body in node.bodies.values() if node.bodies else ():
                     self._visit_body(body, call)
 
     def _share_stored(self, call: Node, body: Graph) -> None:
@@ -97,28 +106,28 @@ class _Census:
         else:
             self.visit(body, call)
 
-    def _count_at(self, node: Node, owner: Node) -> None:
+    def _count_at(self, node: Node, operator: Operator, owner: Node) -> None:
         for index, value in enumerate(node.inputs):
-            for stored in self._uncounted_in(value):
-                if count := self._parameters_in(stored, node, index):
+            for stored in self._uncounted_in(value) if value.tensor is not None or value in self._origins else ():
+                if count := self._parameters_in(stored, node, operator, index):
                     self._counted.add(stored)
                     self.counts[owner] = self.counts.get(owner, 0) + count
-                elif (
-                    stored.dims and stored.dtype in _QUANTIZED_TYPES and index in operator_of(node, self.findings).moves
-                ):
+                elif stored.dims and stored.dtype in _QUANTIZED_TYPES and index in operator.moves:
                     for output in node.outputs:  # only the node that takes integers says that they are a weight
                         self._origins.setdefault(output, {})[stored] = None
 
     def _uncounted_in(self, value: Value) -> list[Value]:
-        origins = (self._originals.get(value, value),) if value.tensor is not None else self._origins.get(value, ())
-        return [stored for stored in origins if stored not in self._counted]
+        if value.tensor is None:
+            return [stored for stored in self._origins.get(value, ()) if stored not in self._counted]
+        stored = self._originals.get(value, value)
+        return [] if stored in self._counted else [stored]
 
     def _pass_on(self, sources: Iterable[Value], targets: Iterable[Value]) -> None:
         for source, target in zip(sources, targets, strict=False):
             for stored in self._uncounted_in(source):
                 self._origins.setdefault(target, {})[stored] = None
 
-    def _parameters_in(self, stored: Value, node: Node, index: int) -> int:
+    def _parameters_in(self, stored: Value, node: Node, operator: Operator, index: int) -> int:
         if self.declared is not None:
             return int(stored.size) if stored in self.declared else 0
         is_cast_to_index = stored.dtype in dtypes.FLOATS and node.inputs[index].dtype == dtypes.INT64
@@ -127,6 +136,6 @@ class _Census:
         if stored.dims and adds_to_integer_product(node):
             return int(stored.size)  # its bias
         try:
-            return int(operator_of(node, self.findings).parameters(node, index, stored))
+            return int(operator.parameters(node, index, stored))
         except (Unknown, *RULE_FAILURES):
             return int(Operator().parameters(node, index, stored))

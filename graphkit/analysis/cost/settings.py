@@ -57,7 +57,12 @@ def _without_activations(nodes: Iterable[Node], findings: Findings) -> list[Node
         operator = operator_of(node, findings)
         if node.bodies:
             continue
-        if not operator.reads_elements or all(v.is_fixed or not v.name or v in from_sizes for v in node.inputs):
+        meets_activation = False
+        for value in node.inputs if operator.reads_elements else ():
+            if value.name and not value.is_fixed and value not in from_sizes:
+                meets_activation = True
+                break
+        if not meets_activation:
             from_sizes.update(node.outputs)
         elif node.op == "Mul":
             if not all(value.is_fixed or value.dims in ((), (1,)) for value in node.inputs):

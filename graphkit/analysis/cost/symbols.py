@@ -1,7 +1,7 @@
 """The symbols of a report: their names, and the values that `--dim` gives them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from operator import attrgetter
 
 from graphkit.analysis.cost.memory import Bind, unchanged
 from graphkit.analysis.cost.node_work import Work
@@ -11,11 +11,12 @@ from graphkit.ir import Node
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, parse, read_syntax, substituter, symbols_of, variable
 
 
-def named_symbols(inference: Inference, works: Mapping[Node, Work]) -> list[Symbol]:
+def named_symbols(inference: Inference, works: dict[Node, Work]) -> list[Symbol]:
     """The symbols that a report needs. Those from data are numbered here, so that the numbers have no gaps."""
     findings = inference.findings
     formulas: list[Dim | None] = [*findings.runs.values(), *(peak for _, peak in findings.sums.values())]
-    for node, work in works.items():
+    first_users = {id(work): (node, work) for node, work in reversed(works.items())}  # Equal nodes share a Work.
+    for node, work in first_users.values():
         counts = (work.macs, work.other, work.traffic, *work.activations.values())
         if Expr in map(type, counts):
             formulas += counts
@@ -23,8 +24,9 @@ def named_symbols(inference: Inference, works: Mapping[Node, Work]) -> list[Symb
                 if symbol.node is None and symbol.origin == "data" and symbol.is_size:
                     symbol.node = node  # its cost rule made it
     for graph in (inference.graph, *findings.expansions.values()):
-        for value in (value for each in graph.graphs() for value in each.values() if not value.is_static):
-            formulas += (value.items.length, value.items.elements) if value.items else value.dims or ()
+        for each in graph.graphs():
+            for dims, items in set(map(attrgetter("dims", "items"), each.values())):
+                formulas += (items.length, items.elements) if items else dims or ()
     formulas += [symbol.limit for symbol in symbols_of(formulas)]
     symbols = [symbol for symbol in symbols_of(formulas) if symbol.origin != "unknown"]
     taken = {*inference.sizes.symbols, *inference.sizes.elements}

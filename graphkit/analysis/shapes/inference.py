@@ -16,6 +16,7 @@ from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.data_dependent import DataSymbols
 from graphkit.analysis.shapes.data_propagation import carry, is_small, is_tracked
 from graphkit.analysis.shapes.input_dims import Sizes
+from graphkit.analysis.shapes.reuse import Answer, answer_of, has_pure_rules, question_of
 from graphkit.errors import GraphkitError, ModelError, ShapeError, Unknown
 from graphkit.ir import Array, Graph, Node, Shape, Value, format_shape
 from graphkit.ir.from_proto import instantiate
@@ -81,6 +82,8 @@ class Inference:
         self._is_repeated = False  # whether the findings must hold for every trip of a loop
         self._is_in_loop = False
         self._calls: list[FunctionProto] = []
+        self._answers: dict[int | None, dict[object, Answer]] = {}  # by opset and question
+        self._gaps = 0  # how many shapes the rules have left open
         self.unfolded = 0
 
     def run(self) -> dict[str, int]:
@@ -177,8 +180,30 @@ class Inference:
                 value.dtype, value.dims, value.data = value.tensor.dtype, value.tensor.shape, data
                 value.is_fixed = value not in distrusted
             value.from_weights = True
+        model = graph.model
+        is_plain = self.is_certain and not self._is_in_loop and self.observed is None
+        if not is_plain or any(not domain for domain, _, _ in model.functions):
+            for node in graph.nodes:
+                self._visit(node)
+            return
+        answers, findings = self._answers.setdefault(graph.opsets.get(""), {}), self.findings
+        impure: set[str] = {"Constant"}  # The question would hold its whole tensor.
         for node in graph.nodes:
+            question = None if node.domain or node.bodies or node.op in impure else question_of(node)
+            answer = answers.get(question)
+            if answer is not None:
+                answer.give_to(node)
+                findings.operators[node], findings.problems[node], findings.answers[node] = answer.operator, "", answer
+                continue
+            gaps = self._gaps
             self._visit(node)
+            operator = findings.operators[node]
+            if question is None or operator is None:
+                continue
+            if not has_pure_rules(type(operator)):
+                impure.add(node.op)
+            elif gaps == self._gaps and (answer := answer_of(node, operator, question)):
+                answers[question] = findings.answers[node] = answer
 
     def _visit(self, node: Node) -> None:
         outputs, findings = node.outputs, self.findings
@@ -262,6 +287,7 @@ class Inference:
                 assume_at_least(size, 0)
 
     def _explain_gaps(self, node: Node, value: Value, problem: str) -> None:
+        self._gaps += 1
         inherited = next((source.why_unknown for source in node.inputs if source.why_unknown), "")
         reasons = (symbol.reason for symbol in symbols_of(value.dims or ()) if symbol.reason)
         if value.items is None or not _has_size(value):

@@ -36,6 +36,8 @@ class OptionalValue(Free):
 
 @op("OptionalHasElement")
 class OptionalHasElement(Inspection):
+    reads_neighbours = True
+
     def dtype(self, node: Node) -> int:
         return dtypes.BOOL
 

@@ -37,6 +37,8 @@ def computed_size(node: Node, axis: int, otherwise: Dim) -> Dim:
 
 @op("NonZero")
 class NonZero(PerInputElement):
+    reads_neighbours = True
+
     def dtype(self, node: Node) -> int:
         return dtypes.INT64
 
