@@ -7,7 +7,7 @@ import sys
 
 def main() -> None:
     # A short run is mostly imports, which the cycle collector would rescan again and again, and once more on exit.
-    gc.set_threshold(100_000, 20)
+    gc.set_threshold(1_000_000, 20)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only be started, never used
     try:
         from graphkit.cli import app  # here, so that Ctrl-C during the imports is caught too

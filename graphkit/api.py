@@ -5,10 +5,11 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, wraps
+from inspect import unwrap
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 from onnx import ModelProto
@@ -31,8 +32,22 @@ if TYPE_CHECKING:
     from graphkit.pipeline import Result
 
 FilePath = str | PathLike[str]
+Options = ParamSpec("Options")
 
 
+def _for_programs(read: Callable[Options, Graph]) -> Callable[Options, Graph]:
+    """A program may edit a graph by plain assignments, which only a fingerprint taken beforehand reveals."""
+
+    @wraps(read)
+    def load(*args: Options.args, **kwargs: Options.kwargs) -> Graph:
+        graph = read(*args, **kwargs)
+        graph.model.fingerprint = fingerprint(graph)
+        return graph
+
+    return load
+
+
+@_for_programs
 def load(
     model: FilePath | ModelProto | Any,
     args: Any = None,
@@ -72,9 +87,11 @@ def load(
             graph = read_onnx(source) if kind == "onnx" else read_onnx_text(source, read_text(source))
         graph.model.spec = bind(graph, InputSpec.of(by_input, dims, values, feeds)).checked_spec
     _add_operators(graph, ops)
-    graph.model.fingerprint = fingerprint(graph)
-    graph.model.validated_revision = graph.model.revision
+    graph.model.fingerprint, graph.model.validated_revision = None, graph.model.revision
     return graph
+
+
+load_privately: Callable[..., Graph] = unwrap(load)  # for a graph that only graphkit will edit
 
 
 def analyze(
@@ -95,7 +112,7 @@ def analyze(
         return _analyze_graph(model, activation_costs, **options)
     # A module's own code may leave large tensors in cycles, so the collector stays on for it.
     with collector_paused() if isinstance(model, str | PathLike | ModelProto) else nullcontext():
-        return Report(costs_of(load(model, args, kwargs, **options), activation_costs))
+        return Report(costs_of(load_privately(model, args, kwargs, **options), activation_costs))
 
 
 def convert(graph: Graph, **options: Any) -> Result:

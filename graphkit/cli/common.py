@@ -51,13 +51,13 @@ class Reading:
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if the count is incomplete.")] = False
 
     def load(self, model: Path, *, export: bool = False, pipeline: "Pipeline | None" = None) -> "Graph":
-        from graphkit.api import load
+        from graphkit.api import load_privately
         from graphkit.formats.detect import detect
 
         shapes = pairs(self.shape, "--shape", may_omit_name=True)
         if pipeline is not None and not shapes and not self.inputs and detect(model) == "torch":
             shapes = dict(pipeline.shapes)  # an exporter needs them before there is a graph
-        return load(
+        return load_privately(
             model,
             shapes=shapes,
             dims=pairs(self.dim, "--dim"),

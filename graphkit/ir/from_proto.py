@@ -79,21 +79,18 @@ def _fill(graph: Graph, outer: Mapping[str, Value], depth: int) -> Graph:
     nodes = [_declare_node(node_proto, graph, own) for node_proto in proto.node]
     scope = ChainMap(own, outer) if outer else own  # type: ignore[arg-type]
     is_sorted = True
-    pending = set(nodes)
     for node in nodes:
         try:
             node.inputs = [scope[name] if name else ABSENT for name in node.proto.input[:]]
         except KeyError as error:
             raise _undefined(error.args[0], f"{node} reads", scope) from None
-        for attribute in node.proto.attribute:
+        for attribute in node.proto.attribute or ():
             if attribute.type == _GRAPH:
                 body = _fill(Graph(graph.model, node, attribute.g), scope, depth + 1)
                 node.bodies = {**node.bodies, attribute.name: body}
-        for value in node.reads() if node.bodies else node.inputs:
-            if value.producer in pending:
-                is_sorted = False
-        pending.discard(node)
         graph.insert(node)
+        for value in node.outputs:  # Only a node that stands too early can have read it by now.
+            is_sorted = is_sorted and not (value.users or value.exports)
     for info in proto.value_info:
         described = own.get(info.name)
         if described is not None and described.proto is None:

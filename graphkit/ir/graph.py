@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     import networkx
 
 DeclaredShape = Sequence[int | str | None] | None
+
+_has_bodies, _outputs, _name = map(attrgetter, ("bodies", "outputs", "name"))
 
 
 class Graph:
@@ -79,12 +83,15 @@ class Graph:
     def graphs(self) -> Iterator[Graph]:
         """This graph and every body within it, outermost first."""
         yield self
-        for node in self.nodes:
+        for node in filter(_has_bodies, self.nodes):
             for body in node.bodies.values():
                 yield from body.graphs()
 
     def walk(self) -> Iterator[Node]:
         """Every node, each followed by those in its bodies."""
+        return self._walk_bodies() if any(map(_has_bodies, self.nodes)) else iter(self.nodes)
+
+    def _walk_bodies(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
             for body in node.bodies.values():
@@ -96,11 +103,8 @@ class Graph:
 
     def values(self) -> Iterator[Value]:
         """The values that this graph itself defines."""
-        yield from {**dict.fromkeys(self.inputs), **self.initializers}
-        for node in self.nodes:
-            for value in node.outputs:
-                if value.name:
-                    yield value
+        computed = chain.from_iterable(map(_outputs, self.nodes))
+        return chain({**dict.fromkeys(self.inputs), **self.initializers}, filter(_name, computed))
 
     @property
     def topology(self) -> networkx.DiGraph[Node]:
@@ -130,8 +134,10 @@ class Graph:
         for node in self.walk():
             node.store_attributes()
         copy = copy_graph(self)
-        if self.model.fingerprint is not None and self.model.fingerprint == fingerprint(self):
+        if self.model.fingerprint is not None:
             copy.model.fingerprint = fingerprint(copy)
+            if self.model.fingerprint != fingerprint(self):
+                copy.touch()
         return copy
 
     __copy__ = copy
@@ -155,6 +161,8 @@ class Graph:
 
     def notice_edits(self) -> None:
         """Declare the edits that a program has made by assigning to nodes, attributes or values."""
+        if self.model.fingerprint is None:
+            return
         for node in self.walk():
             node.store_attributes()
         found = fingerprint(self)
@@ -342,13 +350,15 @@ class Graph:
         """Remove the nodes and initializers that no output needs; returns how many."""
         removed = 0
         for node in reversed(self.nodes):
-            if any(value.is_used and value.producer is node for value in node.outputs):
-                removed += sum(body.remove_dead_code() for body in node.bodies.values())
+            for value in node.outputs:
+                if (value.users or value.exports) and value.producer is node:
+                    removed += sum(body.remove_dead_code() for body in node.bodies.values()) if node.bodies else 0
+                    break
             else:
                 self.remove(node)
                 removed += 1
         part_of_interface = set(self.overridable)
-        unused = {value for value in self.initializers if not value.is_used} - part_of_interface
+        unused = {value for value in self.initializers if not (value.users or value.exports)} - part_of_interface
         if unused:
             self.inputs = [value for value in self.inputs if value not in unused]
             self.initializers = {value: None for value in self.initializers if value not in unused}

@@ -49,7 +49,8 @@ class Model:
         self.revision = 0  # goes up with every edit
         self.validated_revision = -1
         self.finished_revision = -1  # at which the declared shapes and the cost metadata were known to be current
-        self.fingerprint: int | None = None  # tells whether a program has edited the graph without the verbs
+        # It shows whether a program has edited the graph without the verbs, and is None if no program holds the graph.
+        self.fingerprint: int | None = 0
         self._memo: dict[str, tuple[int, object, Any]] = {}
         self.names: set[str] | None = None  # of all values and nodes, once a fresh one was needed
         self.name_counts: dict[str, int] = {}
@@ -80,7 +81,7 @@ class Model:
         copy = Model(self.proto, self.path)
         copy.opsets, copy.functions, copy.metadata = dict(self.opsets), dict(self.functions), dict(self.metadata)
         copy.files += self.files
-        copy.operators, copy.spec = dict(self.operators), self.spec
+        copy.operators, copy.spec, copy.fingerprint = dict(self.operators), self.spec, self.fingerprint
         return copy
 
     def take_history(self, original: Model, copies: Mapping[Value, Value]) -> None:

@@ -20,12 +20,17 @@ Array = NDArray[Any]
 class Tensor:
     """A tensor's proto, which is never changed. Its elements are read only when asked for."""
 
-    __slots__ = ("dtype", "proto", "shape")
+    __slots__ = ("dtype", "proto", "shape", "size", "stored_size")
 
     def __init__(self, proto: TensorProto | SparseTensorProto) -> None:
         self.proto = proto
-        self.dtype: int = proto.data_type if isinstance(proto, TensorProto) else proto.values.data_type
         self.shape: tuple[int, ...] = tuple(proto.dims[:])
+        self.size: int = prod(self.shape)
+        if isinstance(proto, TensorProto):
+            self.dtype: int = proto.data_type
+            self.stored_size = self.size  # the elements that are really there
+        else:
+            self.dtype, self.stored_size = proto.values.data_type, prod(proto.values.dims)
 
     @staticmethod
     def from_array(array: Array, scratch: WeightFile | None = None) -> Tensor:
@@ -46,21 +51,12 @@ class Tensor:
         return isinstance(self.proto, SparseTensorProto)
 
     @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def stored_size(self) -> int:
-        """The elements that are really there: fewer than `size` in a sparse tensor."""
-        return self.size if isinstance(self.proto, TensorProto) else prod(self.proto.values.dims)
-
-    @property
     def nbytes(self) -> int:
-        if isinstance(self.proto, SparseTensorProto):
+        if not isinstance(self.proto, TensorProto):
             return Tensor(self.proto.values).nbytes + Tensor(self.proto.indices).nbytes
         if self.dtype == dtypes.STRING:
             return sum(map(len, self.proto.string_data))
-        return int(dtypes.byte_size(self.dtype, self.size))
+        return (self.size * dtypes.BITS.get(self.dtype, 0) + 7) // 8
 
     def reshaped(self, shape: Sequence[int]) -> Tensor:
         """The same bytes under another shape, without reading them."""
@@ -119,6 +115,8 @@ def _with_bytes(proto: TensorProto, span: Span) -> TensorProto:
 
 def field_header(number: int, length: int) -> bytes:
     """What protobuf writes before `length` bytes of the field `number`."""
+    if number < 0x10 and length < 0x80:
+        return bytes((number << 3 | 2, length))
     header = bytearray()
     for integer in (number << 3 | 2, length):
         while integer > 0x7F:

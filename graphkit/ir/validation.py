@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from graphkit.errors import ModelError
@@ -27,17 +28,20 @@ def ensure_valid(graph: Graph) -> None:
 
 def fingerprint(graph: Graph) -> int:
     """A number that changes with any edit, also with one that assigns to a node or value directly."""
-    return hash(tuple(_parts(graph)))
-
-
-def _parts(graph: Graph) -> Iterator[int]:
+    parts = []
     for each in graph.graphs():
-        yield hash((*each.inputs, None, *each.outputs, *each.opsets.items()))
-        for value in (*each.inputs, *each.initializers):
-            yield hash((value.name, id(value.proto), value.tensor))
-        for node in each.nodes:
-            names = [value.name for value in node.outputs]
-            yield hash((node.name, node.op, node.domain, node.module, id(node.proto), *node.inputs, *names))
+        sources, nodes = (*each.inputs, *each.initializers), each.nodes
+        for items in (
+            (*each.inputs, None, *each.outputs, *each.opsets.items()),
+            map(attrgetter("name", "tensor"), sources),
+            map(id, map(attrgetter("proto"), chain(sources, nodes))),
+            chain.from_iterable(map(attrgetter("name", "op", "domain", "module"), nodes)),
+            map(len, map(attrgetter("inputs"), nodes)),
+            chain.from_iterable(map(attrgetter("inputs"), nodes)),
+            map(attrgetter("name"), each.values()),
+        ):
+            parts.append(hash(tuple(items)))
+    return hash(tuple(parts))
 
 
 def _relink(graph: Graph) -> None:

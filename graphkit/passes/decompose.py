@@ -55,7 +55,7 @@ class Decompose(Pass):
     def wants(self, node: Node) -> bool:
         """A function that holds a named operator has to be opened, too."""
         model = node.graph.model
-        if self.keeps(node.domain, node.op):
+        if self.keep and self.keeps(node.domain, node.op):
             return False
         if not self.ops:
             return not is_standard(node.domain, node.op) or model.function_of(node) is not None

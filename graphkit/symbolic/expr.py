@@ -44,10 +44,10 @@ class Expr:
         self.length: int = sum(atom.length for atom in atoms)
 
     def __add__(self, other: Dim) -> Dim:
-        return _add(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _add(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _multiply(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -56,13 +56,13 @@ class Expr:
         return _multiply(self, -1)
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return _subtract(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _divide(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _divide(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _divide(other, self) if isinstance(other, int) else NotImplemented
@@ -111,6 +111,7 @@ class Expr:
 
 
 Dim: TypeAlias = int | Expr
+_DIMS = (int, Expr)
 
 
 def variable(atom: Atom) -> Expr:
@@ -138,13 +139,18 @@ def symbols_of(dims: Iterable[Dim | float | None]) -> list[Symbol]:
 def total(dims: Iterable[Dim]) -> Dim:
     """`sum`, in time linear in the number of terms."""
     constant = 0
-    terms: Terms = {}
+    repeats: dict[Expr, int] = {}  # Equal layers have equal counts.
     for dim in dims:
         if isinstance(dim, Expr):
-            for monomial, coefficient in dim.terms.items():
-                terms[monomial] = terms.get(monomial, 0) + coefficient
+            repeats[dim] = repeats.get(dim, 0) + 1
         else:
             constant += dim
+    if not repeats:
+        return constant
+    terms: Terms = {}
+    for formula, times in repeats.items():
+        for monomial, coefficient in formula.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + times * coefficient
     terms[()] = terms.get((), 0) + constant
     return _build(terms)
 
@@ -287,6 +293,11 @@ def _build(terms: Terms) -> Dim:
 @lru_cache(maxsize=2048)
 def _add(a: Expr, b: Dim) -> Dim:
     return total((a, b))
+
+
+@lru_cache(maxsize=2048)
+def _subtract(a: Expr, b: Dim) -> Dim:
+    return total((a, -b))
 
 
 @lru_cache(maxsize=2048)

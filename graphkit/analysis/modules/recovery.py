@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
 from itertools import islice
+from operator import attrgetter
 
 from graphkit.analysis.modules.names import (
     module_from_name,
@@ -48,16 +49,17 @@ def _recovered(graph: Graph) -> dict[Node, str]:
     scopes: dict[str, list[Node]] = {}
     unnamed_calls: Counter[str] = Counter()
     nodes = list(graph.walk())
+    has_named_weights = any("." in "".join(map(attrgetter("name"), each.values())) for each in graph.graphs())
     for node in nodes:
         module = _from_metadata(node)
-        if module is None and graph.model.function_of(node) is not None:
+        if module is None and graph.model.functions and graph.model.function_of(node) is not None:
             module = _of_call(node, unnamed_calls)
         if module is None:
             scope = _scope(node)
             if scope is not None:
                 scopes.setdefault(scope, []).append(node)
                 continue
-            module = _from_weights(node)
+            module = _from_weights(node) if has_named_weights else None
         if module is not None:
             modules[node] = module
     stated = set(modules)
@@ -103,7 +105,10 @@ def _scope(node: Node) -> str | None:
     """A fused node has a new name, but often the output of the last node that it replaced."""
     if "/" in node.name:
         return scope_of(node.name)
-    return next((scope_of(value.name) for value in node.outputs if "/" in value.name), None)
+    for value in node.outputs:
+        if "/" in value.name:
+            return scope_of(value.name)
+    return None
 
 
 def _from_weights(node: Node) -> str | None:

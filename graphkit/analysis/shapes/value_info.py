@@ -14,7 +14,7 @@ def declare_shapes(graph: Graph, *, only_declared: bool = False) -> None:
     """Declare every computed tensor, or renew the declarations that there are. Sizes from data stay open."""
     inference = infer(graph)
     spellings, keeps_open_sizes = inference.sizes.spellings, not inference.binding.has_resized
-    types: dict[tuple[int, Shape | None], TypeProto] = {}
+    types: dict[tuple[int, Shape | None], ValueInfoProto] = {}  # Tensors of one type share a nameless declaration.
 
     def text(size: Expr) -> str:
         formula = str(size) if all(symbol.origin == "input" for symbol in size.symbols) else ""
@@ -25,11 +25,13 @@ def declare_shapes(graph: Graph, *, only_declared: bool = False) -> None:
             return TensorShapeProto.Dimension(dim_value=size if size < 2**63 else None)
         return TensorShapeProto.Dimension(dim_param=text(size) or None)
 
-    def type_of(value: Value) -> TypeProto:
+    def type_of(value: Value) -> ValueInfoProto:
         key = value.dtype, value.dims
         if key not in types:
             shape = None if value.dims is None else TensorShapeProto(dim=list(map(dimension, value.dims)))
-            types[key] = TypeProto(tensor_type=TypeProto.Tensor(elem_type=value.dtype, shape=shape))
+            types[key] = ValueInfoProto(
+                type=TypeProto(tensor_type=TypeProto.Tensor(elem_type=value.dtype, shape=shape))
+            )
         return types[key]
 
     for each in graph.graphs():
@@ -51,11 +53,12 @@ def _is_outdated(value: Value) -> bool:
     return any(is_number(old) and old.dim_value != new for old, new in zip(declared, value.dims, strict=True))
 
 
-def _declare(value: Value, found: TypeProto, keeps_open_sizes: bool) -> None:
+def _declare(value: Value, declaration: ValueInfoProto, keeps_open_sizes: bool) -> None:
     old = value.proto
     if old is None:
-        value.proto = ValueInfoProto(name=value.name, type=found)
+        value.proto = declaration
         return
+    found = declaration.type
     if old.type == found or old.type.WhichOneof("value") not in ("tensor_type", None):
         return
     proto = value.proto = ValueInfoProto()

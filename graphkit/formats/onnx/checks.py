@@ -8,7 +8,7 @@ from graphkit.analysis.shapes.inference import MAX_EXPANDED_NODES
 from graphkit.errors import ModelError
 from graphkit.ir import Graph, Tensor, dtypes
 from graphkit.ir.model import FunctionKey, opsets_of
-from graphkit.ir.storage import LARGE, RAW_DATA, Span
+from graphkit.ir.storage import LARGE, PLACEHOLDER_LENGTH, RAW_DATA, Span
 from graphkit.ops.functions import nodes_within
 
 _FIXED_WIDTH_FIELDS = (TensorProto.FLOAT_DATA_FIELD_NUMBER, TensorProto.DOUBLE_DATA_FIELD_NUMBER)
@@ -41,12 +41,13 @@ def check_model(graph: Graph) -> None:
 
 
 def _check_tensor(name: str, tensor: Tensor, is_from_file: bool) -> None:
-    if tensor.dtype not in dtypes.NAMES or min(tensor.shape, default=0) < 0:
+    if tensor.dtype not in dtypes.NAMES or (tensor.shape and min(tensor.shape) < 0):
         raise ModelError(f"the tensor {name!r} has an unknown type or a negative size", hint="Export the model again")
-    is_cheap = is_from_file or tensor.nbytes < LARGE  # protobuf copies a field in memory to tell its length
+    needed = tensor.nbytes
+    is_cheap = is_from_file or needed < LARGE  # Protobuf copies a field in memory to tell its length.
     if is_cheap and isinstance(tensor.proto, TensorProto) and tensor.dtype in dtypes.PLAIN:
-        held = _bytes_held(tensor.proto)
-        if held and held != tensor.nbytes:  # with no bytes at all it is a stand-in, which can still be costed
+        held = needed if len(tensor.proto.raw_data) == needed != PLACEHOLDER_LENGTH else _bytes_held(tensor.proto)
+        if held and held != needed:  # With no bytes at all it is a stand-in, which can still be costed.
             raise ModelError(
                 f"the tensor {name!r} holds {held:,} bytes, which is not what {dtypes.NAMES[tensor.dtype]}"
                 f"{list(tensor.shape)} takes",
