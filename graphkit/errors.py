@@ -47,6 +47,10 @@ class Unsupported(GraphkitError):
     """A node cannot be rewritten as asked. It stays, and the log gives this as the reason."""
 
 
+class Unverified(GraphkitError):
+    """A check found no fault, but has shown less than was required of it."""
+
+
 class GraphkitWarning(UserWarning):
     """Something that the user should know, but that does not stop the work."""
 

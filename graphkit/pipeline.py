@@ -99,7 +99,7 @@ class Pipeline:
         allow_removed_dims(graph)
         keeps_history = any(each.needs_history for each in self.passes)
         if keeps_history:
-            run.history.append(Snapshot(None, model_proto(graph)))
+            run.history.append(Snapshot(None, model_proto(graph), spec_of(graph).feeds))
         steps = []
         for each in self.passes:
             if on_start:

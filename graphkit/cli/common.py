@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from graphkit.errors import GraphkitError, GraphkitWarning, UsageError
+from graphkit.errors import GraphkitError, GraphkitWarning, Unverified, UsageError
 from graphkit.formats.text import keyword_arguments
 from graphkit.formats.text import pairs as pairs
 from graphkit.views.escape import printable
@@ -116,7 +116,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             if debug or "--debug" in sys.argv:
                 raise
             tell(f"error: {_explained(error)}")
-            raise typer.Exit(WRONG_USAGE if isinstance(error, UsageError) else FAILED) from None
+            status = NOT_SHOWN_TO_HOLD if isinstance(error, Unverified) else FAILED
+            raise typer.Exit(WRONG_USAGE if isinstance(error, UsageError) else status) from None
 
     wrapper.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}

@@ -1,7 +1,7 @@
 """What a pass is: a dataclass of options with a `run` that edits a graph in place."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -10,7 +10,7 @@ from onnx import ModelProto
 
 from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.cost.result import Costs
-from graphkit.ir import Graph
+from graphkit.ir import Array, Graph
 from graphkit.runtime.observe import costs_of
 from graphkit.runtime.verify.intent import Intent, Port
 
@@ -31,6 +31,7 @@ class Snapshot(NamedTuple):
 
     after: "Pass | None"  # None for the model as read
     proto: ModelProto
+    feeds: Mapping[str, Array] | None = None  # the real inputs of the model as read
 
 
 @dataclass

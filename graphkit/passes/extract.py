@@ -12,7 +12,7 @@ from graphkit.errors import GraphkitError, UsageError, counted, no_such
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.to_proto import model_proto
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, option
+from graphkit.passes.base import Intent, Outcome, Pass, Run, option
 from graphkit.runtime.session import CannotRun
 from graphkit.runtime.verify.opened import OpenedModel
 
@@ -42,6 +42,9 @@ class Extract(Pass):
         notes = tuple(f"no output depends on the input {value.name!r}" for value in inputs if value not in read)
         sizes = (counted(len(kept), "node"), counted(len(inputs), "input"), counted(len(outputs), "output"))
         return Outcome("kept {}, with {} and {}".format(*sizes), notes)
+
+    def intent(self, before: Graph, after: Graph) -> Intent:
+        return Intent(is_cut=True)
 
 
 def _named(graph: Graph, names: Sequence[str]) -> list[Value]:
