@@ -24,7 +24,12 @@ OperatorClass = TypeVar("OperatorClass", bound=type[Operator])
 ENTRY_POINT_GROUP = "graphkit.opsets"
 _STANDARD = "graphkit.ops.standard"
 _PACKS = "graphkit._opsets"
-_PACK_OF_DOMAIN = {"com.microsoft": "microsoft", "aten": "aten"}
+_PACK_OF_DOMAIN = {
+    "com.microsoft": "microsoft",
+    "com.microsoft.nchwc": "microsoft",
+    "com.ms.internal.nhwc": "microsoft",
+    "aten": "aten",
+}
 
 _built_in: Table = {}
 _registered_by_user: Table = {}  # kept apart, so that it wins whenever the built-in operators happen to load

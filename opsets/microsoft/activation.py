@@ -128,6 +128,6 @@ def activated(op: Builder, node: Node, x: Traced) -> Traced:
         raise Unsupported(f"the standard has no activation {name!r}")
     listed = attrs.get("activation_params", ())
     if name == "Clip":
-        return op.Clip(x, *(constant(op, limit, type_of(node.output)) for limit in listed))
+        return op.Clip(x, *(constant(op, limit, type_of(node.inputs[0])) for limit in listed))
     named = {key: attrs[f"activation_{key}"] for key in _FUSED[name] if f"activation_{key}" in attrs}
     return getattr(op, name)(x, **named, **dict(zip(_FUSED[name], listed, strict=False)))

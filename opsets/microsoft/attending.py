@@ -2,7 +2,18 @@
 
 from graphkit.ir import Node, dtypes
 from graphkit.ops import Factors, Operator, equate, scalar
-from graphkit.ops.builder import Builder, Traced, constant, count_to, plus, size_of, type_of
+from graphkit.ops.builder import (
+    Builder,
+    Traced,
+    constant,
+    count_to,
+    narrowed,
+    plus,
+    size_of,
+    type_of,
+    wide_type,
+    widened,
+)
 from graphkit.ops.standard.attention import Heads, attention_macs, score_flops
 from graphkit.symbolic import Dim
 
@@ -63,13 +74,15 @@ class AttentionBase(Operator):
         elif pasts:
             start = size_of(op, pasts[0], 2)
             seen = kept = [op.Concat(a, b, axis=2) for a, b in zip(pasts, fresh, strict=True)]
-        scores = plus(op, scores_of(op, node, q, seen[0], self.operands(node)[0].size), inputs[self.score_bias])
+        dtype, scores = type_of(node.output), scores_of(op, node, q, seen[0], self.operands(node)[0].size)
+        scores = plus(op, scores, widened(op, inputs[self.score_bias], dtype))
         scores = self.masked(op, node, scores, inputs[self.mask], start)
-        return from_heads(op, op.MatMul(op.Softmax(scores, axis=-1), seen[1])), kept[0], kept[1], scores
+        weights = narrowed(op, op.Softmax(scores, axis=-1), dtype)
+        return from_heads(op, op.MatMul(weights, seen[1])), kept[0], kept[1], narrowed(op, scores, dtype)
 
     def masked(self, op: Builder, node: Node, scores: Traced, mask: Traced, start: Traced) -> Traced:
         """Apply the padding and causal masks. Padding adds a finite penalty, so a fully masked row gives no NaN."""
-        dtype, is_causal = type_of(node.output), node.attrs.get("unidirectional")
+        dtype, is_causal = wide_type(type_of(node.output)), node.attrs.get("unidirectional")
         if mask is None and not is_causal:
             return scores
         q, k, _ = self.operands(node)

@@ -6,19 +6,20 @@ from onnx import FunctionProto
 
 from graphkit.errors import Unsupported
 from graphkit.ir import Node, Shape
-from graphkit.ops import Cost, Operator, check_rank, equate
+from graphkit.ops import Cost, check_rank, equate
 from graphkit.ops.builder import Builder, Traced, constant, decomposed, number, padded, plus, refuse
 from graphkit.ops.standard.attention import Heads, rotary_flops
 
 from . import microsoft
 from .attending import AttentionBase
 from .heads import to_heads
+from .matmul import integer_product
 
 
 @microsoft("Attention")
 class Attention(AttentionBase):
     observes: Sequence[int] = (6,)
-    past_input = 4
+    past_input, most_inputs = 4, 7
 
     def operands(self, node: Node) -> tuple[Heads, Heads, Heads]:
         (batch, length, width), (inner, columns) = check_rank(node.inputs[0], 3), check_rank(node.inputs[1], 2)
@@ -49,14 +50,18 @@ class Attention(AttentionBase):
             other.append(rotary_flops(2 * rows * q.heads * (node.attrs.get("rotary_embedding_dim") or q.size)))
         return Cost([{"rows": rows, "K": inner, "N": columns}, *macs], other)
 
+    def projected(self, op: Builder, node: Node, inputs: tuple[Traced, ...]) -> Traced:
+        return plus(op, op.MatMul(inputs[0], inputs[1]), inputs[2])
+
     def decompose(self, node: Node) -> FunctionProto:
         refuse(node, attributes={"do_rotary": "a rotary embedding without tables"})
         operands, heads = self.operands(node), node.attrs["num_heads"]
 
         def body(op: Builder, *inputs: Traced) -> Traced:
-            x, weight, bias, _, past, *_ = inputs = padded(inputs, 7)
+            inputs = (*padded(inputs, self.most_inputs), None)
+            past = inputs[self.past_input]
             widths = [heads * number(each.size, "the head size") for each in operands]
-            parts = op.Split(plus(op, op.MatMul(x, weight), bias), widths, axis=-1, _outputs=3)
+            parts = op.Split(self.projected(op, node, inputs), widths, axis=-1, _outputs=3)
             new = [to_heads(op, part, heads, each.size) for part, each in zip(parts, operands, strict=True)]
             pasts = [] if past is None else [op.Gather(past, constant(op, index)) for index in (0, 1)]
             y, k, v, _ = self.attend(op, node, inputs, new, pasts)
@@ -77,15 +82,15 @@ class DecoderMaskedSelfAttention(Attention):
 
 @microsoft("QAttention")
 class QAttention(Attention):
-    lacks = ("decompose",)
     quantized = (1,)
     settings = (3, 4, 6, 7)
     observes = ()
-    mask, past_input = 5, 8
+    mask, past_input, most_inputs = 5, 8, 9
     score_bias = past_length = 9  # it has neither
 
     def dtype(self, node: Node) -> int:
         return node.inputs[2].dtype
 
-    def decompose(self, node: Node) -> FunctionProto:
-        return Operator.decompose(self, node)
+    def projected(self, op: Builder, node: Node, inputs: tuple[Traced, ...]) -> Traced:
+        operands = tuple(inputs[index] for index in (0, 1, 3, 4, 6, 7, 2))
+        return integer_product(op, node, operands, node.inputs[3].shape, node.inputs[4].shape)

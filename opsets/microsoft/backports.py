@@ -6,8 +6,8 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, dtypes
 from graphkit.ops import Operator
-from graphkit.ops.builder import decomposed
-from graphkit.ops.standard import layout, quantization, sampling
+from graphkit.ops.builder import Builder, Traced, converted, decomposed, type_of
+from graphkit.ops.standard import indexing, joining, layout, quantization, sampling
 
 from . import microsoft
 
@@ -50,6 +50,26 @@ class DequantizeLinear(Rescaling, quantization.DequantizeLinear):
 class Trilu(Backport, layout.Rearrangement):
     def since(self, node: Node) -> int:
         return 14
+
+
+@microsoft("GatherND")
+class GatherND(indexing.GatherND):
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, data: Traced, indices: Traced) -> Traced:
+            return op.GatherND(data, converted(op, indices, type_of(node.inputs[1]), dtypes.INT64))
+
+        return decomposed(node, body)
+
+
+@microsoft("Pad")
+class Pad(joining.Pad):
+    def decompose(self, node: Node) -> FunctionProto:
+        """Unlike the standard's, it takes pads of shape [1, 2 * rank] and a value of shape [1]."""
+
+        def body(op: Builder, data: Traced, pads: Traced, value: Traced = None) -> Traced:
+            return op.Pad(data, op.Reshape(pads, [-1]), value and op.Squeeze(value), **node.attrs)
+
+        return decomposed(node, body)
 
 
 @microsoft("GridSample")

@@ -1,13 +1,17 @@
 """Weights of a few bits each, with a scale for every block: the matrices and embeddings of int4 LLMs.
 
-Both decompose to a DequantizeLinear of the same bytes, so a table that they share is still stored once.
+MatMulNBits and GatherBlockQuantized decompose to a DequantizeLinear of the same bytes, so a table
+that they share is still stored once.
 """
+
+from collections.abc import Container
+from math import prod
 
 from onnx import FunctionProto
 
 from graphkit.errors import ShapeError, Unsupported
 from graphkit.ir import Node, Shape, Value, dtypes
-from graphkit.ops import Cost, Operator, axis_of, equate, replaced
+from graphkit.ops import Cost, Operator, axis_of, check_rank, equate, integers, replaced
 from graphkit.ops.builder import CAVEAT, Builder, Traced, decomposed, number, padded, plus, refuse
 from graphkit.symbolic import Dim, total
 
@@ -24,7 +28,8 @@ _ROUNDED_BEFORE = (
 class PackedMatMul(Operator):
     """A MatMul with a packed weight. K and N are attributes, since the weight's shape only counts bytes."""
 
-    settings = (2, 3, 4)
+    settings: Container[int] = (2, 3, 4)
+    bias = 5
 
     def sizes(self, node: Node) -> tuple[int, int]:
         """The inner size, and the output's width."""
@@ -35,18 +40,18 @@ class PackedMatMul(Operator):
         equate(a[-1], inner, "the inner sizes")
         weight = node.inputs[1]
         if weight.is_static and 0 < int(weight.nbytes) * 8 < inner * width * node.attrs.get("bits", 4):
-            raise ShapeError(f"{weight.name!r} is too small for K = {node.attrs['K']} and N = {node.attrs['N']}")
+            raise ShapeError(f"{weight.name!r} is too small for K = {inner} and N = {width}")
         return replaced(a, -1, width)
 
     def cost(self, node: Node) -> Cost:
         """Every output element is a dot product of length K, plus its bias."""
         outputs = node.output.size
         inner = self.sizes(node)[0] if 0 not in (node.inputs[1].dims or ()) else 0  # an empty weight means no product
-        return Cost({"|Y|": outputs, "K": inner}, {"|Y|": outputs} if node.input(5) else 0)
+        return Cost({"|Y|": outputs, "K": inner}, {"|Y|": outputs} if node.input(self.bias) else 0)
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
         if index == 1 and stored.size:
-            return node.attrs["K"] * node.attrs["N"]
+            return prod(self.sizes(node))
         return super().parameters(node, index, stored)
 
 
@@ -55,6 +60,28 @@ class MatMulBnb4(PackedMatMul):
     def sizes(self, node: Node) -> tuple[int, int]:
         inner, width = super().sizes(node)
         return (inner, width) if node.attrs.get("transB", 1) else (width, inner)
+
+
+@microsoft("MatMulFpQ4")
+class MatMulFpQ4(PackedMatMul):
+    def sizes(self, node: Node) -> tuple[int, int]:
+        inner, width = integers(node.inputs[2])
+        return inner, width
+
+
+@microsoft("MatMulBlockQuantizedFp4Weight")
+class MatMulFp4(PackedMatMul):
+    per_element = 2  # how many weights each element of the stored tensor holds
+
+    def sizes(self, node: Node) -> tuple[int, int]:
+        width, inner = _numbers(check_rank(node.inputs[1], 2))
+        return inner * self.per_element, width
+
+
+@microsoft("MatMulBlockQuantizedFp8Weight")
+class MatMulFp8(MatMulFp4):
+    settings = (2, 3)
+    per_element, bias = 1, 4
 
 
 @microsoft("MatMulNBits")
@@ -95,11 +122,38 @@ class MatMulNBits(PackedMatMul):
         return function
 
 
-@microsoft("GatherBlockQuantized")
-class GatherBlockQuantized(Operator):
+class DequantizingGather(Operator):
     is_lookup = dequantizes = True
     settings = (1, 2, 3)
 
+    def cost(self, node: Node) -> Cost:
+        """A scale and a shift for each element that it takes."""
+        return Cost(other={"|Y|": node.output.size, "FLOPs per element": 2})
+
+    def traffic(self, node: Node) -> Dim:
+        """It reads only the rows that it selects."""
+        data, indices, *others = node.inputs
+        rows = data.shape[node.attrs.get("gather_axis", 0)]
+        table_bytes = total(value.nbytes for value in (data, *others) if value)
+        return indices.nbytes + node.output.nbytes + indices.size * (table_bytes // rows)
+
+
+@microsoft("GatherPacked")
+class GatherPacked(DequantizingGather):
+    """Each row of the table is a string of bytes that holds K weights and their scales."""
+
+    def dtype(self, node: Node) -> int:
+        return node.attrs.get("output_dtype", dtypes.BFLOAT16)
+
+    def shape(self, node: Node) -> Shape:
+        return (*node.inputs[1].shape, node.attrs["K"])
+
+    def parameters(self, node: Node, index: int, stored: Value) -> Dim:
+        return node.inputs[0].shape[0] * node.attrs["K"]
+
+
+@microsoft("GatherBlockQuantized")
+class GatherBlockQuantized(DequantizingGather):
     def dtype(self, node: Node) -> int:
         return node.inputs[2].dtype
 
@@ -113,17 +167,6 @@ class GatherBlockQuantized(Operator):
 
     def shape(self, node: Node) -> Shape:
         return replaced(self.table(node), node.attrs.get("gather_axis", 0), *node.inputs[1].shape)
-
-    def cost(self, node: Node) -> Cost:
-        """A scale and a shift for each element that it takes."""
-        return Cost(other={"|Y|": node.output.size, "FLOPs per element": 2})
-
-    def traffic(self, node: Node) -> Dim:
-        """It reads only the rows that it selects."""
-        data, indices, *others = node.inputs
-        rows = data.shape[node.attrs.get("gather_axis", 0)]
-        table_bytes = total(value.nbytes for value in (data, *others) if value)
-        return indices.nbytes + node.output.nbytes + indices.size * (table_bytes // rows)
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
         return stored.size * self.per_element(node)
@@ -150,4 +193,4 @@ class GatherBlockQuantized(Operator):
 
 
 def _numbers(shape: Shape) -> tuple[int, ...]:
-    return tuple(number(size, "a size of the table") for size in shape)
+    return tuple(number(size, "a size of the weight") for size in shape)

@@ -1,23 +1,30 @@
 """Convolutions with a fused activation, or with their channels last."""
 
 from math import prod
+from typing import Any
 
 from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape
-from graphkit.ops import Cost, Operator, equate
-from graphkit.ops.builder import Builder, Traced, decomposed, plus
+from graphkit.ops import Composite, Cost, Operator, equate, integers
+from graphkit.ops.builder import Builder, Traced, decomposed, padded, plus
 from graphkit.ops.standard.conv import conv_macs
-from graphkit.ops.standard.windows import positions
+from graphkit.ops.standard.windows import keeps_size, positions, windows
 
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation
+from .rescaling import dequantized, quantized
 
-_GEOMETRY = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+NHWC = "com.ms.internal.nhwc"
+
+_GEOMETRY = (
+    "auto_pad", "ceil_mode", "count_include_pad", "dilations", "group", "kernel_shape", "output_padding", "pads",
+    "strides",
+)  # fmt: skip
 
 
 def has_channels_last(node: Node) -> bool:
-    return node.op.startswith("Nhwc") or bool(node.attrs.get("channels_last"))
+    return node.op.startswith("Nhwc") or node.domain == NHWC or bool(node.attrs.get("channels_last"))
 
 
 def channels_first(shape: Shape, is_last: bool = True) -> Shape:
@@ -26,6 +33,19 @@ def channels_first(shape: Shape, is_last: bool = True) -> Shape:
 
 def channels_last(shape: Shape, is_last: bool = True) -> Shape:
     return (shape[0], *shape[2:], shape[1]) if is_last else shape
+
+
+def to_channels_first(op: Builder, x: Traced, rank: int, is_last: bool = True) -> Traced:
+    return op.Transpose(x, perm=list(channels_first(tuple(range(rank))))) if is_last else x
+
+
+def to_channels_last(op: Builder, x: Traced, rank: int, is_last: bool = True) -> Traced:
+    return op.Transpose(x, perm=list(channels_last(tuple(range(rank))))) if is_last else x
+
+
+def geometry(node: Node) -> dict[str, Any]:
+    """The attributes that say how a kernel slides, as the standard's operators take them."""
+    return {name: node.attrs[name] for name in _GEOMETRY if node.attrs.get(name)}
 
 
 class Convolution(Operator):
@@ -49,13 +69,12 @@ class Convolution(Operator):
 @microsoft("FusedConv", "NhwcConv", "NhwcFusedConv")
 class FusedConv(Convolution):
     def decompose(self, node: Node) -> FunctionProto:
-        axes, is_last = tuple(range(node.inputs[1].rank)), has_channels_last(node)
+        rank, is_last = node.inputs[1].rank, has_channels_last(node)
 
         def body(op: Builder, x: Traced, weight: Traced, bias: Traced = None, residual: Traced = None) -> Traced:
-            x = op.Transpose(x, perm=list(channels_first(axes))) if is_last else x
-            weight = op.Transpose(weight, perm=list(channels_first(axes))) if node.op == "NhwcConv" else weight
-            y = op.Conv(x, weight, bias, **{name: node.attrs[name] for name in _GEOMETRY if node.attrs.get(name)})
-            y = op.Transpose(y, perm=list(channels_last(axes))) if is_last else y
+            weight = to_channels_first(op, weight, rank, node.op == "NhwcConv")
+            y = op.Conv(to_channels_first(op, x, rank, is_last), weight, bias, **geometry(node))
+            y = to_channels_last(op, y, rank, is_last)
             return activated(op, node, plus(op, y, residual))
 
         return decomposed(node, body, opset=FUSED_OPSET)
@@ -70,8 +89,25 @@ class QLinearConv(Convolution):
     def dtype(self, node: Node) -> int:
         return node.inputs[7].dtype
 
+    def decompose(self, node: Node) -> FunctionProto:
+        rank, is_last = node.inputs[self.weight].rank, has_channels_last(node)
 
-@microsoft("QLinearAveragePool", "QLinearGlobalAveragePool", "NhwcMaxPool")
+        def body(op: Builder, x: Traced, *others: Traced) -> Traced:
+            y = op.QLinearConv(to_channels_first(op, x, rank, is_last), *padded(others, 8), **geometry(node))
+            return to_channels_last(op, y, rank, is_last)
+
+        return decomposed(node, body)
+
+
+@microsoft("ConvTransposeWithDynamicPads")
+class ConvTransposeWithDynamicPads(Composite):
+    def decompose(self, node: Node) -> FunctionProto:
+        """The standard's operator takes its pads as an attribute, so they must be constant."""
+        attrs = geometry(node) | ({"pads": integers(node.inputs[2])} if node.input(2) else {})
+        return decomposed(node, lambda op, x, weight, _=None, bias=None: op.ConvTranspose(x, weight, bias, **attrs))
+
+
+@microsoft("MaxpoolWithMask")
 class Pool(Operator):
     settings = (1, 2, 3, 4)
 
@@ -86,3 +122,37 @@ class Pool(Operator):
     def cost(self, node: Node) -> Cost:
         """One FLOP per window element of each output."""
         return Cost(other={"|Y|": node.output.size, "window": prod(self.kernel(node))})
+
+
+@microsoft("NhwcMaxPool")
+class NhwcMaxPool(Pool):
+    def decompose(self, node: Node) -> FunctionProto:
+        rank = node.inputs[0].rank
+
+        def body(op: Builder, x: Traced) -> Traced:
+            return to_channels_last(op, op.MaxPool(to_channels_first(op, x, rank), **geometry(node)), rank)
+
+        return decomposed(node, body)
+
+
+@microsoft("QLinearAveragePool", "QLinearGlobalAveragePool")
+class QLinearPool(Pool):
+    def window(self, node: Node) -> dict[str, Any]:
+        """Unlike AveragePool, it counts the overhang of `ceil_mode` as padding, so that padding is made explicit."""
+        attrs = geometry(node)
+        if not (attrs.get("ceil_mode") and attrs.get("count_include_pad")) or keeps_size(attrs):
+            return attrs
+        slides = windows(attrs, self.kernel(node))
+        after = [min(each.after + each.stride - 1, int(each.span) - 1) for each in slides]
+        return attrs | {"auto_pad": "NOTSET", "ceil_mode": 0, "pads": [each.before for each in slides] + after}
+
+    def decompose(self, node: Node) -> FunctionProto:
+        rank, is_last = node.inputs[0].rank, has_channels_last(node)
+
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            inputs = padded(inputs, 5)
+            x = to_channels_first(op, dequantized(op, node, inputs, 0), rank, is_last)
+            y = getattr(op, node.op.removeprefix("QLinear"))(x, **self.window(node))
+            return quantized(op, node, inputs, 3, to_channels_last(op, y, rank, is_last))
+
+        return decomposed(node, body)

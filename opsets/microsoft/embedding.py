@@ -4,11 +4,11 @@ from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Free, Operator, check_rank, equate, scalar
-from graphkit.ops.builder import Builder, Traced, constant, count_to, decomposed, padded, plus, size_of
+from graphkit.ops.builder import Builder, Traced, constant, count_to, decomposed, padded, size_of
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
-from .normalization import LAYER_NORM_FLOPS, norm_cost
+from .normalization import LAYER_NORM_FLOPS, layer_normalized, norm_cost
 
 _TABLES = (2, 3, 4)  # of words, positions and segments
 
@@ -42,8 +42,8 @@ class EmbedLayerNormalization(Operator):
             if position_ids is None:
                 position_ids = count_to(op, size_of(op, ids, 1))
             segment = None if segment_ids is None else op.Gather(segments, segment_ids)
-            summed = plus(op, op.Gather(words, ids), op.Gather(positions, position_ids), segment)
-            y = op.LayerNormalization(summed, scale, shift, epsilon=node.attrs.get("epsilon", 1e-12))
+            terms = op.Gather(words, ids), op.Gather(positions, position_ids), segment
+            y, _, _, summed = layer_normalized(op, node, terms, scale, shift)
             if mask is None:
                 return y, op.Expand(constant(op, 0, dtypes.INT32), op.Shape(ids, end=1)), summed
             is_word = op.Cast(op.Equal(mask, constant(op, 1, dtypes.INT32)), to=dtypes.INT32)

@@ -12,12 +12,15 @@ from graphkit.ops.builder import (
     converted,
     count_to,
     decomposed,
+    narrowed,
     number,
     padded,
     refuse,
     scaled,
     size_of,
     type_of,
+    wide_type,
+    widened,
 )
 from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops, score_flops, split_heads
 from graphkit.symbolic import Dim, maximum
@@ -41,7 +44,7 @@ class GroupQueryAttention(Operator):
         return [dtype, node.input(_PAST_KEY).dtype or dtype, node.input(_PAST_VALUE).dtype or dtype, dtype]
 
     def shape(self, node: Node) -> list[Shape]:
-        q, total = _queries(node), scalar(node.inputs[_TOTAL])
+        q, total = grouped_queries(node), scalar(node.inputs[_TOTAL])
         caches = [self.present(node, index, q, total) for index in (_PAST_KEY, _PAST_VALUE)]
         return [(q.batch, q.length, q.heads * q.size), *caches, (*q[:3], total)]
 
@@ -61,7 +64,7 @@ class GroupQueryAttention(Operator):
 
     def cost(self, node: Node) -> Cost:
         """Each query is multiplied by total_sequence_length keys and values, whatever the buffer or window size."""
-        q, total, attrs = _queries(node), scalar(node.inputs[_TOTAL]), node.attrs
+        q, total, attrs = grouped_queries(node), scalar(node.inputs[_TOTAL]), node.attrs
         scores = q.batch * q.heads * q.length * total
         other: list[Factors] = [score_flops(scores, has_mask=True, has_softcap=bool(attrs.get("softcap")))]
         vectors = q.batch * q.length * (q.heads + attrs["kv_num_heads"])
@@ -83,7 +86,7 @@ class GroupQueryAttention(Operator):
         return decomposed(node, lambda op, *inputs: _Body(op, node, padded(inputs, 16)).outputs(), opset=opset)
 
 
-def _queries(node: Node) -> Heads:
+def grouped_queries(node: Node) -> Heads:
     """The queries' sizes. Without a key input, input 0 also holds the keys and values."""
     heads, kv_heads = node.attrs["num_heads"], node.attrs["kv_num_heads"]
     equate(heads % kv_heads, 0, "the query heads are not a multiple of the key heads:")
@@ -96,7 +99,8 @@ class _Body:
 
     def __init__(self, op: Builder, node: Node, inputs: tuple[Traced, ...]) -> None:
         self.op, self.node, self.attrs, self.inputs = op, node, node.attrs, inputs
-        self.dtype, self.size = type_of(node.output), _queries(node).size
+        self.dtype, self.size = type_of(node.output), grouped_queries(node).size
+        self.score_type = wide_type(self.dtype)
         self.heads, self.kv_heads = self.attrs["num_heads"], self.attrs["kv_num_heads"]
         self.window = self.attrs.get("local_window_size", -1)
         total = op.Cast(inputs[_TOTAL], to=dtypes.INT64)
@@ -115,13 +119,15 @@ class _Body:
         # The queries of one group go in one matrix, so that its keys and values need not be repeated.
         scores = scores_of(op, self.node, self.regrouped(q), op.Gather(keys, self.columns, axis=2), self.size)
         scores = self.adjusted(op.Reshape(scores, [0, self.heads, -1, 0]))
-        is_visible, zero = self.is_visible(), constant(op, 0, self.dtype)
-        weights = self.softmax(op.Where(is_visible, scores, constant(op, lowest(self.dtype), self.dtype)))
+        is_visible, zero = self.is_visible(), constant(op, 0, self.score_type)
+        weights = self.softmax(op.Where(is_visible, scores, constant(op, lowest(self.score_type), self.score_type)))
         if self.window >= 0:  # the window of a padding token may lie past the sample's end, and hold nothing
             weights = op.Where(is_visible, weights, zero)
+        weights = narrowed(op, weights, self.dtype)
         y = op.MatMul(self.regrouped(weights), op.Gather(values, self.columns, axis=2))
         y = from_heads(op, op.Reshape(y, [0, self.heads, -1, 0]))
-        return y, keys, values, op.Where(is_visible, scores, zero) if self.attrs.get("qk_output") == 1 else weights
+        scores = narrowed(op, op.Where(is_visible, scores, zero), self.dtype)
+        return y, keys, values, scores if self.attrs.get("qk_output") == 1 else weights
 
     def regrouped(self, x: Traced) -> Traced:
         return self.op.Reshape(x, [0, self.kv_heads, -1, 0])
@@ -171,8 +177,10 @@ class _Body:
     def adjusted(self, scores: Traced) -> Traced:
         op, cap, bias = self.op, self.attrs.get("softcap"), self.inputs[_BIAS]
         if cap:
-            scores = scaled(op, op.Tanh(scaled(op, scores, 1 / cap, self.dtype)), cap, self.dtype)
-        return scores if bias is None else op.Add(scores, op.Gather(bias, self.columns, axis=3))
+            scores = scaled(op, op.Tanh(scaled(op, scores, 1 / cap, self.score_type)), cap, self.score_type)
+        return (
+            scores if bias is None else op.Add(scores, widened(op, op.Gather(bias, self.columns, axis=3), self.dtype))
+        )
 
     def is_visible(self) -> Traced:
         op = self.op
@@ -187,6 +195,6 @@ class _Body:
         op, sink = self.op, self.inputs[_SINK]
         if sink is None and self.attrs.get("smooth_softmax") != 1:
             return op.Softmax(scores, axis=-1)
-        sink = constant(op, 0, self.dtype) if sink is None else op.Unsqueeze(sink, [1, 2])
+        sink = constant(op, 0, self.score_type) if sink is None else op.Unsqueeze(widened(op, sink, self.dtype), [1, 2])
         column = op.Expand(sink, op.Shape(op.Slice(scores, [0], [1], [3])))
         return op.Gather(op.Softmax(op.Concat(scores, column, axis=3), axis=-1), self.columns, axis=3)

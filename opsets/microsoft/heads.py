@@ -3,10 +3,19 @@
 import numpy as np
 
 from graphkit.ir import Node, dtypes
-from graphkit.ops.builder import Builder, Traced, constant, count_to, number, scaled, size_of, type_of
+from graphkit.ops.builder import (
+    Builder,
+    Traced,
+    constant,
+    count_to,
+    number,
+    scaled,
+    size_of,
+    type_of,
+    wide_type,
+    widened,
+)
 from graphkit.symbolic import Dim
-
-_LOWEST_BFLOAT16 = -255 * 2.0**120
 
 
 def to_heads(op: Builder, x: Traced, heads: int, size: Dim) -> Traced:
@@ -24,13 +33,14 @@ def from_heads(op: Builder, x: Traced) -> Traced:
 
 
 def scores_of(op: Builder, node: Node, q: Traced, k: Traced, size: Dim) -> Traced:
-    """The queries are scaled first, since their product with the keys can overflow float16."""
-    scale = node.attrs.get("scale") or number(size, "the head size") ** -0.5
-    return op.MatMul(scaled(op, q, scale, type_of(node.output)), op.Transpose(k, perm=[0, 1, 3, 2]))
+    """The scores are in at least float32, as in the kernels: in float16 they overflow for some trained models."""
+    dtype, scale = type_of(node.output), node.attrs.get("scale") or number(size, "the head size") ** -0.5
+    q, k = widened(op, q, dtype), widened(op, k, dtype)
+    return op.MatMul(scaled(op, q, scale, wide_type(dtype)), op.Transpose(k, perm=[0, 1, 3, 2]))
 
 
 def lowest(dtype: int) -> float:
-    return _LOWEST_BFLOAT16 if dtype == dtypes.BFLOAT16 else float(np.finfo(dtypes.to_numpy(dtype)).min)
+    return float(np.finfo(dtypes.to_numpy(dtype)).min)
 
 
 def padding_mask(op: Builder, node: Node, index: int, mask: Traced, rows: Traced, columns: Traced) -> Traced:

@@ -1,20 +1,33 @@
 """Matrix products with a transposition, an activation or a quantization fused into them."""
 
 from dataclasses import replace
+from functools import reduce
+from math import prod
 
 from onnx import FunctionProto
 
-from graphkit.ir import Node, Shape, Value, dtypes
-from graphkit.ops import Cost, Operator, equate
-from graphkit.ops.builder import Builder, Traced, converted, decomposed, padded, plus, scaled, type_of
+from graphkit.ir import Node, Shape, dtypes
+from graphkit.ops import Cost, Operator, equate, replaced
+from graphkit.ops.builder import (
+    Builder,
+    Traced,
+    constant,
+    decomposed,
+    narrowed,
+    padded,
+    plus,
+    scaled,
+    type_of,
+    widened,
+)
 from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
 
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation, gelu
+from .rescaling import per_tensor
 
 
-@microsoft("FusedMatMul", "TransposeMatMul", "FusedMatMulActivation")
-class FusedMatMul(Operator):
+class TransposedMatMul(Operator):
     def order(self, node: Node, index: int) -> list[int]:
         """An operand's axes, as the product sees them."""
         axes, side = list(range(node.inputs[index].rank)), "AB"[index]
@@ -36,6 +49,17 @@ class FusedMatMul(Operator):
         scaling = {"|Y|": outputs} if node.attrs.get("alpha", 1) != 1 else 0
         return Cost({"|Y|": outputs, "K": equate(a[-1], b[-2:][0])}, scaling, fused_activation(node))
 
+
+@microsoft("SparseToDenseMatMul")
+class SparseToDenseMatMul(TransposedMatMul):
+    """Zeros do not reduce a count, so the sparse matrix counts at its dense size."""
+
+    def dtype(self, node: Node) -> int:
+        return node.inputs[1].dtype
+
+
+@microsoft("FusedMatMul", "TransposeMatMul", "FusedMatMulActivation")
+class FusedMatMul(TransposedMatMul):
     def decompose(self, node: Node) -> FunctionProto:
         def body(op: Builder, *operands: Traced) -> Traced:
             orders = [self.order(node, index) for index in (0, 1)]
@@ -43,7 +67,10 @@ class FusedMatMul(Operator):
                 x if order == sorted(order) else op.Transpose(x, perm=order)
                 for x, order in zip(operands, orders, strict=True)
             )
-            return activated(op, node, scaled(op, op.MatMul(a, b), node.attrs.get("alpha", 1), type_of(node.output)))
+            alpha, dtype = node.attrs.get("alpha", 1), type_of(node.output)
+            if dtype == dtypes.FLOAT16 and abs(alpha) < 1:  # the product may overflow before it is scaled
+                return activated(op, node, op.MatMul(scaled(op, a, alpha, dtype), b))
+            return activated(op, node, scaled(op, op.MatMul(a, b), alpha, dtype))
 
         return decomposed(node, body, opset=FUSED_OPSET if "activation" in node.attrs else 13)
 
@@ -66,7 +93,37 @@ class QGemm(Gemm):
     settings = (1, 2, 4, 5, 7, 8)
 
     def dtype(self, node: Node) -> int:
-        return node.input(8).dtype or dtypes.FLOAT
+        return node.input(8).dtype or (node.inputs[0].dtype if node.input(7) else dtypes.FLOAT)
+
+    def decompose(self, node: Node) -> FunctionProto:
+        """The sums stay integers, and are rescaled in the kernel's order, so that the results round alike."""
+
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            a, _, _, b, b_scale, b_zero, bias, y_scale, _ = inputs = padded(inputs, 9)
+            a = op.Transpose(a, perm=[1, 0]) if node.attrs.get("transA") else a
+            b = op.Transpose(b, perm=[1, 0]) if node.attrs.get("transB") else b
+            if node.inputs[4].size == 1:
+                b_scale, b_zero = (per_tensor(op, node, inputs, index) for index in (4, 5))
+            sums = plus(op, op.MatMulInteger(a, b, per_tensor(op, node, inputs, 2), b_zero), bias)
+            scale = op.Mul(
+                scaled(op, per_tensor(op, node, inputs, 1), node.attrs.get("alpha", 1), dtypes.FLOAT), b_scale
+            )
+            if y_scale is None:
+                return op.DequantizeLinear(sums, scale, axis=-1)
+            y = op.DequantizeLinear(sums, op.Div(scale, per_tensor(op, node, inputs, 7)), axis=-1)
+            zero = per_tensor(op, node, inputs, 8) or constant(op, 0, type_of(node.output))
+            return op.QuantizeLinear(y, constant(op, 1, dtypes.FLOAT), zero)
+
+        return decomposed(node, body)
+
+
+@microsoft("MatMulInteger16")
+class MatMulInteger16(MatMul):
+    quantized = (0, 1)
+
+    def dtype(self, node: Node) -> int:
+        is_unsigned = all(value.dtype == dtypes.BY_NAME["uint16"] for value in node.inputs)
+        return dtypes.BY_NAME["uint32"] if is_unsigned else dtypes.INT32
 
 
 class BiasedMatMul(MatMul):
@@ -102,7 +159,12 @@ class MatMulIntegerToFloat(BiasedMatMul):
         return node.inputs[2].dtype
 
     def decompose(self, node: Node) -> FunctionProto:
-        return decomposed(node, lambda op, *inputs: _integer_product(op, node, padded(inputs, 7), node.inputs[3]))
+        return decomposed(
+            node,
+            lambda op, *inputs: integer_product(
+                op, node, padded(inputs, 7), *(each.shape for each in node.inputs[2:4])
+            ),
+        )
 
 
 @microsoft("DynamicQuantizeMatMul")
@@ -115,18 +177,36 @@ class DynamicQuantizeMatMul(BiasedMatMul):
         def body(op: Builder, a: Traced, b: Traced, *others: Traced) -> Traced:
             b_scale, b_zero, bias = padded(others, 3)
             a, a_scale, a_zero = op.DynamicQuantizeLinear(a, _outputs=3)
-            return _integer_product(op, node, (a, b, a_scale, b_scale, a_zero, b_zero, bias), node.inputs[2])
+            return integer_product(op, node, (a, b, a_scale, b_scale, a_zero, b_zero, bias), (), node.inputs[2].shape)
 
         return decomposed(node, body)
 
 
-def _integer_product(op: Builder, node: Node, inputs: tuple[Traced, ...], weight_scale: Value) -> Traced:
+def integer_product(op: Builder, node: Node, inputs: tuple[Traced, ...], *scale_shapes: Shape) -> Traced:
+    """An integer MatMul that is rescaled to floats, from MatMulIntegerToFloat's inputs and its scales' shapes.
+
+    The steps are in the kernel's order, since the next layer quantizes again and magnifies any difference in rounding.
+    The kernel applies a scale for the whole tensor or for each column at once, and any other after the bias.
+    """
     a, b, a_scale, b_scale, a_zero, b_zero, bias = inputs
-    dtype, sums = type_of(node.output), op.MatMulInteger(a, b, a_zero, b_zero)
-    # In the kernel's order: the next layer quantizes again, which magnifies any difference in rounding.
-    scale = op.Mul(*(converted(op, each, dtype, dtypes.FLOAT) for each in (a_scale, b_scale)))
-    if weight_scale.rank <= 1:
-        y = op.DequantizeLinear(sums, scale, axis=-1)
+    dtype, y = type_of(node.output), op.MatMulInteger(a, b, a_zero, b_zero)
+    early, late, rank = [], [], 0
+    for scale, shape in zip((a_scale, b_scale), scale_shapes, strict=True):
+        scale = widened(op, scale, dtype)
+        if prod(shape) == 1:
+            (early if len(shape) <= 1 else late).append(op.Squeeze(scale) if shape else scale)
+        elif not rank and _is_per_column(shape, node.inputs[1].shape):
+            early.append(scale)
+            rank = len(shape)
+        else:
+            late.append(scale)
+    if early and rank <= 1:
+        y = op.DequantizeLinear(y, reduce(op.Mul, early), axis=-1)
     else:
-        y = op.Mul(op.Cast(sums, to=dtypes.FLOAT), scale)
-    return plus(op, converted(op, y, dtypes.FLOAT, dtype), bias)
+        y = op.Cast(y, to=dtypes.FLOAT)
+        y = op.Mul(y, reduce(op.Mul, early)) if early else y
+    return narrowed(op, reduce(op.Mul, late, plus(op, y, widened(op, bias, dtype))), dtype)
+
+
+def _is_per_column(scale: Shape, weight: Shape) -> bool:
+    return len(weight) > 1 and scale in (replaced(weight, -2, 1), weight[1:] if len(weight) == 2 else None)

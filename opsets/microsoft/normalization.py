@@ -1,10 +1,24 @@
 """Layer, RMS and group normalization, with the additions that are fused in front of them."""
 
+from collections.abc import Sequence
+
 from onnx import FunctionProto
 
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, broadcast, check_rank, equate, op, replaced
-from graphkit.ops.builder import Builder, Traced, constant, converted, decomposed, mean_of, plus, type_of
+from graphkit.ops.builder import (
+    Builder,
+    Traced,
+    constant,
+    converted,
+    decomposed,
+    mean_of,
+    narrowed,
+    plus,
+    type_of,
+    wide_type,
+    widened,
+)
 from graphkit.symbolic import Dim
 
 from . import microsoft
@@ -19,16 +33,25 @@ def norm_cost(size: Dim, flops: int, additions: int = 0, activation: str = "") -
 
 def rms_normalized(op: Builder, x: Traced, dtype: int, epsilon: float, axes: list[int]) -> tuple[Traced, Traced]:
     """`x` over its root mean square, and that factor, in at least float32."""
-    wide = _widened(dtype)
+    wide = wide_type(dtype)
     x = converted(op, x, dtype, wide)
     mean_square = mean_of(op, op.Mul(x, x), axes)
     factor = op.Reciprocal(op.Sqrt(op.Add(mean_square, constant(op, epsilon, wide))))
     return op.Mul(x, factor), factor
 
 
-def _widened(dtype: int) -> int:
-    """The type to compute statistics in, since squares overflow float16."""
-    return dtype if dtype == dtypes.DOUBLE else dtypes.FLOAT
+def layer_normalized(
+    op: Builder, node: Node, terms: Sequence[Traced], scale: Traced, shift: Traced, *, has_statistics: bool = False
+) -> tuple[Traced, ...]:
+    """Normalize the sum of `terms`, in at least float32. Returns the result, its two statistics, and the sum."""
+    dtype, epsilon = type_of(node.output), node.attrs.get("epsilon", 1e-12)
+    total = plus(op, *(widened(op, term, dtype) for term in terms))
+    inputs = total, widened(op, scale, dtype), widened(op, shift, dtype)
+    if has_statistics:
+        y, mean, factor = op.LayerNormalization(*inputs, epsilon=epsilon, _outputs=3)
+    else:
+        y, mean, factor = op.LayerNormalization(*inputs, epsilon=epsilon), None, None
+    return narrowed(op, y, dtype), mean, factor, narrowed(op, total, dtype)
 
 
 @op("SimplifiedLayerNormalization")  # exporters put it in the standard's domain
@@ -54,8 +77,8 @@ class SimplifiedLayerNormalization(Operator):
 
         def body(op: Builder, x: Traced, scale: Traced) -> Traced:
             y, factor = rms_normalized(op, x, dtype, node.attrs.get("epsilon", 1e-5), axes)
-            y = op.Mul(converted(op, y, _widened(dtype), result_type), scale)
-            return y, converted(op, factor, _widened(dtype), factor_type)
+            y = op.Mul(converted(op, y, wide_type(dtype), result_type), scale)
+            return y, converted(op, factor, wide_type(dtype), factor_type)
 
         return decomposed(node, body)
 
@@ -82,10 +105,7 @@ class SkipLayerNormalization(Operator):
         def body(
             op: Builder, x: Traced, skip: Traced, scale: Traced, shift: Traced = None, bias: Traced = None
         ) -> Traced:
-            total, epsilon = plus(op, x, skip, bias), node.attrs.get("epsilon", 1e-12)
-            if any(node.outputs[1:3]):
-                return *op.LayerNormalization(total, scale, shift, epsilon=epsilon, _outputs=3), total
-            return op.LayerNormalization(total, scale, shift, epsilon=epsilon), None, None, total
+            return layer_normalized(op, node, (x, skip, bias), scale, shift, has_statistics=any(node.outputs[1:3]))
 
         return decomposed(node, body, opset=17)
 
@@ -98,12 +118,12 @@ class SkipSimplifiedLayerNormalization(SkipLayerNormalization):
         dtype = type_of(node.output)
 
         def body(op: Builder, x: Traced, skip: Traced, scale: Traced, bias: Traced = None) -> Traced:
-            total = plus(op, x, skip, bias)
-            y, factor = rms_normalized(op, total, dtype, node.attrs.get("epsilon", 1e-12), [-1])
-            y = op.Mul(converted(op, y, _widened(dtype), dtype), scale)
-            factor = converted(op, factor, _widened(dtype), dtypes.FLOAT)
+            total = plus(op, *(widened(op, term, dtype) for term in (x, skip, bias)))
+            y, factor = rms_normalized(op, total, wide_type(dtype), node.attrs.get("epsilon", 1e-12), [-1])
+            y = op.Mul(narrowed(op, y, dtype), scale)
+            factor = converted(op, factor, wide_type(dtype), dtypes.FLOAT)
             mean = op.ConstantOfShape(op.Shape(factor)) if any(node.outputs[1:2]) else None  # RMS norm has no mean
-            return y, mean, factor, total
+            return y, mean, factor, narrowed(op, total, dtype)
 
         return decomposed(node, body)
 
@@ -136,6 +156,7 @@ class GroupNorm(Operator):
         return norm_cost(node.output.size, LAYER_NORM_FLOPS, sum(map(bool, node.inputs[3:])), activation)
 
     def decompose(self, node: Node) -> FunctionProto:
+        """It is spelled out, since GroupNormalization takes the variance in one pass, which a large mean ruins."""
         attrs, dtype, scale_type = node.attrs, type_of(node.output), type_of(node.inputs[1])
         is_last = attrs.get("channels_last", 1)
 
@@ -144,14 +165,16 @@ class GroupNorm(Operator):
         ) -> Traced:
             if skip is not None and node.inputs[3].rank == 2:
                 skip = op.Unsqueeze(skip, [1, 2] if is_last else [2, 3])
-            total = plus(op, x, skip, bias if is_last or bias is None else op.Unsqueeze(bias, [1, 2]))
-            y = op.GroupNormalization(
-                op.Transpose(total, perm=[0, 3, 1, 2]) if is_last else total,
-                *(converted(op, each, scale_type, dtype) for each in (scale, shift)),
-                num_groups=attrs["groups"],
-                epsilon=attrs.get("epsilon", 1e-5),
-            )
-            y = op.Transpose(y, perm=[0, 2, 3, 1]) if is_last else y
-            return op.Mul(y, op.Sigmoid(y)) if attrs.get("activation") else y, total
+            bias = bias if is_last or bias is None else op.Unsqueeze(bias, [1, 2])
+            total = plus(op, *(widened(op, term, dtype) for term in (x, skip, bias)))
+            groups = op.Reshape(total, [0, 0, 0, attrs["groups"], -1] if is_last else [0, attrs["groups"], -1])
+            axes = [1, 2, 4] if is_last else [2]
+            centered = op.Sub(groups, mean_of(op, groups, axes))
+            y, _ = rms_normalized(op, centered, wide_type(dtype), attrs.get("epsilon", 1e-5), axes)
+            scale, shift = (converted(op, each, scale_type, wide_type(dtype)) for each in (scale, shift))
+            if not is_last:
+                scale, shift = op.Unsqueeze(scale, [1, 2]), op.Unsqueeze(shift, [1, 2])
+            y = narrowed(op, op.Add(op.Mul(op.Reshape(y, op.Shape(total)), scale), shift), dtype)
+            return op.Mul(y, op.Sigmoid(y)) if attrs.get("activation") else y, narrowed(op, total, dtype)
 
-        return decomposed(node, body, opset=21)
+        return decomposed(node, body)

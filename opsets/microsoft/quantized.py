@@ -1,13 +1,21 @@
-"""Operators on 8-bit tensors. Each costs what its float form costs: the rescaling within it is not counted."""
+"""Operators on 8-bit tensors. Each costs what its float form costs: the rescaling within it is not counted.
+
+Each decomposes to its float form between DequantizeLinear and QuantizeLinear, which runtimes fuse again.
+"""
 
 from functools import reduce
 
+from onnx import FunctionProto
+
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, Free, Operator, axis_of, broadcast, check_rank, equate, equate_shapes, replaced
+from graphkit.ops.builder import Builder, Traced, decomposed, mean_of, padded
 from graphkit.ops.standard.recurrent import Recurrent
+from graphkit.ops.standard.reduction import Reduction
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
+from .rescaling import dequantized, quantized
 
 
 @microsoft("QLinearAdd", "QLinearMul")
@@ -24,6 +32,14 @@ class QLinearBinary(Operator):
         """One FLOP per output element."""
         return Cost(other={"|Y|": node.output.size})
 
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            inputs = padded(inputs, 8)
+            a, b = (dequantized(op, node, inputs, index) for index in self.operands)
+            return quantized(op, node, inputs, 6, getattr(op, node.op.removeprefix("QLinear"))(a, b))
+
+        return decomposed(node, body)
+
 
 @microsoft("QLinearWhere")
 class QLinearWhere(QLinearBinary):
@@ -33,11 +49,45 @@ class QLinearWhere(QLinearBinary):
     def dtype(self, node: Node) -> int:
         return node.inputs[1].dtype
 
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            inputs = padded(inputs, 9)
+            a, b = (dequantized(op, node, inputs, index) for index in self.quantized)
+            return quantized(op, node, inputs, 7, op.Where(inputs[0], a, b))
+
+        return decomposed(node, body)
+
+
+class QLinearUnary(Operator):
+    settings = (1, 2, 3, 4)
+
+    def in_floats(self, op: Builder, node: Node, x: Traced) -> Traced:
+        raise NotImplementedError
+
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            inputs = padded(inputs, 5)
+            return quantized(op, node, inputs, 3, self.in_floats(op, node, dequantized(op, node, inputs, 0)))
+
+        return decomposed(node, body)
+
+
+@microsoft("QLinearReduceMean")
+class QLinearReduceMean(QLinearUnary, Reduction):
+    def axes(self, node: Node) -> tuple[int, ...]:
+        rank = node.inputs[0].rank
+        return tuple(axis_of(axis, rank) for axis in node.attrs.get("axes") or range(rank))
+
+    def in_floats(self, op: Builder, node: Node, x: Traced) -> Traced:
+        return mean_of(op, x, list(self.axes(node)), keepdims=node.attrs.get("keepdims", 1))
+
 
 @microsoft("QLinearSigmoid", "QLinearLeakyRelu")
-class QLinearActivation(Operator):
+class QLinearActivation(QLinearUnary):
     is_elementwise = may_overwrite_input = True
-    settings = (1, 2, 3, 4)
+
+    def in_floats(self, op: Builder, node: Node, x: Traced) -> Traced:
+        return op.Sigmoid(x) if node.op == "QLinearSigmoid" else op.LeakyRelu(x, alpha=node.attrs.get("alpha", 0.01))
 
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
@@ -50,6 +100,14 @@ class QLinearActivation(Operator):
 @microsoft("QLinearSoftmax")
 class QLinearSoftmax(QLinearActivation):
     is_elementwise = False
+
+    def in_floats(self, op: Builder, node: Node, x: Traced) -> Traced:
+        """Its attribute `opset` says which Softmax it was: before 13, one over `axis` and all later axes."""
+        rank = node.inputs[0].rank
+        axis = axis_of(node.attrs.get("axis", -1), rank)
+        if node.attrs.get("opset", 13) >= 13 or axis == rank - 1:
+            return op.Softmax(x, axis=axis)
+        return op.Reshape(op.Softmax(op.Flatten(x, axis=axis), axis=1), op.Shape(x))
 
     def cost(self, node: Node) -> Cost:
         """It costs as much as Softmax."""
@@ -73,6 +131,13 @@ class QLinearConcat(Free):
 
     def parameters(self, node: Node, index: int, stored: Value) -> Dim:
         return super().parameters(node, index, stored) if index in self.quantized else 0
+
+    def decompose(self, node: Node) -> FunctionProto:
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            parts = (dequantized(op, node, inputs, index) for index in range(2, len(inputs), 3))
+            return quantized(op, node, inputs, 0, op.Concat(*parts, axis=node.attrs["axis"]))
+
+        return decomposed(node, body)
 
 
 @microsoft("DynamicQuantizeLSTM")

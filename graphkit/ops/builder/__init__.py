@@ -19,6 +19,7 @@ from graphkit.ops.builder.steps import (
     converted,
     count_to,
     mean_of,
+    narrowed,
     number,
     padded,
     plus,
@@ -26,6 +27,8 @@ from graphkit.ops.builder.steps import (
     scaled,
     size_of,
     type_of,
+    wide_type,
+    widened,
 )
 
 __all__ = [
@@ -41,6 +44,7 @@ __all__ = [
     "decomposed",
     "elements_of",
     "mean_of",
+    "narrowed",
     "number",
     "numbers",
     "padded",
@@ -55,4 +59,6 @@ __all__ = [
     "sliced",
     "type_of",
     "vector",
+    "wide_type",
+    "widened",
 ]

@@ -70,5 +70,18 @@ def decomposed(node: Node, body: Callable[..., Any], opset: int = 13, *, is_pinn
     for value, result in zip(node.outputs, results, strict=False):
         if value and result is None:
             raise Unsupported(f"its decomposition does not give the output {value.name!r}")
-    outputs = [result or "" for result in results[: len(node.outputs)]]
-    return helper.make_function(node.domain, node.op, formals, outputs, op.nodes, [helper.make_opsetid("", op.version)])
+    outputs = [result if value else "" for value, result in zip(node.outputs, results, strict=False)]
+    return helper.make_function(
+        node.domain, node.op, formals, outputs, _needed(op.nodes, outputs), [helper.make_opsetid("", op.version)]
+    )
+
+
+def _needed(nodes: list[NodeProto], outputs: list[str]) -> list[NodeProto]:
+    """Leave out the nodes that only serve outputs which the call omits."""
+    needed = set(outputs)
+    kept = []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.output):
+            kept.append(node)
+            needed.update(node.input)
+    return kept[::-1]

@@ -16,6 +16,21 @@ def converted(op: Builder, x: Traced, source: int, target: int) -> Traced:
     return x if source == target else op.Cast(x, to=target)
 
 
+def wide_type(dtype: int) -> int:
+    """The type to accumulate in. Kernels keep sums, squares and scores in float32, since they overflow 16 bits."""
+    return dtype if dtype == dtypes.DOUBLE else dtypes.FLOAT
+
+
+def widened(op: Builder, x: Traced, dtype: int) -> Traced:
+    """`x`, which has the type `dtype` or is omitted, in the type to accumulate in."""
+    return None if x is None else converted(op, x, dtype, wide_type(dtype))
+
+
+def narrowed(op: Builder, x: Traced, dtype: int) -> Traced:
+    """Undo `widened`."""
+    return converted(op, x, wide_type(dtype), dtype)
+
+
 def plus(op: Builder, x: Traced, *terms: Traced) -> Traced:
     """`x` plus the terms that are not omitted."""
     for term in terms:
@@ -27,8 +42,8 @@ def scaled(op: Builder, x: Traced, factor: float, dtype: int) -> Traced:
     return x if factor == 1 else op.Mul(x, constant(op, factor, dtype))
 
 
-def mean_of(op: Builder, x: Traced, axes: list[int]) -> Traced:
-    return op.ReduceMean(x, axes) if op.version >= 18 else op.ReduceMean(x, axes=axes)
+def mean_of(op: Builder, x: Traced, axes: list[int], **attrs: int) -> Traced:
+    return op.ReduceMean(x, axes, **attrs) if op.version >= 18 else op.ReduceMean(x, axes=axes, **attrs)
 
 
 def size_of(op: Builder, x: Traced, axis: int) -> Traced:

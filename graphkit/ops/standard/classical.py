@@ -2,9 +2,12 @@
 
 from math import prod
 
+import numpy as np
+
 from graphkit.errors import Unknown
 from graphkit.ir import Items, Node, Shape, dtypes
-from graphkit.ops import Context, Cost, Free, Operator, Shapes, check_rank, data_size, op, schema
+from graphkit.ops import Context, Cost, Factors, Free, Operator, Shapes, array, check_rank, data_size, op, schema
+from graphkit.ops.forest import Forest
 from graphkit.symbolic import Dim
 
 ML = "ai.onnx.ml"
@@ -120,7 +123,17 @@ class SVMClassifier(Linear):
 
 @op("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", domain=ML)
 class Trees(Predictor):
-    lacks = ("cost",)
+    observes = (0,)
 
     def cost(self, node: Node) -> Cost:
-        raise Unknown(f"{node} walks decision trees, and each sample's values decide how many comparisons that takes")
+        """Each sample takes one comparison at every split on its path through each tree. Its values decide the path."""
+        forest, rows = Forest.of(node), _rows(node)
+        least, most = forest.path_lengths()
+        shortest: Factors = {"samples": rows, "splits on the shortest paths": least}
+        if least == most:
+            return Cost(other=shortest)
+        try:
+            samples = array(node.inputs[0])
+        except Unknown:
+            return Cost(other=[shortest, {"further splits": data_size("comparisons", rows * (most - least))}])
+        return Cost(other={"splits passed": forest.comparisons(np.atleast_2d(samples))})

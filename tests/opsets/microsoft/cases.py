@@ -89,7 +89,10 @@ class Case:
         onnx.checker.check_model(model, full_check=True)
         for found, wanted in zip(run_onnx(model, self.feeds), expected, strict=True):
             assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
-            np.testing.assert_allclose(found, wanted, rtol=self.tolerance, atol=self.tolerance)
+            if wanted.dtype in (np.int8, np.uint8):  # a result halfway between two codes may round either way
+                np.testing.assert_allclose(found.astype(int), wanted.astype(int), atol=1)
+            else:
+                np.testing.assert_allclose(found, wanted, rtol=self.tolerance, atol=self.tolerance)
         report = self.report(model)
         assert report["status"] == "exact"
         assert (report["totals"]["macs"], report["totals"]["params"]) == (macs, params_after or params)

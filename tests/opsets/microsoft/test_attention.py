@@ -109,7 +109,7 @@ def test_quantized_attention():
     scale, zero = Stored(np.float32(0.01)), Stored(np.uint8(128))
     weight, bias = Stored(integers(np.uint8, WIDTH, 3 * H * D)), Stored(random(3 * H * D))
     inputs = [integers(np.uint8, B, S, WIDTH), weight, bias, scale, scale, None, zero, zero, random(2, B, H, P, D)]
-    Case("QAttention", inputs, 2, sizes=SIZES, num_heads=H).check_counts(*attention_counts(S + P))
+    Case("QAttention", inputs, 2, sizes=SIZES, num_heads=H).check(*attention_counts(S + P))
 
 
 @pytest.mark.parametrize("mask", ["none", "lengths", "keys", "pairs"])

@@ -31,25 +31,52 @@ def test_dynamically_quantized_products(columns):
 @pytest.mark.parametrize("result", [(), PAIR], ids=["float", "quantized"])
 def test_gemm(result):
     inputs = [bytes_(K, S), *PAIR, Stored(bytes_(N, K)), *PAIR, Stored(np.arange(N, dtype=np.int32)), *result]
-    Case("QGemm", inputs, sizes=SIZES, transA=1, transB=1).check_counts(S * K * N, K * N + N)
+    Case("QGemm", inputs, sizes=SIZES, transA=1, transB=1).check(S * K * N, K * N + N)
 
 
 @pytest.mark.parametrize("op", ["QLinearAdd", "QLinearMul"])
 def test_arithmetic(op):
     case = Case(op, [bytes_(B, S, 1), *SCALARS, Stored(bytes_(K)), *SCALARS, *SCALARS], sizes=SIZES)
-    case.check_counts(0, K)
+    case.check(0, K)
     assert case.report()["totals"]["flops"] == B * S * K
-    case.check_refusal("no decomposition")
+
+
+def test_zero_points_may_be_omitted():
+    """The schema allows it, though ONNX Runtime does not load such a node."""
+    signed, scale = integers(np.int8, S, K), SCALARS[0]
+    expected = np.rint(np.maximum(signed, signed * 0.2) * 0.05 / 0.08).astype(np.int8)
+    Case("QLinearLeakyRelu", [signed, scale, None, Stored(np.float32(0.08))], alpha=0.2).check(expected=[expected])
+
+
+def test_gemm_with_a_scale_for_each_column_and_alpha():
+    columns = Stored(np.abs(random(N)) / 100), Stored(np.zeros(N, np.int8))
+    inputs = [integers(np.int8, S, K), SCALE, Stored(np.int8(3)), Stored(integers(np.int8, K, N)), *columns, None]
+    Case("QGemm", [*inputs, Stored(np.float32(0.1)), Stored(np.int8(-5))], alpha=0.5).check(S * K * N, K * N)
+
+
+def test_softmax_of_an_old_opset_takes_all_later_axes():
+    result = Stored(np.float32(1 / 256)), Stored(np.uint8(0))
+    case = Case("QLinearSoftmax", [bytes_(B, S, K), *SCALARS, *result], axis=1)
+    case.model.graph.node[0].attribute.append(helper.make_attribute("opset", 11))
+    case.check()
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_reduce_mean(keepdims):
+    """ONNX Runtime has no kernel for it."""
+    x = bytes_(B, S, K)
+    expected = np.rint(((x - 100.0) * 0.05).mean(1, keepdims=bool(keepdims)) / 0.05 + 100).astype(np.uint8)
+    Case("QLinearReduceMean", [x, *PAIR, *PAIR], axes=[-2], keepdims=keepdims).check(expected=[expected])
 
 
 def test_where():
     inputs = [random(S, 1) > 0, bytes_(B, 1, K), *PAIR, bytes_(K), *PAIR, *PAIR]
-    Case("QLinearWhere", inputs, sizes=SIZES).check_counts()
+    Case("QLinearWhere", inputs, sizes=SIZES).check()
 
 
 def test_concat():
     inputs = [*PAIR, bytes_(3, S, K), *PAIR, Stored(bytes_(3, 1, K)), *PAIR]
-    Case("QLinearConcat", inputs, sizes=SIZES, axis=-2).check_counts(0, 3 * K)
+    Case("QLinearConcat", inputs, sizes=SIZES, axis=-2).check(0, 3 * K)
 
 
 @pytest.mark.parametrize(("op", "flops"), [("QLinearSigmoid", 1), ("QLinearLeakyRelu", 1), ("QLinearSoftmax", 5)])
@@ -57,7 +84,7 @@ def test_activations(op, flops):
     case = Case(op, [bytes_(B, S, K), *PAIR, *PAIR])
     if op == "QLinearSoftmax":
         case.model.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
-    case.check_counts()
+    case.check()
     assert case.report()["totals"]["flops"] == flops * B * S * K
 
 
@@ -69,6 +96,8 @@ WINDOW = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 0, 1], "ceil
     [
         ("QLinearAveragePool", WINDOW),
         ("QLinearAveragePool", WINDOW | {"channels_last": 1}),
+        ("QLinearAveragePool", WINDOW | {"ceil_mode": 0, "count_include_pad": 1}),
+        ("QLinearAveragePool", WINDOW | {"count_include_pad": 1}),
         ("QLinearGlobalAveragePool", {}),
         ("QLinearGlobalAveragePool", {"channels_last": 1}),
         ("NhwcMaxPool", WINDOW),
@@ -76,12 +105,12 @@ WINDOW = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 0, 1], "ceil
 )
 def test_pooling(op, attrs):
     inputs = [bytes_(B, 9, 11, 7), *(SCALARS * 2 if op != "NhwcMaxPool" else ())]
-    Case(op, inputs, sizes={B: "batch", 11: "side"}, **attrs).check_counts()
+    Case(op, inputs, sizes={B: "batch", 11: "side"}, **attrs).check()
 
 
 def test_convolution_with_channels_last():
     inputs = [bytes_(B, 9, 11, 4), *PAIR, Stored(bytes_(6, 4, 3, 2)), *PAIR, *PAIR, Stored(np.zeros(6, np.int32))]
-    Case("QLinearConv", inputs, channels_last=1).check_counts(B * 7 * 10 * 6 * 24, 6 * 24 + 6)
+    Case("QLinearConv", inputs, channels_last=1).check(B * 7 * 10 * 6 * 24, 6 * 24 + 6)
 
 
 @pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
