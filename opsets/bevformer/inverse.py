@@ -4,4 +4,7 @@ from graphkit.ops import op
 
 from ..common.inverse import Inverse
 
-op("InverseTRT")(Inverse)
+
+@op("InverseTRT")
+class InverseTRT(Inverse):
+    pass

@@ -190,7 +190,9 @@ def integer_product(op: Builder, node: Node, inputs: tuple[Traced, ...], *scale_
     """
     a, b, a_scale, b_scale, a_zero, b_zero, bias = inputs
     dtype, y = type_of(node.output), op.MatMulInteger(a, b, a_zero, b_zero)
-    early, late, rank = [], [], 0
+    early: list[Traced] = []
+    late: list[Traced] = []
+    rank = 0  # of the scale for each column
     for scale, shape in zip((a_scale, b_scale), scale_shapes, strict=True):
         scale = widened(op, scale, dtype)
         if prod(shape) == 1:

@@ -28,8 +28,16 @@ _FROM_SCALE = ("_bn_nchwc", "_mul_nchwc")  # how the optimizer names a Conv that
 _PADDING_COUNTED = "without the weights, channels that only pad a block between two nchwc Convs are counted too"
 
 nchwc = partial(op, domain=DOMAIN)
-nchwc("MaxPool", "AveragePool")(pooling.Pool)
-nchwc("GlobalMaxPool", "GlobalAveragePool")(pooling.GlobalPool)
+
+
+@nchwc("MaxPool", "AveragePool")
+class Pool(pooling.Pool):
+    pass
+
+
+@nchwc("GlobalMaxPool", "GlobalAveragePool")
+class GlobalPool(pooling.GlobalPool):
+    pass
 
 
 @nchwc("ReorderInput")

@@ -26,7 +26,10 @@ from graphkit.ops.standard.sampling import flops_per_sample
 from ..common.inverse import Inverse
 from . import microsoft
 
-microsoft("Inverse")(Inverse)
+
+@microsoft("Inverse")
+class MatrixInverse(Inverse):
+    pass
 
 
 @microsoft("ExpandDims")

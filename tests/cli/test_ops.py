@@ -105,5 +105,5 @@ def test_a_node_that_lacks_an_attribute_is_listed(ops):
 
 def test_a_rule_that_only_refuses_is_not_listed_as_known():
     listing = CliRunner().invoke(app, ["ops"]).stdout
-    assert re.search(r"::TreeEnsemble +ONNX +yes +no ", listing)
-    assert re.search(r"::QAttention +microsoft +yes +yes +no", listing)
+    assert re.search(r"::TRTBatchedNMS +mmdeploy +yes +yes +no", listing)
+    assert re.search(r"::DecoderMaskedSelfAttention +microsoft +yes +yes +no", listing)
