@@ -1,6 +1,6 @@
 # Rewrite a model to standard operators only, simplify it, and check in ONNX Runtime that its results are kept.
 passes:
-  - decompose
+  - decompose: {warn: true}
   - simplify
   - verify
 outputs:

@@ -4,6 +4,7 @@ before: y = QuickGelu(x)
 after:  y = Mul(x, Sigmoid(Mul(x, 1.702)))
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,19 +14,19 @@ from onnx import FunctionProto, TensorProto
 from graphkit.analysis.modules.recovery import MODULE_KEY, module_from_name
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
-from graphkit.errors import GraphkitError, Unknown, Unsupported, counted, no_such
+from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported, counted, no_such
 from graphkit.formats.onnx.metadata import ORIGIN, PREFIX
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
 from graphkit.ir.inline import splice
 from graphkit.ir.model import opsets_of
 from graphkit.ops import find
-from graphkit.ops.advice import unknown_operator
+from graphkit.ops.advice import qualified, unknown_operator
+from graphkit.ops.builder import CAVEAT
 from graphkit.ops.functions import operators_within, opset_needed
 from graphkit.ops.operator import RULE_FAILURES
 from graphkit.ops.registry import known_operators
-from graphkit.ops.schema import is_standard
-from graphkit.ops.scripted import CAVEAT
+from graphkit.ops.schema import is_standard, schema_of
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.passes.fold_constants import FoldConstants, Folder
@@ -40,11 +41,14 @@ class Decompose(Pass):
 
     ops: tuple[str, ...] = option((), options.names, "only these operators; standard composites too, if named")
     keep: tuple[str, ...] = option((), options.names, "operators to leave as they are")
+    warn: bool = option(False, options.flag, "warn of every non-standard operator that is left")
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         self._check_names(graph)
         work = _Decomposer(self, graph)
         work.run()
+        if self.warn:
+            _warn_of_non_standard(graph)
         kinds = ", ".join(f"{count:,} {op}" for op, count in work.done.most_common(3))
         summary = (
             f"{counted(work.done.total(), 'node')} decomposed"
@@ -85,6 +89,19 @@ def decomposition_of(node: Node) -> FunctionProto:
         return bound(operator.decompose(node), node)
     except RULE_FAILURES as error:
         raise Unsupported(f"its decomposition fails ({type(error).__name__}: {error})") from error
+
+
+def _warn_of_non_standard(graph: Graph) -> None:
+    """ONNX Runtime also writes standard names, such as LayerNormalization, into opsets that do not have them yet."""
+    left = Counter(
+        qualified(node.domain, node.op)
+        for node in graph.walk()
+        if graph.model.function_of(node) is None and schema_of(node.domain, node.op, node.opset) is None
+    )
+    if left:
+        kinds = ", ".join(f"{count:,} {name}" for name, count in left.most_common())
+        problem = f"the model still has non-standard operators, which other runtimes may lack: {kinds}"
+        warnings.warn(problem, GraphkitWarning, stacklevel=1)
 
 
 def _is_named(domain: str, op: str, names: Iterable[str]) -> bool:

@@ -139,3 +139,11 @@ def test_equal_weights_of_two_functions_stay_two():
     for each in model.functions:
         each.node[0].attribute.append(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(random(4, 4))))
     assert graphkit.analyze(rewritten(model, Decompose())[0]).total(metric="params") == 32
+
+
+def test_portable_warns_of_the_operators_that_are_left():
+    text = """g (float[4,5] x) => (float[4,4] y) {
+        a = com.microsoft.QuickGelu(x) b = LayerNormalization(a, w) y = com.microsoft.CDist(a, b) }"""
+    graph = graphkit.load(parsed(text, opset=14, domains={"com.microsoft": 1}, w=random(5)))
+    with pytest.warns(graphkit.GraphkitWarning, match="may lack: 1 LayerNormalization, 1 com.microsoft::CDist$"):
+        graphkit.Pipeline.from_yaml("portable").run(graph)
