@@ -72,9 +72,9 @@ class _Check:
         self.sources: list[str] = []
         self.samples: list[Feeds] = [self.real] if self.real else []
         self.versions: list[_Version] = []
-        names = Counter(each.name for each, _ in history if each)
+        names = Counter(each.name for each, *_ in history if each)
         seen: Counter[str] = Counter()
-        for each, proto in history:
+        for each, proto, _ in history:
             title = each.name if each else ""
             seen[title] += 1
             if reference := getattr(each, "function", None) or getattr(each, "rules", None):
