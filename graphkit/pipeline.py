@@ -178,13 +178,18 @@ def _read_pass(entry: object, where: str) -> Pass:
     cls, where = passes.pass_class(name), f"{where}: {name}"
     known = {each.name: each for each in fields(cls)}  # type: ignore[arg-type]
     required = [key for key, each in known.items() if each.default is MISSING]
-    if len(required) == 1 and given is not None and not isinstance(given, Mapping):
-        given = {required[0]: given}
+    main_option = required[0] if len(required) == 1 else getattr(cls, "main_option", None)
+    if main_option and given is not None and not isinstance(given, Mapping):
+        given = {main_option: given}
     chosen = {key: value for key, value in with_keys(given, known, "option", where).items() if value is not None}
     for key in required:
         if key not in chosen:
             raise UsageError(f"{where} needs the option {key!r}: {known[key].metadata['help']}")
-    return cls(**{key: _read(known[key].metadata["read"], value, f"{where}: {key}") for key, value in chosen.items()})
+    chosen = {key: _read(known[key].metadata["read"], value, f"{where}: {key}") for key, value in chosen.items()}
+    try:
+        return cls(**chosen)
+    except UsageError as error:  # The options do not fit together.
+        raise error.within(where) from None
 
 
 def _run_pass(each: Pass, graph: Graph, run: Run) -> Step:

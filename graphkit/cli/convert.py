@@ -20,12 +20,14 @@ def convert(
     reading: Reading,
     output: OutputOption,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The opset to convert to.")] = None,
+    ir_version: Annotated[str | None, typer.Option(metavar="N|oldest", help="The IR version to write.")] = None,
 ) -> None:
     """Write a model as ONNX or ONNX text, converted as the options say, and check the result."""
     from graphkit.passes.conversions import conversion_passes
 
     passes = conversion_passes(
         opset=opset,
+        ir_version=ir_version,
     )
     rewrite_file(model, reading, output, passes)
 

@@ -13,6 +13,7 @@ from graphkit.runtime.session import HOW_TO_INSTALL
 def conversion_passes(
     *,
     opset: int | None = None,
+    ir_version: int | str | None = None,
 ) -> list[Pass]:
     """Any options may be combined. They run in the order: batch, fusion, opset, precision, and then `verify`.
 
@@ -20,8 +21,8 @@ def conversion_passes(
     last, for the nodes that will be written.
     """
     passes: list[Pass] = []
-    if opset is not None:
-        passes.append(ConvertOpset(opset, decompose=True))
+    if opset is not None or ir_version is not None:
+        passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
     return [*passes, *_verification()] if passes else []
 
 

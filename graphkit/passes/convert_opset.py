@@ -1,37 +1,94 @@
-"""Moves the model to another opset."""
+"""Moves the model to another opset or IR version."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar
 
-from graphkit.ir import Graph
-from graphkit.ops.schema import has_function_body, schema_of
+from graphkit.errors import UsageError, counted
+from graphkit.ir import Graph, Node, Value
 from graphkit.passes import options
-from graphkit.passes.base import REQUIRED, Outcome, Pass, Run, option
+from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.passes.decompose import Decompose
-from graphkit.passes.opset.conversion import convert_opset
+from graphkit.passes.opset.conversion import Blocked, convert_opset
+from graphkit.passes.opset.ir_version import convert_ir_version, oldest_ir_version
+
+
+def read_ir_version(given: object) -> int | str:
+    if str(given).strip().lower() == "oldest":
+        return "oldest"
+    try:
+        return options.whole_number(given)
+    except ValueError:
+        raise ValueError("a whole number or `oldest`") from None
 
 
 @dataclass
 class ConvertOpset(Pass):
-    """Convert the model to another opset of the standard domain, up or down."""
+    """Convert the model to another opset of the standard domain, up or down, or to another IR version."""
 
-    version: int = option(REQUIRED, options.whole_number, "the opset to convert to")
-    decompose: bool = option(False, options.flag, "first decompose the composites that are newer than that opset")
+    main_option: ClassVar[str] = "version"
+
+    version: int | None = option(None, options.whole_number, "the opset to convert to")
+    decompose: bool = option(False, options.flag, "decompose the composites that this opset cannot express")
+    ir_version: int | str | None = option(None, read_ir_version, "the IR version to write: a number, or `oldest`")
+
+    def __post_init__(self) -> None:
+        if self.version is None and self.ir_version is None:
+            raise UsageError("it needs the option 'version', the opset to convert to, or 'ir_version'")
+        try:
+            self.ir_version = None if self.ir_version is None else read_ir_version(self.ir_version)
+        except ValueError as expected:
+            raise UsageError(f"the IR version must be {expected}, not {self.ir_version!r}") from None
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         model = graph.model
         opset, ir_version = model.opsets.get(""), model.ir_version
-        notes: tuple[str, ...] = ()
-        if self.decompose and (newer := composites_newer_than(graph, self.version)):
-            outcome = Decompose(ops=newer).run(graph, run)
-            notes = (outcome.summary, *outcome.notes)
-        convert_opset(graph, self.version)
-        if opset == self.version:
-            return Outcome(f"at opset {opset} already")
-        raised = f", IR version {ir_version} to {model.ir_version}" * (model.ir_version != ir_version)
-        return Outcome(f"opset {opset or 'none'} to {self.version}{raised}", notes)
+        notes = [] if self.version is None else list(self._convert(graph, self.version, run))
+        now = model.opsets.get("")
+        if self.ir_version is not None:
+            convert_ir_version(graph, self.ir_version)
+        elif now and opset and now < opset and (oldest := oldest_ir_version(graph).version) < ir_version:
+            notes.append(
+                f"the IR version stays {ir_version}, which an old toolchain may refuse; "
+                f"--ir-version oldest (ir_version: oldest) writes {oldest}"
+            )
+        summary = f"at opset {opset} already" if now == opset else f"opset {opset or 'none'} to {now}"
+        if model.ir_version != ir_version:
+            summary += f", IR version {ir_version} to {model.ir_version}"
+        return Outcome(summary, tuple(notes))
+
+    def _convert(self, graph: Graph, version: int, run: Run) -> Iterator[str]:
+        """Yields notes. A decomposition may bring in other composites, so it can take several rounds."""
+        decomposed: Counter[str] = Counter()
+        while True:
+            try:
+                convert_opset(graph, version)
+                break
+            except Blocked as blocked:
+                if not self.decompose:
+                    raise
+                before = {node.output: _kind(node) for node in blocked.composites}
+                outcome = _DecomposeOnly(results=before).run(graph, run)
+                done = [kind[1] for value, kind in before.items() if _kind(value.producer) != kind]
+                if not done:
+                    problem = "\n".join([blocked.problem, *(f"  {note}" for note in outcome.notes)])
+                    raise Blocked(problem, hint="Choose another opset") from None
+                decomposed.update(done)
+        if decomposed:
+            kinds = ", ".join(f"{count:,} {op}" for op, count in decomposed.most_common())
+            yield f"{counted(decomposed.total(), 'node')} decomposed ({kinds})"
 
 
-def composites_newer_than(graph: Graph, opset: int) -> tuple[str, ...]:
-    """The operators that `opset` lacks, but that a function body defines."""
-    missing = (node for node in graph.walk() if not node.domain and schema_of("", node.op, opset) is None)
-    return tuple(dict.fromkeys(node.op for node in missing if has_function_body(node)))
+@dataclass
+class _DecomposeOnly(Decompose):
+    """Decomposes single nodes. They are known by their first outputs, which outlast a change of opset."""
+
+    results: dict[Value, tuple[str, str]] = field(default_factory=dict)  # each with the operator that produces it
+
+    def wants(self, node: Node) -> bool:
+        return self.results.get(node.output) == _kind(node)
+
+
+def _kind(node: Node | None) -> tuple[str, str]:
+    return (node.domain, node.op) if node else ("", "")

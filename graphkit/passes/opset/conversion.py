@@ -6,30 +6,43 @@ names, metadata, weights, plugin nodes. Nothing is edited until every node has f
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unsupported, UsageError
-from graphkit.ir import Graph, Node, Value
+from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import instantiate
 from graphkit.ir.model import FunctionKey, opsets_of
 from graphkit.ir.to_proto import write_node
 from graphkit.ir.value import ABSENT
-from graphkit.passes.opset.nodes import MODERN, converted, has_changed, schema_at
+from graphkit.ops.functions import nodes_within
+from graphkit.ops.schema import has_function_body
+from graphkit.passes.opset.ir_version import ir_version_of_opset, set_ir_version
+from graphkit.passes.opset.nodes import OLDEST_TARGET, converted, has_changed
+from graphkit.passes.opset.schemas import INTEGER_CONSTANTS_SINCE
 
 _Edits = dict[Node, list[NodeProto]]
 
+_OLD_CONSTANT_TYPES = (dtypes.FLOAT16, dtypes.FLOAT, dtypes.DOUBLE)
+
+
+class Blocked(Unsupported):
+    """Some nodes have no form in the wanted opset."""
+
+    composites: tuple[Node, ...] = ()  # Those of the graph's nodes that decomposing would take out of the way.
+
 
 def convert_opset(graph: Graph, version: int) -> None:
-    """In place. Raises Unsupported, naming the operators in the way, and then leaves the graph as it was."""
+    """Convert in place. Raises Blocked, which names the nodes in the way, and then leaves the graph as it was."""
     model = graph.model
     source = model.opsets.get("")
     if source == version:
         return
-    if not MODERN <= version <= defs.onnx_opset_version():
-        raise UsageError(f"the opset must be from {MODERN} to {defs.onnx_opset_version()}, not {version}")
+    if not OLDEST_TARGET <= version <= defs.onnx_opset_version():
+        raise UsageError(f"the opset must be from {OLDEST_TARGET} to {defs.onnx_opset_version()}, not {version}")
     conversion = _Conversion(version, model.functions)
     edits = conversion.plan(graph)
     conversion.refuse_if_blocked(source)
@@ -42,7 +55,11 @@ def convert_opset(graph: Graph, version: int) -> None:
     model.functions.clear()
     model.functions.update(functions)
     model.opsets[""] = version
-    _raise_ir_version(graph, helper.find_min_ir_version_for([helper.make_opsetid("", version)]))
+    _respell_domain(graph)
+    if model.ir_version < ir_version_of_opset("", version):
+        set_ir_version(graph, ir_version_of_opset("", version))
+    if version < INTEGER_CONSTANTS_SINCE:
+        _store_constants(graph)
     graph.touch()
 
 
@@ -59,6 +76,8 @@ class _Conversion:
         self.version, self.functions = version, functions
         self.obstacles: dict[tuple[str, str], list[Node]] = defaultdict(list)  # by operator and reason
         self.variants: dict[FunctionKey, dict[bytes, FunctionProto]] = defaultdict(dict)
+        self.composites: dict[Node, None] = {}
+        self._calls: list[Node] = []  # whose functions are being converted, outermost first
         self._is_affected: dict[FunctionKey, bool] = {}
 
     def plan(self, graph: Graph) -> _Edits:
@@ -75,11 +94,18 @@ class _Conversion:
                     if protos := converted(node, self.version):
                         edits[node] = protos
                 except Unsupported as reason:
-                    self.obstacles[node.op, str(reason)].append(node)
+                    self._block(node, str(reason))
         return edits
 
+    def _block(self, node: Node, reason: str) -> None:
+        self.obstacles[node.op, reason].append(node)
+        if self._calls:  # Once inlined, its nodes also see the sizes and constants that the call passes.
+            self.composites[self._calls[0]] = None
+        elif has_function_body(node):
+            self.composites[node] = None
+
     def _plan_call(self, call: Node, key: FunctionKey) -> _Edits:
-        """Calls with other attributes or ranks may need other bodies; each body gets a name."""
+        """Calls with other attributes or ranks may need other bodies, and each body gets a name of its own."""
         function, variants = self.function(self.functions[key], call), self.variants[key]
         content = function.SerializeToString(deterministic=True)
         if content not in variants:
@@ -101,11 +127,16 @@ class _Conversion:
                 sizes = None if outer.dims is None else [n if isinstance(n, int) else None for n in outer.dims]
                 declare = helper.make_tensor_sequence_value_info if outer.items else helper.make_tensor_value_info
                 inner.proto = declare(inner.name, outer.dtype, sizes)
-            _splice(result.node, body, self.plan(body))
+            self._calls.append(call)
+            with body.keeping([value for value in body.values() if value.name in function.output]):
+                _splice(result.node, body, self.plan(body))
+            if self.version < INTEGER_CONSTANTS_SINCE and any(map(_needs_initializer, nodes_within(result.node))):
+                self._block(call, "its function has an integer constant, which needs opset 9")
+            self._calls.pop()
         return result
 
     def all_functions(self) -> dict[FunctionKey, FunctionProto]:
-        """Without those that nothing calls and that would have to change: no call gives their types."""
+        """The converted functions. One that must change but is never called is dropped, as no call gives its types."""
         kept = [
             each
             for key, function in self.functions.items()
@@ -122,7 +153,8 @@ class _Conversion:
     def _affects(self, nodes: Iterable[NodeProto], source: int) -> bool:
         for node in nodes:
             key = node.domain, node.op_type, node.overload
-            if self.is_affected(key) if key in self.functions else has_changed(node.op_type, source, self.version):
+            is_changed = node.domain in ("", "ai.onnx") and has_changed(node.op_type, source, self.version)
+            if self.is_affected(key) if key in self.functions else is_changed:
                 return True
             if any(self._affects(attribute.g.node, source) for attribute in node.attribute):
                 return True
@@ -133,7 +165,10 @@ class _Conversion:
         result.CopyFrom(function)
         for entry in result.opset_import:
             if entry.domain in ("", "ai.onnx"):
-                entry.version = self.version
+                entry.domain, entry.version = "", self.version
+        for node in nodes_within(result.node):
+            if node.domain == "ai.onnx":
+                node.domain = ""
         return result
 
     def refuse_if_blocked(self, source: int | None) -> None:
@@ -141,15 +176,19 @@ class _Conversion:
             return
         lines = [f"cannot convert from opset {source} to {self.version}. In the way:"]
         for (op, reason), nodes in self.obstacles.items():
-            more = f" and {len(nodes) - 1:,} more" * (len(nodes) > 1)
+            more = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
             lines.append(f"  {op} ({nodes[0].label!r}{more}): {reason}")
-        schemas = {op: schema_at(op, nodes[0].opset) for (op, _), nodes in self.obstacles.items()}
-        composites = [op for op, s in schemas.items() if s and (s.has_function or s.has_context_dependent_function)]  # type: ignore[attr-defined]
-        if composites:
-            lines.append(
-                f"Put `decompose: {{ops: [{', '.join(composites)}]}}` first in a pipeline, or choose another opset"
-            )
-        raise Unsupported("\n".join(lines))
+        hint = "Choose another opset"
+        if self.composites:
+            ops = ", ".join(dict.fromkeys(node.op for node in self.composites))
+            hint = f"Set `decompose: true`, or put `decompose: {{ops: [{ops}]}}` first in the pipeline"
+        error = Blocked("\n".join(lines), hint=hint)
+        error.composites = tuple(self.composites)
+        raise error
+
+
+def _needs_initializer(proto: NodeProto) -> bool:
+    return proto.op_type == "Constant" and any(each.t.data_type not in _OLD_CONSTANT_TYPES for each in proto.attribute)
 
 
 def _splice(protos: "RepeatedCompositeFieldContainer[NodeProto]", body: Graph, edits: _Edits) -> None:
@@ -173,6 +212,8 @@ def _replace(node: Node, protos: list[NodeProto]) -> None:
     for proto in protos:
         new = Node(proto, graph)
         new.module, new.callers = node.module, node.callers
+        if proto.op_type != "Constant":
+            new.metadata.update(node.metadata)
         new.inputs = [scope[name] if name else ABSENT for name in proto.input]
         new.outputs = [scope.setdefault(name, Value(name)) if name else Value("") for name in proto.output]
         graph.insert(new, before=node)
@@ -180,7 +221,7 @@ def _replace(node: Node, protos: list[NodeProto]) -> None:
 
 
 def _remove_unused(values: list[Value]) -> None:
-    """Drop what computed the inputs that became attributes."""
+    """Remove the nodes and initializers that only fed inputs which have become attributes."""
     while values:
         value = values.pop()
         graph, producer = value.graph, value.producer
@@ -194,10 +235,21 @@ def _remove_unused(values: list[Value]) -> None:
             graph.remove(producer)
 
 
-def _raise_ir_version(graph: Graph, needed: int) -> None:
-    model = graph.model
-    if model.ir_version < needed:
-        if model.ir_version < 4 <= needed:  # listed initializers would turn from constants into inputs
-            for each in graph.graphs():
-                each.set_graph_inputs(each.required_inputs)
-        model.set_ir_version(needed)
+def _respell_domain(graph: Graph) -> None:
+    """The new opset is imported under the empty name, and onnx's checker does not take `ai.onnx` for that."""
+    for node in graph.walk():
+        if node.proto.domain == "ai.onnx":
+            node.proto = deepcopy(node.proto)
+            node.proto.domain = ""
+
+
+def _store_constants(graph: Graph) -> None:
+    """Make initializers of the tensors that the oldest Constant does not take."""
+    for node in list(graph.walk()):
+        tensor = node.attrs.get("value") if node.op == "Constant" and not node.domain else None
+        if isinstance(tensor, Tensor) and tensor.dtype not in _OLD_CONSTANT_TYPES:
+            stored = graph.add_initializer(f"{node.output.name}_value", tensor)
+            if node.output.exports:
+                node.graph.add("Identity", [stored], outputs=[node.output], before=node, like=node)
+            graph.replace_uses(node.output, stored)
+            node.graph.remove(node)

@@ -1,66 +1,71 @@
-"""One node of the standard domain in another opset, checked against that opset's schema."""
+"""Takes one node of the standard domain to another opset, one change of its operator at a time."""
 
 from functools import cache
 
 import onnx
-from onnx import AttributeProto, NodeProto, defs, helper, version_converter
+from onnx import NodeProto, defs, helper, version_converter
 
 from graphkit.errors import Unknown, Unsupported
-from graphkit.ir import Node, Value, dtypes
-from graphkit.passes.opset import sampling, steps  # noqa: F401  (they fill STEPS)
-from graphkit.passes.opset.draft import STEPS, Draft
+from graphkit.ir import Node, Value
+from graphkit.ops.schema import node_proto
+from graphkit.passes.opset.adapters import REVIEWED_OPSET
+from graphkit.passes.opset.draft import ADAPTERS, Draft
+from graphkit.passes.opset.schemas import check_nodes, first_opset, schema_at
 
-MODERN = 7  # onnx.version_converter leads out of older opsets, and nothing leads back
-
-_SETTINGS_SINCE = {  # choices that came later than their attribute
-    ("Pad", "wrap"): 19,
-    ("Resize", "half_pixel_symmetric"): 19,
-    **{(op, choice): 18 for op in ("ScatterElements", "ScatterND") for choice in ("max", "min")},
-    **{(op, "mean"): 29 for op in ("ScatterElements", "ScatterND")},
-}
+OLDEST_TARGET = 7  # onnx.version_converter leads out of older opsets, and nothing leads back.
 _NEGATIVE_AXES_SINCE = 11
 
 
 @cache
-def schema_at(op: str, version: int) -> defs.OpSchema | None:
-    return defs.get_schema(op, version) if defs.has(op, version) else None
-
-
 def has_changed(op: str, source: int, target: int) -> bool:
+    """Whether a node of this operator may have to change, or to be refused, between these opsets."""
     old, new = schema_at(op, source), schema_at(op, target)
+    if old is None and new is None:  # It is a plugin, or an experimental operator that ONNX has dropped.
+        return any((op, version) in ADAPTERS for version in range(source + 1, target + 1))
     return (old and old.since_version) != (new and new.since_version)
 
 
 def converted(node: Node, target: int) -> list[NodeProto] | None:
-    """What takes the place of `node`, whose shapes are inferred; None if it can stay. Raises Unsupported."""
-    source = node.opset
-    if schema_at(node.op, source) is None:  # a plugin; it is in the way only if the standard took its name
-        _check(Draft(node, target))
-        return None
-    if schema_at(node.op, target) is None and node.op != "CastLike":  # which is a Cast, once types are known
-        raise Unsupported(f"it came with opset {next(v for v in range(target, source + 1) if schema_at(node.op, v))}")
-    if node.bodies:
-        if node.op == "Scan" and min(source, target) < 9:
-            raise Unsupported("Scan had a batch axis before opset 9")
-        return None
+    """The nodes that take the place of `node`, or None if it can stay. Raises Unsupported.
+
+    Its shapes must have been inferred.
+    """
     draft = Draft(node, target)
-    original = draft.proto.SerializeToString()
     try:
-        if source < MODERN and has_changed(node.op, source, MODERN) and (node.op, MODERN) not in STEPS:
-            _modernize(draft, source)
-        for version in range(source + 1, target + 1) if source < target else range(source, target, -1):
-            if step := STEPS.get((draft.proto.op_type, version)):
-                step(draft, source < target)
-        if target < _NEGATIVE_AXES_SINCE <= source:
-            _count_axes_from_front(draft)
+        _adapt(draft)
     except Unknown as gap:
         raise Unsupported(f"it needs a shape, but {gap}") from None
-    _drop_defaults(draft)
-    _check(draft)
-    return None if draft.proto.SerializeToString() == original else [*draft.before, draft.proto, *draft.after]
+    protos = draft.protos()
+    check_nodes(protos, node, target)
+    return None if node.bodies or protos == [node_proto(node)] else protos
+
+
+def _adapt(draft: Draft) -> None:
+    op, source, target = draft.node.op, draft.node.opset, draft.target
+    up, old, new = source < target, schema_at(op, source), schema_at(op, target)
+    if old is not None and new is None and (op, first_opset(op)) not in ADAPTERS:
+        raise Unsupported(f"it came with opset {first_opset(op)}")
+    if (newest := max(each.since_version if each else 0 for each in (old, new))) > REVIEWED_OPSET:
+        raise Unsupported(f"it changed at opset {newest}, and graphkit knows the changes only up to {REVIEWED_OPSET}")
+    is_ancient = old is not None and source < OLDEST_TARGET and has_changed(op, source, OLDEST_TARGET)
+    if is_ancient and (op, OLDEST_TARGET) not in ADAPTERS:
+        _modernize(draft, source)
+    for version in range(max(source + 1, OLDEST_TARGET), target + 1) if up else range(source, target, -1):
+        if adapt := ADAPTERS.get((draft.proto.op_type, version)):
+            adapt(draft, up)
+        if draft.is_finished:
+            return
+        new = schema_at(draft.proto.op_type, version if up else version - 1)
+        if old is not None and new is not None and old.since_version != new.since_version:
+            _drop_defaults(draft, old, new)
+        old = new
+    if target < _NEGATIVE_AXES_SINCE <= source:
+        _count_axes_from_front(draft)
 
 
 def _modernize(draft: Draft, source: int) -> None:
+    """Take a node from before opset 7 to that opset, with onnx's own converter."""
+
     def declared(value: Value) -> onnx.ValueInfoProto:
         sizes = None if value.dims is None else [size if isinstance(size, int) else str(size) for size in value.dims]
         return helper.make_tensor_value_info(value.name, value.dtype, sizes)
@@ -72,7 +77,7 @@ def _modernize(draft: Draft, source: int) -> None:
     alone = helper.make_graph([draft.proto], "alone", list(inputs), list(outputs))
     try:
         model = helper.make_model(alone, opset_imports=[helper.make_opsetid("", source)])
-        result = version_converter.convert_version(model, MODERN).graph
+        result = version_converter.convert_version(model, OLDEST_TARGET).graph
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise Unsupported(str(error).rpartition("failed: ")[2].strip()) from None
     *helpers, main = [*(helper.make_node("Constant", [], [t.name], value=t) for t in result.initializer), *result.node]
@@ -87,56 +92,22 @@ def _modernize(draft: Draft, source: int) -> None:
 
 
 def _count_axes_from_front(draft: Draft) -> None:
-    if (axis := draft.get("axis")) is not None and draft.node.op != "OneHot":
-        draft.set("axis", draft.axis(axis))
+    is_one_hot = draft.node.op == "OneHot"  # Its axis is one of the output, and could always be -1.
+    if (axis := draft.get("axis")) is not None and not (is_one_hot and axis == -1):
+        draft.set("axis", draft.axis(axis, 1 if is_one_hot else 0))
     if axes := draft.get("axes"):
-        draft.set("axes", [draft.axis(axis, len(axes) * (draft.node.op == "Unsqueeze")) for axis in axes])
+        draft.set("axes", [draft.axis(axis) for axis in axes])
 
 
-def _drop_defaults(draft: Draft) -> None:
-    """An attribute that the target lacks may go if it says nothing."""
-    old, new = schema_at(draft.node.op, draft.node.opset), schema_at(draft.proto.op_type, draft.target)
-    assert old is not None
-    assert new is not None
+def _drop_defaults(draft: Draft, old: defs.OpSchema, new: defs.OpSchema) -> None:
+    """Remove the attributes that the next schema lacks, if they are at their defaults, and omitted last operands."""
     for attribute in list(draft.proto.attribute):
         name = attribute.name
-        if name not in new.attributes and name in old.attributes:
+        if name in old.attributes and name not in new.attributes:
             default = old.attributes[name].default_value
-            value = helper.get_attribute_value(attribute)
-            is_default = bool(default.type) and value == helper.get_attribute_value(default)
-            is_moot = name in ("saturate", "round_mode") and "float8" not in dtypes.NAMES.get(
-                draft.node.output.dtype, ""
-            )
-            if not (is_default or is_moot or (name == "dilations" and set(value) == {1})):
-                raise Unsupported(f"that opset has no attribute {name}")
+            if not default.type or helper.get_attribute_value(attribute) != helper.get_attribute_value(default):
+                raise Unsupported(f"it sets {name}, which that opset does not have")
             draft.set(name, None)
-        elif attribute.type == AttributeProto.STRING:
-            since = _SETTINGS_SINCE.get((draft.node.op, draft.get(name)), 0)
-            if since > draft.target:
-                raise Unsupported(f"{name}={draft.get(name)} came with opset {since}")
-    while len(draft.proto.input) > new.max_input and not draft.proto.input[-1]:
-        draft.proto.input.pop()
-
-
-def _check(draft: Draft) -> None:
-    proto, schema = draft.proto, schema_at(draft.proto.op_type, draft.target)
-    if schema is None or proto.op_type == "Constant":
-        return
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": draft.target}
-    try:
-        onnx.checker.check_node(proto, context)
-    except onnx.checker.ValidationError as error:
-        raise Unsupported(f"it does not fit that opset's schema ({str(error).splitlines()[0].strip()})") from None
-    known = {value.name: value for value in (*draft.node.inputs, *draft.node.outputs) if value.dtype}
-    for names, formals in ((proto.input, schema.inputs), (proto.output, schema.outputs)):
-        for index, name in enumerate(names):
-            value = known.get(name)
-            if value is not None and _type_text(value) not in formals[min(index, len(formals) - 1)].types:
-                raise Unsupported(f"it does not take {_type_text(value)} in that opset")
-
-
-def _type_text(value: Value) -> str:
-    text = f"tensor({onnx.TensorProto.DataType.Name(value.dtype).lower()})"
-    text = text if value.items is None else f"seq({text})"
-    return f"optional({text})" if value.is_optional else text
+    for names, most in ((draft.proto.input, new.max_input), (draft.proto.output, new.max_output)):
+        while len(names) > most and not names[-1]:
+            names.pop()
