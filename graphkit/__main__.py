@@ -10,9 +10,9 @@ def main() -> None:
     gc.set_threshold(1_000_000, 20)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only be started, never used
     try:
-        from graphkit.cli import app  # here, so that Ctrl-C during the imports is caught too
+        from graphkit.cli import build_app  # here, so that Ctrl-C during the imports is caught too
 
-        app(prog_name="graphkit")
+        build_app(sys.argv[1:])(prog_name="graphkit")
     except KeyboardInterrupt:
         sys.exit("error: interrupted; no file was changed")
     finally:
