@@ -11,7 +11,6 @@ from graphkit.ops import Cost, Operator, equate, replaced
 from graphkit.ops.builder import (
     Builder,
     Traced,
-    constant,
     decomposed,
     narrowed,
     padded,
@@ -24,7 +23,7 @@ from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
 
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation, gelu
-from .rescaling import per_tensor
+from .rescaling import per_tensor, rounded
 
 
 class TransposedMatMul(Operator):
@@ -111,8 +110,7 @@ class QGemm(Gemm):
             if y_scale is None:
                 return op.DequantizeLinear(sums, scale, axis=-1)
             y = op.DequantizeLinear(sums, op.Div(scale, per_tensor(op, node, inputs, 7)), axis=-1)
-            zero = per_tensor(op, node, inputs, 8) or constant(op, 0, type_of(node.output))
-            return op.QuantizeLinear(y, constant(op, 1, dtypes.FLOAT), zero)
+            return rounded(op, node, inputs, 7, y)
 
         return decomposed(node, body)
 

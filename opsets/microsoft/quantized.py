@@ -15,10 +15,10 @@ from graphkit.ops.standard.reduction import Reduction
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
-from .rescaling import dequantized, quantized
+from .rescaling import dequantized, per_tensor, quantized, rounded
 
 
-@microsoft("QLinearAdd", "QLinearMul")
+@microsoft("QLinearMul")
 class QLinearBinary(Operator):
     is_elementwise = may_overwrite_input = True
     operands: tuple[int, ...] = (0, 3)
@@ -36,7 +36,25 @@ class QLinearBinary(Operator):
         def body(op: Builder, *inputs: Traced) -> Traced:
             inputs = padded(inputs, 8)
             a, b = (dequantized(op, node, inputs, index) for index in self.operands)
-            return quantized(op, node, inputs, 6, getattr(op, node.op.removeprefix("QLinear"))(a, b))
+            return quantized(op, node, inputs, 6, op.Mul(a, b))
+
+        return decomposed(node, body)
+
+
+@microsoft("QLinearAdd")
+class QLinearAdd(QLinearBinary):
+    def decompose(self, node: Node) -> FunctionProto:
+        """Like the kernel, it adds in steps of the output's scale.
+
+        That matters where every sum lies halfway between two codes, as in the `erf(x) + 1` of a quantized Gelu.
+        """
+
+        def body(op: Builder, *inputs: Traced) -> Traced:
+            inputs = padded(inputs, 8)
+            a_scale, a_zero, b_scale, b_zero, y_scale = (per_tensor(op, node, inputs, at) for at in (1, 2, 4, 5, 6))
+            a = op.DequantizeLinear(inputs[0], op.Div(a_scale, y_scale), a_zero)
+            b = op.DequantizeLinear(inputs[3], op.Div(b_scale, y_scale), b_zero)
+            return rounded(op, node, inputs, 6, op.Add(a, b))
 
         return decomposed(node, body)
 
@@ -64,10 +82,13 @@ class QLinearUnary(Operator):
     def in_floats(self, op: Builder, node: Node, x: Traced) -> Traced:
         raise NotImplementedError
 
+    def quantize(self, op: Builder, node: Node, inputs: tuple[Traced, ...], y: Traced) -> Traced:
+        return quantized(op, node, inputs, 3, y)
+
     def decompose(self, node: Node) -> FunctionProto:
         def body(op: Builder, *inputs: Traced) -> Traced:
             inputs = padded(inputs, 5)
-            return quantized(op, node, inputs, 3, self.in_floats(op, node, dequantized(op, node, inputs, 0)))
+            return self.quantize(op, node, inputs, self.in_floats(op, node, dequantized(op, node, inputs, 0)))
 
         return decomposed(node, body)
 
@@ -100,6 +121,11 @@ class QLinearActivation(QLinearUnary):
 @microsoft("QLinearSoftmax")
 class QLinearSoftmax(QLinearActivation):
     is_elementwise = False
+
+    def quantize(self, op: Builder, node: Node, inputs: tuple[Traced, ...], y: Traced) -> Traced:
+        """The kernel rounds the number of steps between 0 and 1 down to a whole number."""
+        scale = op.Reciprocal(op.Floor(op.Reciprocal(inputs[3])))
+        return quantized(op, node, (*inputs[:3], scale, inputs[4]), 3, y)
 
     def in_floats(self, op: Builder, node: Node, x: Traced) -> Traced:
         """Its attribute `opset` says which Softmax it was: before 13, one over `axis` and all later axes."""

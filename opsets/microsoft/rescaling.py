@@ -1,6 +1,6 @@
 """The steps between 8-bit tensors and floats, for operators that take a scale and a zero point for each tensor."""
 
-from graphkit.ir import Node
+from graphkit.ir import Node, dtypes
 from graphkit.ops.builder import Builder, Traced, constant, type_of
 
 
@@ -11,8 +11,16 @@ def dequantized(op: Builder, node: Node, inputs: tuple[Traced, ...], index: int)
 
 def quantized(op: Builder, node: Node, inputs: tuple[Traced, ...], index: int, y: Traced) -> Traced:
     """`y` in the type of the node's output. Input `index` is its scale, and the next its zero point."""
-    zero = per_tensor(op, node, inputs, index + 1) or constant(op, 0, type_of(node.output))
-    return op.QuantizeLinear(y, per_tensor(op, node, inputs, index), zero)
+    return op.QuantizeLinear(y, per_tensor(op, node, inputs, index), _result_zero(op, node, inputs, index + 1))
+
+
+def rounded(op: Builder, node: Node, inputs: tuple[Traced, ...], index: int, steps: Traced) -> Traced:
+    """Like `quantized`, for a result that has been divided by its scale already."""
+    return op.QuantizeLinear(steps, constant(op, 1, dtypes.FLOAT), _result_zero(op, node, inputs, index + 1))
+
+
+def _result_zero(op: Builder, node: Node, inputs: tuple[Traced, ...], index: int) -> Traced:
+    return per_tensor(op, node, inputs, index) or constant(op, 0, type_of(node.output))
 
 
 def per_tensor(op: Builder, node: Node, inputs: tuple[Traced, ...], index: int) -> Traced:
