@@ -119,8 +119,8 @@ def _feed_instead(graph: Graph, value: Value, data: Array) -> Value:
 
 
 def _jitter_weights(graph: Graph, units: int, random: np.random.Generator) -> None:
-    def moved(tensor: object) -> Tensor | None:
-        if not isinstance(tensor, Tensor) or tensor.size <= _SETTING or tensor.is_sparse:
+    def moved(tensor: object, is_scale: bool = False) -> Tensor | None:
+        if not isinstance(tensor, Tensor) or (tensor.size <= _SETTING and not is_scale) or tensor.is_sparse:
             return None
         if tensor.dtype not in (dtypes.FLOAT, dtypes.FLOAT16, dtypes.DOUBLE):
             return None
@@ -128,7 +128,9 @@ def _jitter_weights(graph: Graph, units: int, random: np.random.Generator) -> No
 
     for each in graph.graphs():
         for value in each.initializers:
-            value.tensor = moved(value.tensor) or value.tensor
+            # The last bit of a quantization scale decides which way a result between two codes rounds.
+            is_scale = any(traits(user).quantized for user in value.users)
+            value.tensor = moved(value.tensor, is_scale) or value.tensor
         for node in each:
             if node.op == "Constant" and (tensor := moved(node.attrs.get("value"))):
                 node.set_attribute("value", tensor)

@@ -1,8 +1,15 @@
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
-from tests.helpers import random
+import graphkit
+from graphkit.formats.onnx.writer import whole_proto
+from tests.helpers import parsed, random, run_onnx
 from tests.opsets.microsoft.cases import Case, Stored, integers
 
 B, S, K, N = 2, 5, 12, 7
@@ -120,3 +127,27 @@ def test_lstm_with_transposed_weights(direction, count):
     inputs = [random(S, B, K), *weights, Stored(random(count, 8 * N)), *[None] * 4, *pair, *pair]
     case = Case("DynamicQuantizeLSTM", inputs, 3, sizes=SIZES, hidden_size=N, direction=direction)
     case.check_counts(S * B * count * 4 * N * (K + N), count * 4 * N * (K + N + 2))
+
+
+def test_a_sum_that_is_always_halfway_rounds_as_in_the_kernel():
+    step, one = np.float32(2 / 255), [Stored(np.uint8(255)), Stored(np.float32(1 / 255)), Stored(np.uint8(0))]
+    erf = [np.arange(256, dtype=np.uint8), Stored(step), Stored(np.uint8(128))]
+    case = Case("QLinearAdd", [*erf, *one, Stored(step), Stored(np.uint8(0))])
+    np.testing.assert_array_equal(run_onnx(case.check(), case.feeds), run_onnx(case.model, case.feeds))
+
+
+def test_portable_on_a_model_from_the_runtimes_quantizer(tmp_path):
+    text = """g (float[1,3,12,12] x) => (float[1,5] y) {
+        a = Conv(x, w)  b = Sigmoid(a)  c = Mul(a, b)  d = LeakyRelu(c)  e = Add(d, a)  f = Concat<axis=1>(e, b)
+        g = AveragePool<kernel_shape=[3,3], strides=[2,2]>(f)  h = GlobalAveragePool(g)  i = Flatten(h)
+        j = Gemm<transB=1>(i, v, bias)  y = Softmax(j) }"""
+    source, path, feeds = tmp_path / "float.onnx", tmp_path / "int8.onnx", {"x": random(1, 3, 12, 12)}
+    onnx.save(parsed(text, w=random(4, 3, 3, 3), v=random(5, 8) / 4, bias=random(5)), source)
+    reader = SimpleNamespace(get_next=partial(next, iter([feeds]), None))
+    quantize_static(source, path, reader, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8)
+    assert len({node.op_type for node in onnx.load(path).graph.node if node.domain}) == 9
+    graph = graphkit.load(path)
+    result = graphkit.Pipeline.from_yaml("portable").run(graph)
+    assert {node.domain for node in graph.nodes} == {""}
+    assert result.before.total() == result.after.total() == 100 * 4 * 27 + 5 * 8
+    np.testing.assert_allclose(run_onnx(whole_proto(graph), feeds), run_onnx(path, feeds), atol=1 / 255)
