@@ -1,6 +1,8 @@
 # Each target makes the environment that it needs, under .venv/.
 PYTHON ?= python3
 CORPUS ?= build/corpus
+# The commit of version 0.1.0, which the benchmark of large graphs compares with.
+RELEASE = f64037f
 DEMO = .venv/demo/bin
 TEST = .venv/test/bin
 BENCH = .venv/bench/bin
@@ -38,10 +40,16 @@ test-oldest:
 corpus: .venv/corpus/ready
 	.venv/corpus/bin/python scripts/corpus.py $(CORPUS)
 
-bench: corpus .venv/bench/ready
+bench: corpus .venv/bench/ready .venv/release/ready
 	$(BENCH)/python -m compileall -q graphkit opsets
 	$(BENCH)/python scripts/bench.py $(CORPUS)
-	$(BENCH)/python scripts/bench_scale.py
+	$(BENCH)/python scripts/bench_scale.py .venv/release/bin/graphkit
+
+.venv/release/ready:
+	$(PYTHON) -m venv .venv/release
+	git archive --output .venv/release/graphkit.tar.gz --prefix graphkit/ $(RELEASE)
+	.venv/release/bin/python -m pip install --quiet .venv/release/graphkit.tar.gz
+	touch $@
 
 clean:
 	rm -rf .venv build

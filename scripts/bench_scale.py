@@ -1,11 +1,15 @@
 """How graphkit's time grows with a graph's length, and its memory with the weights' size.
 
-python scripts/bench_scale.py
+    python scripts/bench_scale.py [RELEASE]
+
+RELEASE is the `graphkit` command of an earlier release, to compare with.
 """
 
 import multiprocessing
+import sys
 import tempfile
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +35,21 @@ def write_chain(path: Path, nodes: int, rows: int | str) -> None:
     for n in range(len(blocks)):
         for name, shape in ((f"w{n}", (8, 8)), (f"b{n}", (8,))):
             model.graph.initializer.append(onnx.numpy_helper.from_array(rng.random(shape, np.float32), name))
+    onnx.save(model, path)
+
+
+def write_layers(path: Path, nodes: int, shares_weights: bool) -> None:
+    """MatMul and Add in turn, with an open batch."""
+    import numpy as np
+    import onnx
+
+    owners = [0 if shares_weights else n for n in range(nodes // 2)]
+    layers = " ".join(f"m{n} = MatMul(x{n}, w{own}) x{n + 1} = Add(m{n}, b{own})" for n, own in enumerate(owners))
+    signature = f"g (float[batch,8] x0) => (float[batch,8] x{len(owners)})"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {signature} {{ {layers} }}')
+    for own in dict.fromkeys(owners):
+        for name, shape in ((f"w{own}", (8, 8)), (f"b{own}", (8,))):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape, np.float32), name))
     onnx.save(model, path)
 
 
@@ -74,6 +93,20 @@ def growth(folder: Path) -> list[list[object]]:
     return rows
 
 
+def against_release(folder: Path, release: Path) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for nodes, shares_weights in product((30_000, 100_000), (True, False)):
+        in_own_process(write_layers, folder / "layers.onnx", nodes, shares_weights)
+        row: list[object] = [f"{nodes:,} nodes, {'shared' if shares_weights else 'own'} weights"]
+        for command in (["run", "profile"], ["cost"]):
+            new, old = race([[each, *command, "layers.onnx"] for each in (GRAPHKIT, release)], folder, rounds=2)
+            if new is None or old is None:
+                raise SystemExit(f"graphkit {command[0]} fails on the layers")
+            row += [f"{old.seconds / new.seconds:.1f}", f"{new.mebibytes / old.mebibytes:.2f}"]
+        rows.append(row)
+    return rows
+
+
 def heavy(folder: Path) -> list[list[object]]:
     in_own_process(write_heavy, folder / "heavy.onnx")
     run = measure([GRAPHKIT, "run", ROOT_PIPELINE, "heavy.onnx"], folder)
@@ -85,5 +118,14 @@ def heavy(folder: Path) -> list[list[object]]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
+        for release in sys.argv[1:2]:
+            header = [
+                "against the release",
+                "`run profile`, times as fast",
+                "memory",
+                "`cost`, times as fast",
+                "memory",
+            ]
+            print(table(header, against_release(Path(name), Path(release).absolute())), end="\n\n")
         print(table(["100,000 nodes", "times as long as 10,000"], growth(Path(name))), end="\n\n")
         print(table(["3 GiB of external weights", "peak MiB"], heavy(Path(name))))
