@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from graphkit.report import Report
     from graphkit.symbolic.formula import Formula
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Cost",
     "Formula",
