@@ -38,9 +38,9 @@ def ops(
             "file with --ops. For a known operator under a new name, `same_as: NAME` after `op` and `domain` is "
             "enough. With --declare, only these lines are printed."
         )
-        show_blocks(inventory.blocks() + [Paragraph(advice)] * bool(unknown), Format.table)
+        show_blocks([*inventory.blocks(), Paragraph(advice)] if unknown else inventory.blocks(), Format.table)
     if unknown:
-        show("\n" * (not declare) + declarations(unknown))
+        show(declarations(unknown) if declare else f"\n{declarations(unknown)}")
     elif declare:
         show("ops: []")
         tell(f"every operator in {model} is known")

@@ -105,7 +105,8 @@ def passes() -> None:
         print(f"{name}\n  {(cls.__doc__ or '').splitlines()[0]}")
         for each in fields(cls):  # type: ignore[arg-type]
             is_plain = each.default is not MISSING and each.default not in (None, (), "")
-            remark = " (required)" if each.default is MISSING else f" (default: {each.default})".lower() * is_plain
+            default = f" (default: {each.default})".lower() if is_plain else ""
+            remark = " (required)" if each.default is MISSING else default
             print(f"    {each.name}: {each.metadata['help']}{remark}")
     print("\nReady pipelines")
     for name, path in ready_pipelines().items():

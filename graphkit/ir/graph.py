@@ -1,4 +1,4 @@
-"""A graph, and the few verbs that edit it."""
+"""A graph, and the verbs that edit it."""
 
 from __future__ import annotations
 
@@ -328,7 +328,7 @@ class Graph:
         """Make `value` an initializer. Its producer, if it had one, can then be removed."""
         tensor = content if isinstance(content, Tensor) else Tensor.from_array(content, self.model.scratch)
         home = self
-        if self.parent is not None and 0 < self.model.ir_version < 4:  # where bodies cannot have any
+        if self.parent is not None and 0 < self.model.ir_version < 4:  # Before IR 4, a body cannot have initializers.
             home, value.name = self.root, self.fresh_name(value.name)
         if value.producer is not None:
             producer = value.producer
@@ -380,7 +380,7 @@ class Graph:
     def become(self, other: Graph) -> None:
         """Take over another main graph, as after a round trip through a library.
 
-        What the user gave (inputs, operators, sizes) stays, and so do the weight files.
+        The input specification and the user's operators stay, and so do the weight files.
         """
         mine, theirs = self.model, other.model
         theirs.files += mine.files

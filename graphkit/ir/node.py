@@ -19,7 +19,7 @@ _OPS: dict[str, str] = {}  # All the nodes of one operator share one string.
 
 
 class Node:
-    """Keeps its original proto for whatever graphkit does not model. Edit it through its Graph."""
+    """A node keeps its original proto for whatever graphkit does not model. Edit it through its Graph."""
 
     __slots__ = (
         "__weakref__",
@@ -139,7 +139,7 @@ class Node:
 
     @property
     def opened_metadata(self) -> dict[str, str] | None:
-        """`metadata` if anyone has asked for it; otherwise the proto's is current."""
+        """The `metadata` dict if it has been read, and so may have been edited. Otherwise the proto is current."""
         return self._metadata
 
     def reads(self) -> Sequence[Value]:

@@ -21,7 +21,7 @@ from graphkit.errors import GraphkitError, ModelError
 
 LARGE = 4096  # bytes; smaller tensors live in their protos
 RAW_DATA = 9  # TensorProto's field number
-MARK = os.urandom(16)  # no file can contain it by design or by chance
+MARK = os.urandom(16)  # It is random, so that no file can imitate a placeholder.
 _LAYOUT = struct.Struct("<QQQB")
 PLACEHOLDER_LENGTH = len(MARK) + _LAYOUT.size
 _CHUNK = 1 << 20

@@ -130,7 +130,7 @@ class Value:
         return bool(self.users or self.exports)
 
     def take_facts(self, other: Value) -> None:
-        """Become the same tensor as `other`, as far as inference is concerned."""
+        """Copy all that inference has found about `other`."""
         self.dtype, self.dims, self.items = other.dtype, other.dims, other.items
         self.is_optional, self.why_unknown = other.is_optional, other.why_unknown
         self.data, self.is_fixed, self.from_weights = other.data, other.is_fixed, other.from_weights

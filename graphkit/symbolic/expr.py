@@ -184,7 +184,7 @@ def bounds(dim: Dim) -> tuple[Bound, Bound]:
 
 
 def at_most(a: Dim, b: Dim) -> bool:
-    """Whether `a <= b` can be proved for every value of the symbols. False says nothing."""
+    """Whether `a <= b` can be proved for every value of the symbols. False means only that no proof was found."""
     if not isinstance(a, Expr) and not isinstance(b, Expr):
         return a <= b
     try:
@@ -444,7 +444,7 @@ def _extreme(options: Iterable[Dim], *, is_max: bool, prune: bool) -> Dim:
 
 
 def _never_negative(dim: Dim, steps: list[int]) -> bool:
-    """Write `dim` as `slope * atom + rest`, and put the atom's worst case in its place."""
+    """Try to prove `dim >= 0`: write it as `slope * atom + rest`, and put the atom's worst case in its place."""
     low, high = bounds(dim)
     steps[0] -= 1
     if low >= 0 or high < 0 or steps[0] < 0 or not isinstance(dim, Expr):

@@ -1,4 +1,4 @@
-"""The memory that a graph needs, in its own node order and with nothing reused in place."""
+"""Liveness: the memory that a graph needs, in its own node order and with nothing reused in place."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class ByteCounts(dict[tuple[int, Shape | None], Dim | None]):
 def live_bytes(
     graph: Graph, findings: Findings, bind: Bind = unchanged, *, borrowed: Iterable[Value] = ()
 ) -> dict[Node, Dim]:
-    """The bytes of activations alive while each node runs. The caller pays for `borrowed` ones."""
+    """The bytes of activations alive while each node runs. `borrowed` tensors are counted in the calling graph."""
     last_use: dict[Value, Node | None] = {}
     for node in graph.nodes:
         for value in node.reads() if node.bodies else node.inputs:
@@ -107,7 +107,7 @@ def highest(amounts: Iterable[Dim]) -> Dim:
 
 
 def _is_below_blend(option: Dim, a: Dim, b: Dim, samples: Mapping[Dim, tuple[int, ...]]) -> bool:
-    """What is below a weighted mean of two options is below one of them, though not always the same one."""
+    """Whether `option` is below a weighted mean of `a` and `b`, which proves that it never exceeds both."""
     points = list(zip(samples[option], samples[a], samples[b], strict=True))
     plausible = (n for n in (2, 8, 1024) if all(n * own <= first + (n - 1) * second for own, first, second in points))
     return any(at_most(n * option, a + (n - 1) * b) for n in plausible)
@@ -124,7 +124,7 @@ def _is_below_by_terms(a: Dim, b: Dim) -> bool:
 
 
 def _trials(symbols: list[Symbol]) -> list[Bind]:
-    """A few points at which to compare options, since a proof is slow and most are hopeless."""
+    """Sample sizes at which to compare formulas, so that slow proofs are tried only where they can succeed."""
     trials = []
     for turn, size in enumerate((*_TRIAL_SIZES, *_TRIAL_SIZES)):
         point: dict[Symbol, Dim] = {}

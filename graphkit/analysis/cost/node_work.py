@@ -1,4 +1,4 @@
-"""The arithmetic and traffic of each node, with the trips and branches that it stands in."""
+"""The arithmetic and traffic of each node, multiplied by how often its loop or branch runs it."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Findings:
     operators: dict[Node, Operator | None] = field(default_factory=dict)
     problems: dict[Node, str] = field(default_factory=dict)  # why a shape rule gave no answer
     runs: dict[Graph, Dim] = field(default_factory=dict)
-    sums: dict[Graph, tuple[dict[Node, Work], Dim]] = field(default_factory=dict)  # with the highest peak
+    sums: dict[Graph, tuple[dict[Node, Work], Dim]] = field(default_factory=dict)  # work over all trips, and the peak
     expansions: dict[Node, Graph] = field(default_factory=dict)  # function bodies, as each call runs them
     answers: dict[Node, Answer] = field(default_factory=dict)  # shared by the nodes that ask the same question
 

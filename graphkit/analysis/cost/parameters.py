@@ -42,15 +42,15 @@ def _stored_in(function: FunctionProto) -> Iterator[tuple[str, Tensor]]:
 
 
 def count_parameters(graph: Graph, findings: Findings) -> dict[Node, int]:
-    """Each parameter, once, at the first node that computes with it. Branches that never run come last."""
-    census = _Census(graph, findings)
-    census.visit(graph, None)
-    for body in census.idle:  # the list grows meanwhile
-        census.visit(body, None)
-    return census.counts
+    """Count each parameter once, at the first node that computes with it. Branches that never run come last."""
+    counter = _ParameterCounter(graph, findings)
+    counter.visit(graph, None)
+    for body in counter.idle:  # the list grows meanwhile
+        counter.visit(body, None)
+    return counter.counts
 
 
-class _Census:
+class _ParameterCounter:
     def __init__(self, graph: Graph, findings: Findings) -> None:
         self.findings = findings
         self.declared = None if graph.model.modules is None else graph.model.modules.parameters
@@ -134,7 +134,7 @@ class _Census:
         if is_cast_to_index or node in self._setting_makers or takes_as_setting(node, index, self.findings):
             return 0
         if stored.dims and adds_to_integer_product(node):
-            return int(stored.size)  # its bias
+            return int(stored.size)  # It is the bias of an integer product.
         try:
             return int(operator.parameters(node, index, stored))
         except (Unknown, *RULE_FAILURES):

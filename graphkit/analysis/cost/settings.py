@@ -50,7 +50,7 @@ def setting_makers(graph: Graph, findings: Findings) -> set[Node]:
 
 
 def _without_activations(nodes: Iterable[Node], findings: Findings) -> list[Node]:
-    """Those that compute from stored tensors and sizes alone, only move their first input, or multiply scales."""
+    """The nodes that compute from stored tensors and sizes alone, only move their first input, or multiply scales."""
     from_sizes: set[Value] = set()
     found = []
     for node in nodes:

@@ -22,7 +22,7 @@ def named_symbols(inference: Inference, works: dict[Node, Work]) -> list[Symbol]
             formulas += counts
             for symbol in (symbol for count in counts if isinstance(count, Expr) for symbol in count.symbols):
                 if symbol.node is None and symbol.origin == "data" and symbol.is_size:
-                    symbol.node = node  # its cost rule made it
+                    symbol.node = node  # The node's cost rule has made this symbol.
     for graph in (inference.graph, *findings.expansions.values()):
         for each in graph.graphs():
             for dims, items in set(map(attrgetter("dims", "items"), each.values())):

@@ -35,7 +35,7 @@ def assign_modules(graph: Graph) -> None:
 
 def keep_modules(graph: Graph) -> None:
     """Before a save: store the paths that the next load would not find again, since a pass removed the clues."""
-    for is_last_try in (False, True):  # what is stored is a clue for its neighbours in turn
+    for is_last_try in (False, True):  # A stored path can change what its neighbours are recovered as.
         recovered = _recovered(graph)
         lost = [node for node, module in recovered.items() if module != node.module]
         if not lost:
@@ -69,13 +69,13 @@ def _recovered(graph: Graph) -> dict[Node, str]:
         return dict.fromkeys(nodes, "")
     for each in graph.graphs():
         _fill_gaps(each, modules)
-    repeats = _repeated_calls(scopes)  # last, since what lies between two calls of a module is not in it
+    repeats = _repeated_calls(scopes)  # This comes last, since the nodes between two calls of a module are not in it.
     return {node: module if node in stated else repeats.get(module, module) for node, module in modules.items()}
 
 
 def _from_metadata(node: Node) -> str | None:
     metadata = node.opened_metadata
-    if metadata is None:  # opening it would make the writer rewrite it
+    if metadata is None:  # Reading `node.metadata` would make the writer encode it anew.
         entries = node.proto.metadata_props
         if not entries:
             return None
@@ -86,7 +86,7 @@ def _from_metadata(node: Node) -> str | None:
     if not isinstance(name_scopes, str):
         return None
     is_fused = node.op in _ABSORB_BATCH_NORM and "batch_norm" in name_scopes.rpartition(", ")[2]
-    owner = module_from_weight(node.input(1).name) if is_fused else None  # it was given the BatchNorm's scopes
+    owner = module_from_weight(node.input(1).name) if is_fused else None  # The exporter gave it the BatchNorm's scopes.
     return owner or module_from_name_scopes(name_scopes)
 
 
@@ -194,7 +194,7 @@ def _fill_gaps(graph: Graph, modules: dict[Node, str]) -> None:
 
 
 def _enclosing(modules: Iterable[str | None]) -> str | None:
-    """The smallest module that holds all that are known."""
+    """The smallest module that contains all of these, leaving out the unknown ones."""
     known = [module for module in modules if module is not None]
     return reduce(_common_path, known) if known else None
 

@@ -1,18 +1,18 @@
-"""Keeps the symbols that stand for data few, and ties each to the node that it comes from."""
+"""Gives data-dependent sizes as few symbols as possible, and ties each symbol to the node that it comes from."""
 
 from collections.abc import Hashable, Sequence
 
-from graphkit.analysis.shapes.value_numbering import Twins
+from graphkit.analysis.shapes.value_numbering import ValueNumbering
 from graphkit.ir import Node, Shape
 from graphkit.ops.shapes import data_size, is_from_data
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, maximum, substituter, symbols_of, variable
 
 
 class DataSymbols:
-    """For the main graph, or for one trip of a loop, which computes other values than the trip before."""
+    """The symbols of the main graph or of one loop trip. Each trip has its own, since it computes other values."""
 
     def __init__(self) -> None:
-        self._twins = Twins()
+        self._numbering = ValueNumbering()
         self._first_symbols: dict[Hashable, list[Symbol]] = {}
         self._counts: dict[int, tuple[bool, Dim]] = {}  # by mask: whether it was negated, and what NonZero found
         self._size_of: dict[Dim, Dim] = {}
@@ -32,17 +32,17 @@ class DataSymbols:
         return new
 
     def output_shape(self, node: Node, shape: Shape, *, repeats: bool) -> Shape:
-        """`shape` with one symbol for each size that is computed from data: its twin's, if the node has one."""
+        """Give each data-dependent size in `shape` one symbol. A node that repeats an earlier one gets that one's."""
         if all(symbol.origin == "input" for size in shape if type(size) is Expr for symbol in size.symbols):
             return shape
         shape = tuple(self._as_size(size) if is_from_data(size) else size for size in shape)
         new = self.adopt(node, shape, repeats=repeats)
         if new and not repeats and (node.domain, node.op) == ("", "NonZero"):
-            mask, is_negated = self._twins.mask(node)
+            mask, is_negated = self._numbering.mask(node)
             was_negated, count = self._counts.setdefault(mask, (is_negated, shape[1]))
             return shape[0], count if is_negated == was_negated else node.inputs[0].size - count
         if new and not repeats and len(node.outputs) == 1:
-            first = self._first_symbols.setdefault(self._twins.key(node), new)
+            first = self._first_symbols.setdefault(self._numbering.key(node), new)
             if first is not new and len(first) == len(new):
                 return tuple(map(substituter(dict(zip(new, map(variable, first), strict=True))), shape))
         return shape

@@ -1,4 +1,4 @@
-"""Carries the elements of small tensors through the graph, since real exports compute their shapes in it."""
+"""Data propagation computes the elements of small tensors, since real exports compute their shapes in it."""
 
 from math import prod
 
@@ -27,7 +27,7 @@ def is_small(value: Value) -> bool:
     return value.is_static and prod(value.dims or ()) <= MAX_CARRIED
 
 
-def carry(operator: Operator, node: Node) -> None:
+def propagate(operator: Operator, node: Node) -> None:
     """Compute small outputs. Integers that cannot be computed become symbols."""
     outputs = node.outputs
     try:

@@ -14,7 +14,7 @@ from graphkit.analysis.cost.node_work import Findings, work_of
 from graphkit.analysis.inputs.bind import Binding, bind
 from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.data_dependent import DataSymbols
-from graphkit.analysis.shapes.data_propagation import carry, is_small, is_tracked
+from graphkit.analysis.shapes.data_propagation import is_small, is_tracked, propagate
 from graphkit.analysis.shapes.input_dims import Sizes
 from graphkit.analysis.shapes.reuse import Answer, answer_of, has_pure_rules, question_of
 from graphkit.errors import GraphkitError, ModelError, ShapeError, Unknown
@@ -229,7 +229,7 @@ class Inference:
             if value.name and (problem or not value.is_static):
                 self._settle_sizes(node, value, problem)
         if operator is not None and operator.is_carried and not problem and outputs[0].tensor is None:
-            carry(operator, node)
+            propagate(operator, node)
         if self.observed is not None:
             for value in outputs:
                 if value in self.observed.elements and not value.is_fixed:

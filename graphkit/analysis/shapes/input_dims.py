@@ -63,7 +63,7 @@ class Sizes:
                 self._parsed[dim.dim_param] = size
 
     def _rule_out_empty(self, value: Value) -> None:
-        """Formulas are much shorter if sizes are at least 1. A cache's length may be 0."""
+        """Assume that sizes are at least 1, which keeps formulas short. Only a cache's length may be 0."""
         for size in () if is_cache_name(value.name) else value.dims or ():
             symbol = as_symbol(size)
             if symbol and not is_cache_name(symbol.name):

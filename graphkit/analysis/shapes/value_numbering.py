@@ -1,4 +1,4 @@
-"""Finds nodes that compute the same thing, so that they share their data-dependent sizes."""
+"""Value numbering finds the nodes that compute the same thing, so that they share their data-dependent sizes."""
 
 from collections.abc import Hashable
 from contextlib import suppress
@@ -10,7 +10,7 @@ from graphkit.ops.shapes import is_from_data
 from graphkit.ops.values import MAX_CARRIED, array
 
 
-class Twins:
+class ValueNumbering:
     """Numbers values so that equal numbers mean equal elements."""
 
     def __init__(self) -> None:
@@ -19,12 +19,12 @@ class Twins:
         self._negated: dict[int, int] = {}  # for the output of a Not, its input
 
     def key(self, node: Node) -> Hashable:
-        """The same for nodes that give the same outputs."""
+        """A key that is the same for nodes that give the same outputs."""
         self._number_ancestors(node)
         return self._node_key(node)
 
     def mask(self, node: Node) -> tuple[int, bool]:
-        """The number of the node's first input, or of what that negates, and whether it does."""
+        """The number of the mask that the node reads, and whether a Not stands between the mask and the node."""
         self._number_ancestors(node)
         number = self._numbers[node.inputs[0]]
         return self._negated.get(number, number), number in self._negated
@@ -33,7 +33,7 @@ class Twins:
         stack = list(node.inputs)
         while stack:
             value = stack[-1]
-            sources = [] if value.producer is None or _is_spelled_out(value) else value.producer.inputs
+            sources = [] if value.producer is None or _has_known_elements(value) else value.producer.inputs
             missing = [source for source in sources if source not in self._numbers]
             if missing and value not in self._numbers:
                 stack += missing
@@ -42,10 +42,10 @@ class Twins:
 
     def _number(self, value: Value) -> int:
         node = value.producer
-        if _is_spelled_out(value):
+        if _has_known_elements(value):
             with suppress(Unknown):
                 return self._numbered((value.dtype, value.dims, tuple(array(value).ravel().tolist())))
-        if node is None or _is_spelled_out(value):
+        if node is None or _has_known_elements(value):
             return self._numbered(value)
         source = node.input(0)
         if traits(node).may_be_identity and value.dims and (source.dtype, source.dims) == (value.dtype, value.dims):
@@ -66,8 +66,8 @@ class Twins:
         return node.domain, node.op, attributes, tuple(self._numbers[value] for value in node.inputs)
 
 
-def _is_spelled_out(value: Value) -> bool:
-    """Whether its elements are at hand, and say more about it than where it comes from."""
+def _has_known_elements(value: Value) -> bool:
+    """Whether its elements are known, so that they identify it better than its producer does."""
     if value.data is None:
         return value.is_fixed and value.tensor is not None and value.tensor.size <= MAX_CARRIED
     return not any(map(is_from_data, value.data.flat))
