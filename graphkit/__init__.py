@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 
 if TYPE_CHECKING:
-    from graphkit.api import analyze, convert, load, save
+    from graphkit.api import analyze, convert, extract, load, save
     from graphkit.formats.devices import devices
     from graphkit.ir import Graph, Node, Value
     from graphkit.ops import Cost, Operator, op
@@ -33,6 +33,7 @@ __all__ = [
     "convert",
     "decomposition",
     "devices",
+    "extract",
     "load",
     "op",
     "save",
@@ -40,7 +41,7 @@ __all__ = [
 
 # Imported on first use, so that `graphkit --help` need not wait for onnx.
 _HOMES = {
-    "api": ("analyze", "convert", "load", "save"),
+    "api": ("analyze", "convert", "extract", "load", "save"),
     "formats.devices": ("devices",),
     "ir": ("Graph", "Node", "Value"),
     "ops": ("Cost", "Operator", "op"),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial, wraps
 from inspect import unwrap
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec
@@ -20,7 +21,7 @@ from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, spec_of
 from graphkit.errors import UsageError
 from graphkit.formats.detect import detect
 from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_text
-from graphkit.formats.text import pairs, read_text
+from graphkit.formats.text import pairs, read_bytes, read_text
 from graphkit.ir import Array, Graph
 from graphkit.ir.validation import fingerprint
 from graphkit.outputs import write_outputs, write_report
@@ -29,9 +30,11 @@ from graphkit.report import Report
 from graphkit.runtime.observe import costs_of
 
 if TYPE_CHECKING:
+    from graphkit.passes import Pass
     from graphkit.pipeline import Result
 
 FilePath = str | PathLike[str]
+Names = str | Sequence[str]
 Options = ParamSpec("Options")
 
 
@@ -118,11 +121,25 @@ def analyze(
 def convert(graph: Graph, **options: Any) -> Result:
     """Convert a graph in place and verify it. The options are those of `graphkit convert`, such as `opset=13`."""
     from graphkit.passes.conversions import conversion_passes
+
+    return _rewrite(graph, conversion_passes(**options))
+
+
+def extract(graph: Graph, *, inputs: Names = (), outputs: Names = (), module: Names = ()) -> Result:
+    """Cut a graph down to a part of it, in place, and verify that. `inputs` is `--from`, and `outputs` is `--to`."""
+    from graphkit.passes.conversions import verified
+    from graphkit.passes.extract import Extract
+
+    names = ((given,) if isinstance(given, str) else tuple(given) for given in (inputs, outputs, module))
+    return _rewrite(graph, verified([Extract(*names)]))
+
+
+def _rewrite(graph: Graph, passes: list[Pass]) -> Result:
     from graphkit.pipeline import Pipeline
 
     if not isinstance(graph, Graph):
-        raise UsageError(f"convert takes a Graph, not a {type(graph).__name__}", hint="`load` gives a Graph")
-    return Pipeline(conversion_passes(**options)).run(graph)
+        raise UsageError(f"only a Graph can be rewritten, not a {type(graph).__name__}", hint="`load` gives a Graph")
+    return Pipeline(passes).run(graph)
 
 
 def save(graph: Graph | Report, path: FilePath, *, external_data: bool = False) -> None:
@@ -182,7 +199,7 @@ def _arrays(inputs: FilePath | Mapping[str, Array] | None) -> Mapping[str, Array
 
 def _read_arrays(path: Path) -> dict[str, Array]:
     try:
-        content = np.load(path, allow_pickle=False)
+        content = np.load(BytesIO(read_bytes(path)) if path.is_fifo() else path, allow_pickle=False)
         if isinstance(content, np.ndarray):
             return {"arr_0": content}
         with content:

@@ -18,6 +18,7 @@ COMMANDS = {
     "explain": "explain",
     "diff": "diff",
     "convert": "convert",
+    "extract": "extract",
     "init": "pipelines",
     "passes": "pipelines",
     "ops": "ops",

@@ -101,7 +101,11 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             arguments["reading"] = Reading(**{each.name: arguments.pop(each.name) for each in shared})
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
             sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may be beyond the console's encoding
+        if sys.stderr is None:  # It was closed, and `print` would fall back on standard output.
+            sys.stderr = io.StringIO()
         try:
+            if sys.stdout is None:
+                raise GraphkitError("standard output is closed", hint=f"To discard it, redirect it to {os.devnull}")
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 warnings.simplefilter("default", GraphkitWarning)

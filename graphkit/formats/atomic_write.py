@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,7 +37,7 @@ class Stage:
                 raise GraphkitError(f"cannot write {target}: it is read-only", hint="Choose another output")
             self.new_folders[:0] = [folder for folder in target.parents if not folder.exists()]
             target.parent.mkdir(parents=True, exist_ok=True)
-            temporary = self.pending.setdefault(target, target.with_name(f".graphkit-{os.urandom(6).hex()}.tmp"))
+            temporary = self.pending.setdefault(target, _hidden_beside(target))
             with temporary.open("wb") as stream:
                 yield stream
             if target.exists():
@@ -50,13 +50,17 @@ class Stage:
             stream.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
 
     def commit(self) -> None:
-        """A model and its data file must be replaced together, so a signal comes too late here."""
-        with _handling([signal.SIGINT, *_TERMINATIONS], signal.SIG_IGN):
-            for target, temporary in self.pending.items():
-                try:
+        """Rename all into place. Signals are ignored meanwhile, since a model and its data file belong together."""
+        from graphkit.ir.storage import released
+
+        with _handling([signal.SIGINT, *_TERMINATIONS], signal.SIG_IGN), ExitStack() as sources:
+            try:
+                for target in self.pending:
+                    sources.enter_context(released(target, _hidden_beside(target)))
+                for target, temporary in self.pending.items():
                     temporary.replace(target)
-                except OSError as error:
-                    raise _cannot_write(target, error) from error
+            except OSError as error:
+                raise _cannot_write(target, error) from error
 
     def discard(self) -> None:
         for remove in [path.unlink for path in self.pending.values()] + [path.rmdir for path in self.new_folders]:
@@ -95,8 +99,12 @@ def _handling(numbers: list[int], handler: Callable[[int, Any], None] | signal.H
             signal.signal(number, earlier)
 
 
+def _hidden_beside(target: Path) -> Path:
+    return target.with_name(f".graphkit-{os.urandom(6).hex()}.tmp")
+
+
 def _cannot_write(target: Path, error: OSError) -> GraphkitError:
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     remedy = "Free some space or choose another output" if is_full else "Choose another output"
     reason = f"{error.filename} is no folder" if error.errno == errno.EEXIST else error.strerror or str(error)
-    return GraphkitError(f"cannot write {target}: {reason}. {remedy}; no file was changed")
+    return GraphkitError(f"cannot write {target}: {reason}", hint=f"{remedy}; no file was changed")

@@ -10,7 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.formats.text import read_bytes
 
+_MAX_BYTES = 64 << 20
 _numbers = count()
 
 
@@ -23,10 +25,7 @@ def run_file(path: Path) -> ModuleType:
 @contextmanager
 def running_file(path: Path) -> Iterator[ModuleType]:
     """Like `run_file`, but the file's functions can still import its neighbours until the block ends."""
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    source = read_bytes(path, _MAX_BYTES)
     module = ModuleType(f"graphkit_user_file_{next(_numbers)}")
     module.__file__ = str(path.absolute())
     sys.modules[module.__name__] = module  # onnxscript and dataclasses look their module up

@@ -7,12 +7,13 @@ can therefore be copied and nested freely, and the writer puts the bytes back wh
 from __future__ import annotations
 
 import os
+import shutil
 import struct
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -35,7 +36,7 @@ class MissingWeights(ModelError):
 
 
 class WeightFile:
-    """A file with weights in it. Once open it stays open, so replacing it on disk does no harm."""
+    """A file with weights in it. Once open it stays open, so it can still be read after it was replaced on disk."""
 
     def __init__(self, path: Path | None, *, stays_open: bool = True) -> None:
         """Without a path it is a scratch file, for tensors that passes compute."""
@@ -81,11 +82,57 @@ class WeightFile:
                     self._stream.close()
                     self._stream = None
 
+    def reads(self, status: os.stat_result) -> bool:
+        """Whether its weights lie in the file that has this status."""
+        if self.path is None or self._stamp is None:
+            return False
+        try:
+            return os.path.samestat(status, os.fstat(self._stream.fileno()) if self._stream else self.path.stat())
+        except OSError:
+            return False
+
+    @contextmanager
+    def moving_to(self, spare: Path) -> Iterator[None]:
+        """Stay closed for the block, and from then on read `spare`, which has the same bytes."""
+        with self._lock:
+            if self._stream is not None:
+                self._stream.close()
+                self._stream = None
+            try:
+                yield
+            finally:
+                flags = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_TEMPORARY", 0)
+                self._stream, self._stays_open = os.fdopen(os.open(spare, flags), "rb"), True
+
     def _check_unchanged(self, status: os.stat_result) -> None:
         stamp = status.st_size, status.st_mtime_ns
         self._stamp = self._stamp or stamp
         if stamp != self._stamp:
             raise ModelError(f"{self.path} has changed since it was loaded; load it again")
+
+
+@contextmanager
+def released(path: Path, spare: Path) -> Iterator[None]:
+    """Close `path` in every graph that reads weights from it, as Windows requires before a file is replaced.
+
+    Those graphs go on reading the old bytes through `spare`, a second name for them, which then vanishes.
+    """
+    readers = [file for file in list(_files.values()) if file.reads(path.lstat())] if os.path.lexists(path) else []
+    with ExitStack() as stack:
+        if readers:
+            stack.callback(_unlink_quietly, spare)
+            try:
+                spare.hardlink_to(path)
+            except OSError:  # Some file systems have no hard links.
+                shutil.copy2(path, spare)
+        for file in readers:
+            stack.enter_context(file.moving_to(spare))
+        yield
+
+
+def _unlink_quietly(path: Path) -> None:
+    with suppress(OSError):  # Windows may refuse while the file is open, and then removes it when it is closed.
+        path.unlink()
 
 
 class Span(NamedTuple):

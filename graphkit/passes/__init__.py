@@ -12,6 +12,7 @@ NAMES = (
     "simplify",
     "convert_opset",
     "extract",
+    "edit_io",
     "rewrite",
     "surgeon",
     "python",

@@ -23,11 +23,12 @@ def conversion_passes(
     passes: list[Pass] = []
     if opset is not None or ir_version is not None:
         passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
-    return [*passes, *_verification()] if passes else []
+    return verified(passes) if passes else []
 
 
-def _verification() -> list[Pass]:
+def verified(passes: list[Pass]) -> list[Pass]:
+    """These passes and then `verify`, if ONNX Runtime is installed."""
     if find_spec("onnxruntime") is not None:
-        return [Verify()]
+        return [*passes, Verify()]
     warn(f"results were not compared, which needs ONNX Runtime. {HOW_TO_INSTALL}", GraphkitWarning, stacklevel=2)
-    return []
+    return passes

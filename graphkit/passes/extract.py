@@ -1,75 +1,103 @@
-"""Cuts out the part of a model between named tensors."""
+"""Cuts a part out of a model, with the weights that it needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from onnx import ValueInfoProto, helper
 
 from graphkit.analysis.inputs.spec import spec_of, update_spec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
-from graphkit.errors import GraphkitError, UsageError, counted, no_such
-from graphkit.ir import Graph, Node, Value
+from graphkit.errors import GraphkitError, UsageError, counted
+from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.to_proto import model_proto
+from graphkit.ops.functions import operators_within
 from graphkit.passes import options
 from graphkit.passes.base import Intent, Outcome, Pass, Run, option
+from graphkit.passes.cut_points import inputs_of, is_known, nodes_of_modules, outputs_of, tensors_named
 from graphkit.runtime.session import CannotRun
 from graphkit.runtime.verify.opened import OpenedModel
 
 
 @dataclass
 class Extract(Pass):
-    """Keep only the part between named tensors, which become the inputs and outputs."""
+    """Keep only one module, or the part between some tensors or nodes."""
 
-    inputs: tuple[str, ...] = option((), options.names, "tensor names; by default the model's inputs that are needed")
-    outputs: tuple[str, ...] = option((), options.names, "tensor names; by default the model's outputs")
+    inputs: tuple[str, ...] = option(
+        (), options.names, "tensors, nodes or globs; by default the inputs that are needed"
+    )
+    outputs: tuple[str, ...] = option((), options.names, "tensors, nodes or globs; by default the model's outputs")
+    module: tuple[str, ...] = option((), options.names, "a module to keep, in place of `inputs` and `outputs`")
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         from graphkit.ir.topology import nodes_between
 
-        if not self.inputs and not self.outputs:
-            raise UsageError("give `inputs`, `outputs` or both, as tensor names")
-        inputs, outputs = _named(graph, self.inputs), _named(graph, self.outputs) or list(graph.outputs)
+        inputs, outputs = self._ends(graph)
         kept = nodes_between(graph, set(inputs), outputs)
         read = {*outputs, *(value for node in kept for value in node.reads())}
+        inputs = [value for value in inputs if value in read or value.name in self.inputs]
+        is_closed = bool(self.inputs or self.module)
+        if is_closed and _store_known_sizes(graph, kept, inputs):
+            kept = nodes_between(graph, set(inputs), outputs)
+            read = {*outputs, *(value for node in kept for value in node.reads())}
         missing = [value for value in graph.required_inputs if value in read and value not in inputs]
-        if inputs and missing:
+        if is_closed and missing:
             raise _still_needed(missing, kept)
         inputs = inputs or missing
         _declare(graph, [*inputs, *outputs])
         _feed_new_inputs(graph, inputs)
         _cut(graph, inputs, outputs, read)
         notes = tuple(f"no output depends on the input {value.name!r}" for value in inputs if value not in read)
-        sizes = (counted(len(kept), "node"), counted(len(inputs), "input"), counted(len(outputs), "output"))
-        return Outcome("kept {}, with {} and {}".format(*sizes), notes)
+        ends = f"{_listed('input', inputs)} and {_listed('output', outputs)}"
+        return Outcome(f"kept {counted(len(graph.nodes), 'node')}, with {ends}", notes)
 
     def intent(self, before: Graph, after: Graph) -> Intent:
         return Intent(is_cut=True)
 
+    def _ends(self, graph: Graph) -> tuple[list[Value], list[Value]]:
+        if bool(self.module) == bool(self.inputs or self.outputs):
+            raise UsageError("give either `module`, or `inputs`, `outputs` or both (--module, or --from and --to)")
+        infer(graph)
+        if self.module:
+            nodes = nodes_of_modules(graph, self.module)
+            return inputs_of(nodes), outputs_of(nodes)
+        outputs = tensors_named(graph, self.outputs, outputs_of) or list(graph.outputs)
+        return tensors_named(graph, self.inputs, inputs_of), outputs
 
-def _named(graph: Graph, names: Sequence[str]) -> list[Value]:
-    values = {value.name: value for value in graph.values()}
-    for name in names:
-        if name in values:
-            continue
-        if body := next((each for each in graph.graphs() if any(v.name == name for v in each.values())), None):
-            raise UsageError(f"{name!r} is inside {body.parent}; only tensors of the main graph can be cut at")
-        if node := next((node for node in graph if node.name == name), None):
-            raise UsageError(f"{name!r} is a node, not a tensor", hint=f"Its output is {node.output.name!r}")
-        raise no_such("tensor", name, values)
-    return [values[name] for name in dict.fromkeys(names)]
+
+def _listed(kind: str, values: Sequence[Value]) -> str:
+    names = ", ".join(repr(value.name) for value in values[:3]) + (", ..." if len(values) > 3 else "")
+    return counted(len(values), kind) + (f" ({names})" if names else "")
+
+
+def _store_known_sizes(graph: Graph, kept: set[Node], inputs: list[Value]) -> bool:
+    """Where the part would reach back to the model's inputs only for a size that is fixed, store that size."""
+    upstream = {value for value in graph.required_inputs if value not in inputs}
+    known = {}
+    for node in graph:
+        if node in kept and not upstream.isdisjoint(node.reads()):
+            for value in node.outputs:
+                if value and value not in inputs and is_known(value):
+                    known[value] = value.data
+                elif value not in inputs:
+                    upstream.add(value)
+    for value, data in known.items():
+        graph.store(value, np.asarray(data).astype(dtypes.to_numpy(value.dtype)))
+    return bool(known)
 
 
 def _still_needed(missing: list[Value], kept: set[Node]) -> GraphkitError:
     names = ", ".join(repr(value.name) for value in missing[:8])
     reader = next((f" ({node} reads {missing[0].name!r})" for node in missing[0].users if node in kept), "")
     return GraphkitError(
-        f"the outputs also depend on {names}{reader}", hint="Add that to `inputs`, or a tensor computed from it"
+        f"the outputs also depend on {names}{reader}",
+        hint="Add that to `inputs` (--from), or a tensor computed from it",
     )
 
 
 def _declare(graph: Graph, ends: list[Value]) -> None:
-    """Inputs and outputs must state their types. No other declaration is added."""
+    """Declare the new inputs and outputs, which must state their types, and nothing else."""
     infer(graph)
     for value in ends:
         if not value.dtype and not (value.proto and value.proto.HasField("type")):
@@ -97,10 +125,13 @@ def _cut(graph: Graph, inputs: list[Value], outputs: list[Value], read: set[Valu
     graph.set_graph_inputs([*inputs, *defaults])
     graph.set_outputs(outputs)
     graph.remove_dead_code()
+    called, functions = operators_within(graph.model, graph.walk()), graph.model.functions
+    for unused in functions.keys() - called.keys():
+        del functions[unused]
 
 
 def _feed_new_inputs(graph: Graph, inputs: list[Value]) -> None:
-    """Real inputs reach the cut by a run of the model. The old ones stay, for `verify`."""
+    """Run the whole model on its real inputs, if it has any, to get real inputs for the part."""
     feeds = spec_of(graph).feeds
     if feeds is not None and (names := [value.name for value in inputs if value not in graph.required_inputs]):
         try:

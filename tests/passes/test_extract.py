@@ -55,7 +55,7 @@ def test_what_a_body_captures_is_needed():
 
 @pytest.mark.parametrize(
     ("outputs", "problem"),
-    [(("joind",), "Did you mean 'joined'"), (("first",), "Its output is 'h'"), (("p",), "inside If"), ((), "give")],
+    [(("joind",), "Did you mean 'joined'"), (("p",), "inside If"), ((), "give")],
 )
 def test_wrong_names(outputs, problem):
     with pytest.raises(UsageError, match=problem):

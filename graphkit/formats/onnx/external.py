@@ -1,6 +1,7 @@
 """External data: tensors whose bytes lie in a file beside the model."""
 
 from collections.abc import Iterable, Iterator
+from math import prod
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
@@ -8,8 +9,10 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 from graphkit.errors import ModelError
 from graphkit.ir import Tensor
 from graphkit.ir.storage import Span, WeightFile
+from graphkit.ops.functions import nodes_within
 
-_OPEN_FILES = 128  # some exporters write a file for each tensor, and a process may open only so many
+_OPEN_FILES = 128  # Some exporters write a file for each tensor, and a process may open only so many.
+_MOST_SIZES = 1 << 16  # An integer tensor with more elements is taken for a weight, not for a list of sizes.
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
@@ -17,6 +20,21 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     for function in model.functions:
         yield from _in_nodes(function.node)
         yield from _in_attributes(function.attribute_proto)
+
+
+def movable_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """The tensors that a runtime can read from external data.
+
+    ONNX Runtime needs in the model itself: sparse tensors, attributes other than a Constant's, and the integers that
+    its shape inference reads, such as the sizes of a Split.
+    """
+    nodes = [*nodes_within(model.graph.node), *(node for each in model.functions for node in nodes_within(each.node))]
+    attributes = [(node, attribute) for node in nodes for attribute in node.attribute]
+    bodies = [attribute.g for _, attribute in attributes if attribute.type == AttributeProto.GRAPH]
+    constants = [each.t for node, each in attributes if node.op_type == "Constant" and each.HasField("t")]
+    for tensor in (*(tensor for graph in (model.graph, *bodies) for tensor in graph.initializer), *constants):
+        if tensor.data_type not in (TensorProto.INT32, TensorProto.INT64) or prod(tensor.dims) > _MOST_SIZES:
+            yield tensor
 
 
 def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
@@ -55,7 +73,7 @@ def attach_external_data(model: ModelProto, path: Path) -> list[WeightFile]:
         if location not in files:
             try:
                 files[location] = _opened(_resolved(location, path, tensor.name), keep=len(files) < _OPEN_FILES)
-            except (OSError, RuntimeError) as error:  # the second is pathlib's word for links in a loop
+            except (OSError, RuntimeError) as error:  # pathlib raises the second for links in a loop.
                 reason = getattr(error, "strerror", error)
                 raise ModelError(
                     f"cannot read the external data {location!r}: {reason}", hint="Check that file"
@@ -63,7 +81,7 @@ def attach_external_data(model: ModelProto, path: Path) -> list[WeightFile]:
         file, size = files[location]
         needed = Tensor(tensor).nbytes
         try:
-            offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or needed
         except ValueError:
             offset = length = -1
         if not (0 <= offset < 2**63 and 0 <= needed <= length < 2**63):

@@ -10,6 +10,7 @@ from graphkit.ir.tensor import field_header
 MAX_DEPTH = 100  # protobuf's own limit
 _WINDOW = 1 << 16
 _LONGEST_HEADER = 20
+_START_GROUP, _END_GROUP = 3, 4  # wire types
 
 # By message, the fields that can lead to a tensor.
 _CHILDREN: dict[str, dict[int, str]] = {
@@ -64,7 +65,8 @@ class _Skimmer:
         return b"".join([*pieces, self.read(copied, end)])
 
     def fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-        """Each field's number, start, start of payload and end."""
+        """Each field's number, start, start of payload and end. ONNX has no groups, so their fields are skipped."""
+        open_groups = 0
         while position < end:
             offset = position - self.window_start
             window_end = self.window_start + len(self.window)
@@ -74,10 +76,13 @@ class _Skimmer:
                 )
                 self.window_start, offset = position, 0
             number, payload, stop = _field(self.window, offset)
+            wire_type = self.window[offset] & 7
             payload, stop = payload + self.window_start, stop + self.window_start
             if stop > end:
                 raise (Truncated if end == self.size else WireError)("a field runs past its end")
-            yield number, position, payload, stop
+            open_groups += (wire_type == _START_GROUP) - (wire_type == _END_GROUP)
+            if not open_groups:
+                yield number, position, payload, stop
             position = stop
 
     def read(self, start: int, end: int) -> bytes:
@@ -96,7 +101,7 @@ def _field(data: bytes, position: int) -> tuple[int, int, int]:
         elif wire_type == 0:
             length = _varint(data, position)[1] - position
         else:
-            length = {1: 8, 5: 4}.get(wire_type, -1)
+            length = {1: 8, 5: 4, _START_GROUP: 0, _END_GROUP: 0}.get(wire_type, -1)
     except IndexError:
         raise Truncated("it ends within a field") from None
     if length < 0 or tag < 8:

@@ -10,7 +10,7 @@ from onnx import ModelProto, TensorProto
 from graphkit.errors import GraphkitError
 from graphkit.formats.atomic_write import Stage
 from graphkit.formats.onnx import wire
-from graphkit.formats.onnx.external import all_tensors
+from graphkit.formats.onnx.external import all_tensors, movable_tensors
 from graphkit.ir import Graph, Tensor
 from graphkit.ir.storage import LARGE, RAW_DATA, Span
 from graphkit.ir.tensor import field_header
@@ -64,7 +64,12 @@ def _pieces(proto: ModelProto) -> tuple[list[bytes | Span], int]:
 
 
 def _data_path(graph: Graph, path: Path) -> Path:
-    """A name that does not take another model's weights away: the input's, unless that is being replaced."""
+    """Name the weight file. It never replaces a file of the input model, unless that model is being replaced too."""
+    if path.name != path.name.encode(errors="replace").decode():
+        raise GraphkitError(
+            f"cannot write {path}: the model must name its weight file, and that name is not UTF-8 text",
+            hint="Choose another output",
+        )
     source = graph.model.path
     replaces_source = source is not None and _entry(source) == _entry(path)
     in_use = set() if replaces_source else {file.path for file in graph.model.files}
@@ -73,12 +78,13 @@ def _data_path(graph: Graph, path: Path) -> Path:
 
 
 def _entry(path: Path) -> Path:
-    """The same for every spelling of a path, but not for a link and the file behind it."""
+    """Give every spelling of a path one form, but keep a link apart from the file behind it."""
     return path.parent.resolve() / path.name
 
 
 def _move_out(proto: ModelProto, stream: IO[bytes], location: str) -> None:
-    for tensor in all_tensors(proto):
+    """Write the large tensors to `stream`, and leave references to `location` in their place."""
+    for tensor in movable_tensors(proto):
         raw = tensor.raw_data
         span = Span.of(raw)
         if (span.length if span else len(raw)) < LARGE:
