@@ -1,5 +1,6 @@
 """Writes ONNX files, streaming the weights from wherever they lie."""
 
+from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -28,8 +29,12 @@ def write_onnx(graph: Graph, path: Path, stage: Stage, *, external_data: bool = 
     if external_data or size > PROTOBUF_LIMIT:
         data_path = _data_path(graph, path)
         with stage.open(data_path) as stream:
-            _move_out(proto, stream, data_path.name)
-        pieces, size = _pieces(proto)
+            # The tensors that ONNX Runtime wants inside the model go out only if it cannot be written otherwise.
+            for tensors in (movable_tensors(proto), all_tensors(proto)):
+                _move_out(tensors, stream, data_path.name)
+                pieces, size = _pieces(proto)
+                if size <= PROTOBUF_LIMIT:
+                    break
         if size > PROTOBUF_LIMIT:
             raise GraphkitError(f"cannot write {path}: even without its weights it is over protobuf's limit of 2 GB")
     with stage.open(path) as stream:
@@ -82,9 +87,9 @@ def _entry(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
-def _move_out(proto: ModelProto, stream: IO[bytes], location: str) -> None:
+def _move_out(tensors: Iterable[TensorProto], stream: IO[bytes], location: str) -> None:
     """Write the large tensors to `stream`, and leave references to `location` in their place."""
-    for tensor in movable_tensors(proto):
+    for tensor in tensors:
         raw = tensor.raw_data
         span = Span.of(raw)
         if (span.length if span else len(raw)) < LARGE:

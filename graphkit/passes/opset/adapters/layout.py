@@ -142,6 +142,12 @@ def _scatter(draft: Draft, up: bool) -> None:
         draft.proto.op_type = "ScatterElements"
 
 
+@adapter(11, "OneHot")
+def _negative_indices(draft: Draft, up: bool) -> None:
+    if not up and (indices := draft.elements(0)) is not None and (indices < 0).any():
+        raise Unsupported("it has negative indices, which came with opset 11")
+
+
 @adapter(29, "GatherND")
 def _gather_indices(draft: Draft, up: bool) -> None:
     if not up and draft.node.input(1).dtype != dtypes.INT64:

@@ -45,6 +45,12 @@ def _group_scales(draft: Draft, up: bool) -> None:
             draft.set_input(index, draft.prepend("Gather", draft.input(index), groups))
 
 
+@adapter(13, "MeanVarianceNormalization")
+def _default_axes(draft: Draft, up: bool) -> None:
+    """From 13 on, onnx's shape inference fails unless the axes are spelled out."""
+    draft.set("axes", draft.get("axes", [0, 2, 3]))
+
+
 @adapter(14, "BatchNormalization")
 def _batch_training_mode(draft: Draft, up: bool) -> None:
     if any(draft.proto.output[1:]) or draft.pop("training_mode"):
