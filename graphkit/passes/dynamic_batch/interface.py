@@ -1,0 +1,144 @@
+"""The batch axes of a model's inputs and outputs, and what the model declares about them."""
+
+from collections.abc import Mapping
+
+from onnx import ValueInfoProto
+
+from graphkit.analysis.inputs.declared import tensor_type
+from graphkit.analysis.shapes.inference import infer
+from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.ir import Graph, Value, format_shape
+from graphkit.passes import options
+from graphkit.passes.dynamic_batch.layout import STACKED, Layout
+from graphkit.passes.dynamic_batch.tracing import Tracer
+from graphkit.symbolic import Dim
+
+Axes = int | Mapping[str, int | None]
+
+
+def read_axes(given: object) -> Axes:
+    """One axis for all inputs, or a mapping from an input to its axis or to `none`."""
+
+    def axis(each: object) -> int | None:
+        word = str(each).strip().lower()
+        if word in ("none", "null", "false"):
+            return None
+        return -options.whole_number(word[1:]) if word.startswith("-") else options.whole_number(word)
+
+    try:
+        if isinstance(given, Mapping):
+            return {str(name): axis(each) for name, each in given.items()}
+        if (number := axis(given)) is not None:
+            return number
+    except ValueError:
+        pass
+    raise ValueError("an axis, or `input: axis` pairs, with `none` for an input that has no batch")
+
+
+def batch_axes(graph: Graph, axes: Axes | None) -> dict[Value, int]:
+    """The inputs that hold samples, each with its axis. The graph must be inferred."""
+    by_name, default = ({}, axes) if isinstance(axes, int) else (axes or {}, 0)
+    for name in by_name:
+        if all(value.name != name for value in graph.required_inputs):
+            raise no_such("input", name, [value.name for value in graph.required_inputs], "axes")
+    found = {}
+    for value in graph.required_inputs:
+        axis = by_name.get(value.name, default)
+        if axis is None or (value.dims == () and value.name not in by_name):
+            continue
+        if value.dims is None or value.is_optional:
+            raise GraphkitError(
+                f"the input {value.name!r} is no tensor of a known rank",
+                hint="Give its shape with --shape, or mark it `none` in `axes`",
+            )
+        if not -value.rank <= axis < value.rank:
+            raise UsageError(f"the input {value.name!r} is {format_shape(value.dims)}, so it has no axis {axis}")
+        found[value] = axis % value.rank
+    if not found:
+        raise GraphkitError("no input has an axis for the batch")
+    return found
+
+
+def baked_batch(inputs: Mapping[Value, int]) -> int | None:
+    """The batch that the model is fixed to, or None if every input leaves it open."""
+    sizes = {size: value for value, axis in reversed(inputs.items()) if isinstance(size := value.shape[axis], int)}
+    if len(sizes) > 1 or 0 in sizes:
+        listed = " and ".join(f"{size} in {value.name!r} {format_shape(value.dims)}" for size, value in sizes.items())
+        raise GraphkitError(
+            f"the inputs do not have one batch: it would be {listed}",
+            hint="Say in `axes` which input has its batch on another axis, or `none`, as in `axes: {h0: 1, scale: none}`",
+        )
+    return next(iter(sizes), None)
+
+
+def declare_size(value: Value, axis: int, size: Dim | str) -> None:
+    """Change one size in a declaration, and keep the rest of it."""
+    proto = ValueInfoProto()
+    proto.CopyFrom(value.proto or proto)
+    dim = tensor_type(proto.type).shape.dim[axis]
+    if isinstance(size, int):
+        dim.dim_value = size
+    else:
+        dim.dim_param = str(size)
+    value.proto = proto
+
+
+def name_open_batch(graph: Graph, name: str) -> bool:
+    """Declare the inputs' open batch on the outputs, if it reaches each on an axis of its own. Else it is baked in."""
+    infer(graph)
+    for value in graph.outputs:
+        if name not in map(str, value.dims or ()):
+            return False
+        for axis, size in enumerate(value.shape):
+            declared = tensor_type(value.proto.type).shape.dim if value.proto else ()
+            if str(size) == name and len(declared) == value.rank:
+                declare_size(value, axis, name)
+    graph.touch()
+    return True
+
+
+def arrange_outputs(graph: Graph, tracer: Tracer) -> None:
+    """Bring each output into the layout that a caller expects: one whole sample after another along one axis."""
+    edit, arranged = tracer.edit, {}
+    for value in dict.fromkeys(graph.outputs):
+        edit.go_to(graph, None, value.producer)
+        layout = _output_layout(value, tracer)
+        if layout is not None and layout != tracer.layouts.get(value):
+            result = edit.add("Identity", [tracer.fitted(value, layout)], value.shape)
+            name, result.proto, value.proto = value.name, value.proto, None
+            graph.rename(value, graph.fresh_name(name))
+            graph.rename(result, name)
+            arranged[value], tracer.layouts[result] = result, layout
+    graph.set_outputs(arranged.get(value, value) for value in graph.outputs)
+
+
+def _output_layout(value: Value, tracer: Tracer) -> Layout | None:
+    layout, baked = tracer.layouts.get(value), tracer.batch.baked
+    if layout is None:  # A constant with a batch axis was an export's `zeros_like(x)` or the like.
+        return Layout(0) if value.is_fixed and value.rank > 1 and value.shape[0] == baked else None
+    if baked > 1 or value.items is not None:
+        return layout
+    shape = value.shape
+    if not layout.is_added and shape[layout.axis] == 1:
+        return layout
+    if 1 in shape[:-1] or shape == (1,):
+        return Layout(shape.index(1))
+    return Layout(0) if shape else STACKED
+
+
+def declare_batch(graph: Graph, tracer: Tracer) -> None:
+    """Declare the batch on the inputs and outputs, and drop the outdated shapes of the tensors between."""
+    interface = {*graph.inputs, *graph.outputs}
+    for value, layout in tracer.layouts.items():
+        declared = tensor_type(value.proto.type) if value.proto else None
+        if value in interface and value.items is None:
+            shape = tracer.edit.shape(value)
+            if declared is None or len(declared.shape.dim) != len(shape):
+                graph.declare(value, value.dtype, [size if isinstance(size, int) else None for size in shape])
+            declare_size(value, layout.axis, shape[layout.axis])
+        elif value.proto is not None:
+            proto = ValueInfoProto()
+            proto.CopyFrom(value.proto)
+            tensor_type(proto.type).ClearField("shape")
+            value.proto = proto
+    graph.touch()

@@ -1,0 +1,47 @@
+"""Opens up what the batch cannot be traced through as it stands: local functions, composites and settled Ifs."""
+
+from collections import Counter
+
+from graphkit.analysis.shapes.inference import infer
+from graphkit.errors import GraphkitError
+from graphkit.ir import Graph, Node
+from graphkit.passes.base import Run
+from graphkit.passes.decompose import Decompose
+from graphkit.passes.rules import RULES
+from graphkit.passes.rules.editor import Editor
+from graphkit.passes.rules.names import resolve_clashes
+from graphkit.passes.rules.sweep import Sweeper
+
+_OLDEST_OPSET = 7  # Broadcasting worked otherwise before it.
+
+
+def prepare(graph: Graph, run: Run) -> None:
+    if graph.opsets.setdefault("", 13) < _OLDEST_OPSET:
+        raise GraphkitError(
+            f"the model has opset {graph.opsets['']}", hint=f"Convert it to opset {_OLDEST_OPSET} or later first"
+        )
+    graph.remove_dead_code()
+    if graph.model.functions:  # Each call of a function may need the batch in another place.
+        Decompose(ops=tuple(f"{domain or 'ai.onnx'}::{name}" for domain, name, _ in graph.model.functions)).run(
+            graph, run
+        )
+    revision = None
+    while revision != graph.model.revision and any(node.op == "If" for node in graph.walk()):
+        revision = graph.model.revision
+        _inline_settled_branches(graph)
+
+
+def decompose(graph: Graph, node: Node, run: Run) -> bool:
+    """Decompose the nodes of this one's kind, and say whether there was a decomposition."""
+    revision = graph.model.revision
+    if not node.bodies:
+        Decompose(ops=(f"{node.domain or 'ai.onnx'}::{node.op}",)).run(graph, run)
+    return graph.model.revision != revision
+
+
+def _inline_settled_branches(graph: Graph) -> None:
+    """Exports test whether an axis has size 1 before they squeeze it, and the branch not taken has another rank."""
+    problems, edit = infer(graph).findings.problems, Editor((), 0, set())
+    Sweeper(graph, [rule for rule in RULES if rule.name == "inline_if"], Counter()).sweep(graph, edit, problems)
+    if edit.moved:
+        resolve_clashes(graph, edit.moved)
