@@ -103,7 +103,7 @@ class Pipeline:
         steps = []
         for each in self.passes:
             if on_start:
-                on_start(each.name)
+                on_start(each.label)
             steps.append(_run_pass(each, graph, run))
             if keeps_history and steps[-1].changed:
                 run.history.append(Snapshot(each, model_proto(graph)))
@@ -198,7 +198,7 @@ def _run_pass(each: Pass, graph: Graph, run: Run) -> Step:
         summary, notes = each.run(graph, run)
         ensure_valid(graph)
     except GraphkitError as error:
-        error.within(each.name)
+        error.within(each.label)
         raise
     changed = graph.model.revision != revision
-    return Step(each.name, nodes, graph.count_nodes(), time.perf_counter() - start, changed, summary, notes)
+    return Step(each.label, nodes, graph.count_nodes(), time.perf_counter() - start, changed, summary, notes)

@@ -11,6 +11,7 @@ NAMES = (
     "annotate_costs",
     "simplify",
     "convert_opset",
+    "dynamic_batch",
     "extract",
     "edit_io",
     "rewrite",

@@ -57,6 +57,11 @@ class Pass:
     def name(self) -> str:
         return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
 
+    @property
+    def label(self) -> str:
+        """What logs and errors call it. A pass that has an option called `name` overrides this."""
+        return self.name
+
     def run(self, graph: Graph, run: Run) -> Outcome:
         raise NotImplementedError
 

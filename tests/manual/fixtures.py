@@ -58,6 +58,14 @@ def image_model(path):
     return parsed(text, opset=17, zeros=np.zeros(4, np.float32), **weights)
 
 
+@file("static.onnx")
+def static_batch(path):
+    text = """g (float[1,4,6] tokens) => (float[1,30] features) {
+        joined = Concat<axis = 1>(class_token, tokens)
+        features = Reshape(joined, target) }"""
+    return parsed(text, class_token=random(1, 1, 6), target=[1, 30])
+
+
 @file("linear.onnx")
 def linear(path):
     return parsed("g (float[batch,3] x) => (float[batch,4] y) { y = MatMul(x, w) }", w=random(3, 4))
