@@ -8,6 +8,7 @@ from graphkit.analysis.cost.result import Costs
 from graphkit.analysis.inputs.bind import bind
 from graphkit.analysis.inputs.fix import specialized
 from graphkit.analysis.modules.recovery import keep_modules
+from graphkit.analysis.shapes.open_sizes import check_given_sizes
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.formats.atomic_write import staged
 from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
@@ -69,6 +70,7 @@ def _ready_to_write(graph: Graph) -> Graph:
             "a graph of aten calls is for costing", hint="To save ONNX, load the model with export=True"
         )
     if bind(graph).is_pending:
+        check_given_sizes(graph)
         graph = specialized(graph)
     finish(graph)
     keep_modules(graph)

@@ -14,6 +14,7 @@ from graphkit import passes
 from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.inputs.fix import fix_inputs
 from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, allow_removed_dims, spec_of
+from graphkit.analysis.shapes.open_sizes import check_given_sizes
 from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.formats.text import pairs
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
@@ -121,7 +122,9 @@ class Pipeline:
 
             graph.model.operators = load_operators(self.ops) | graph.model.operators
             graph.touch()
-        fix_inputs(graph, spec_of(graph).over(InputSpec.of(self.shapes, self.dims, self.values)))
+        spec = spec_of(graph).over(InputSpec.of(self.shapes, self.dims, self.values))
+        check_given_sizes(graph, spec)
+        fix_inputs(graph, spec)
 
 
 def ready_pipelines() -> dict[str, Path]:

@@ -72,6 +72,10 @@ class Report:
         """How many nodes of each operator are uncounted."""
         return Counter(node.op for node in self._nodes_of(module) if node.uncounted)
 
+    def declared_shapes(self) -> list[str]:
+        """The tensors whose shapes no rule gives. The counts rest on what the file declares, which may be stale."""
+        return list(self.costs.declared_shapes)
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
         from graphkit.views.data.json import to_dict

@@ -14,7 +14,7 @@ from graphkit.ir.value import ABSENT, Value
 
 MAX_NESTING = 30  # bodies within bodies; protobuf itself stops a little deeper
 
-_GRAPH = AttributeProto.GRAPH
+_GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 
 def build_graph(model: Model) -> Graph:
@@ -67,8 +67,9 @@ def _bind_attributes(nodes: Iterable[NodeProto], given: Mapping[str, AttributePr
                 attribute.name = name
             elif reference:
                 del node.attribute[index]
-            elif attribute.type == _GRAPH:
-                _bind_attributes(attribute.g.node, given)
+            elif attribute.type in (_GRAPH, _GRAPHS):
+                for body in attribute.graphs or [attribute.g]:
+                    _bind_attributes(body.node, given)
 
 
 def _fill(graph: Graph, outer: Mapping[str, Value], depth: int) -> Graph:
@@ -88,6 +89,10 @@ def _fill(graph: Graph, outer: Mapping[str, Value], depth: int) -> Graph:
             if attribute.type == _GRAPH:
                 body = _fill(Graph(graph.model, node, attribute.g), scope, depth + 1)
                 node.bodies = {**node.bodies, attribute.name: body}
+            elif attribute.type == _GRAPHS:
+                for index, inner in enumerate(attribute.graphs):
+                    body = _fill(Graph(graph.model, node, inner), scope, depth + 1)
+                    node.bodies = {**node.bodies, f"{attribute.name}[{index}]": body}
         graph.insert(node)
         for value in node.outputs:  # Only a node that stands too early can have read it by now.
             is_sorted = is_sorted and not (value.users or value.exports)

@@ -70,6 +70,9 @@ def write_node(node: Node, proto: NodeProto, entries: "_EncodedEntries | None" =
         for attribute in proto.attribute:
             if attribute.name in node.bodies:
                 write_graph(node.bodies[attribute.name], attribute.g)
+            for index, body in enumerate(attribute.graphs):
+                if (key := f"{attribute.name}[{index}]") in node.bodies:
+                    write_graph(node.bodies[key], body)
     if (metadata := node.opened_metadata) is not None:
         _write_metadata(metadata, proto, _EncodedEntries(NodeProto) if entries is None else entries)
 

@@ -9,6 +9,22 @@ from graphkit.symbolic import Dim, Ratio, bounds, maximum, minimum
 
 _LARGEST_EXACT = 1 << 16  # the formulas hold for sizes up to this
 _PRECISION = 24  # float32's significant bits
+_EXACT_DENOMINATORS = (1, 2, 4, 8, 16, 32, 64)
+
+
+def is_exact_in_float32(number: Ratio | float) -> bool:
+    """Whether float arithmetic on sizes can use this number, or has given this formula, without rounding."""
+    if isinstance(number, Ratio):
+        return number.denominator in _EXACT_DENOMINATORS
+    return abs(number) < 2**_PRECISION and number * _EXACT_DENOMINATORS[-1] % 1 == 0
+
+
+def scales_exactly(factor: Ratio | float) -> bool:
+    """Whether a size times this factor needs no rounding, as with 2, 0.75 or 7. That holds for sizes up to 2**20."""
+    if isinstance(factor, Ratio) or not is_exact_in_float32(factor):
+        return False
+    whole = abs(int(factor * _EXACT_DENOMINATORS[-1]))
+    return not whole or whole // (whole & -whole) < 16
 
 
 def scaled(size: Dim, factor: float) -> Dim:

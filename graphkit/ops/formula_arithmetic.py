@@ -10,10 +10,11 @@ import numpy as np
 
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Value, dtypes
-from graphkit.ops.float_scaling import scaled
+from graphkit.ops.float_scaling import is_exact_in_float32, scaled, scales_exactly
+from graphkit.ops.registry import traits
 from graphkit.ops.shapes import is_from_data
-from graphkit.ops.values import array, object_array
-from graphkit.symbolic import Dim, Expr, Ratio, at_most, maximum, minimum
+from graphkit.ops.values import array, has_formulas, object_array
+from graphkit.symbolic import Dim, Expr, Ratio, at_most, maximum, minimum, symbols_of
 
 
 def exceeds(a: Dim, b: Dim) -> Dim:
@@ -64,6 +65,7 @@ _ON_RATIOS: dict[str, Callable[..., Any]] = {
     "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": operator.truediv, "Neg": operator.neg,
     "Floor": lambda a: Ratio(a.floor()), "Ceil": lambda a: Ratio(a.ceil()), "Round": lambda a: Ratio(rounded(a)),
 }  # fmt: skip
+_REAL = (dtypes.FLOAT, dtypes.DOUBLE)
 _SCALE_FREE = {"Min", "Max", "Abs", "Greater", "Less", "Equal", "LessOrEqual", "GreaterOrEqual"}
 
 
@@ -72,6 +74,33 @@ def on_formulas(node: Node, inputs: Sequence[Array]) -> Array:
     if name == "Floor":
         inputs = [with_products_floored(node.inputs[0], inputs[0])]
     return combined(name, inputs, is_float=any(value.dtype in dtypes.FLOATS for value in node.inputs))
+
+
+def may_round(node: Node) -> bool:
+    """Whether the formulas in the node's output take a conversion or float arithmetic as exact that may not be."""
+    if not any(value.data is not None and has_formulas(value.data) for value in node.inputs):
+        return False
+    output, source = node.output, node.inputs[0]
+    if node.op in ("Cast", "CastLike") and source.dtype in dtypes.INTEGERS and source.data is not None:
+        is_lossless = output.dtype in (source.dtype, dtypes.INT64, dtypes.BOOL)
+        return not is_lossless and not all(symbol.is_size for symbol in symbols_of(source.data.flat))
+    operands = [value.data.ravel().tolist() for value in node.inputs if value.dtype in _REAL and value.data is not None]
+    if not operands or not traits(node).reads_elements or traits(node).moves:
+        return False
+    if _rounds_to_integers(node) and source.producer is not None and source.producer.op == "Div":
+        return False  # The quotient was judged at its own node.
+    if not all(is_exact_in_float32(item) for items in operands for item in items):
+        return True
+    if node.op == "Div" and not output.exports and all(map(_rounds_to_integers, output.users)):
+        return False  # A quotient of exact numbers is never rounded across an integer.
+    if node.op in ("Mul", "Pow", "ReduceProd"):
+        return node.op != "Mul" or not any(all(map(scales_exactly, items)) for items in operands)
+    assert output.data is not None
+    return output.dtype in _REAL and not all(map(is_exact_in_float32, output.data.flat))
+
+
+def _rounds_to_integers(node: Node) -> bool:
+    return node.op in ("Floor", "Ceil") or (node.op == "Cast" and node.attrs.get("to") in dtypes.INTEGERS)
 
 
 def with_products_floored(value: Value, data: Array) -> Array:

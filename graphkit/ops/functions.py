@@ -26,7 +26,8 @@ def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            yield from nodes_within(attribute.g.node)
+            for body in attribute.graphs or [attribute.g]:
+                yield from nodes_within(body.node)
 
 
 def opset_needed(function: FunctionProto) -> int:

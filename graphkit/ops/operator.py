@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Protocol, TypeAlias
@@ -22,7 +22,7 @@ EVERY_INPUT = range(2**31)
 TRAITS = (
     "settings", "quantized", "observes", "forwards_weight", "takes_formulas", "reads_elements", "is_view",
     "is_elementwise", "is_commutative", "may_overwrite_input", "may_be_identity", "moves", "is_lookup", "dequantizes",
-    "takes_seed", "is_control_flow",
+    "takes_seed", "is_control_flow", "has_macs",
 )  # fmt: skip
 RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # from a malformed node
 
@@ -145,6 +145,14 @@ class Operator:
     is_control_flow = False
     """It only runs its bodies. Its inputs and outputs line up with theirs, counted from the end."""
 
+    has_macs = True
+    """False if its cost never has MACs, so that a model's MACs are whole even where such a node is uncounted."""
+
+    def __init_subclass__(cls) -> None:
+        """A new cost rule may have MACs, unless its own class says otherwise."""
+        if "cost" in vars(cls) and "has_macs" not in vars(cls):
+            cls.has_macs = True
+
     @property
     def lacks(self) -> Sequence[str]:
         """Names of methods that it overrides only to refuse, so that `graphkit ops` does not list them as known."""
@@ -153,6 +161,13 @@ class Operator:
     def shape(self, node: Node) -> Shapes:
         """The first output's shape as a tuple, or a list with each output's shape. The default asks ONNX."""
         return [shape for _, shape in schema.infer_with_onnx(node)]
+
+    def unproved_axes(self, node: Node) -> Collection[int]:
+        """The output axes whose inferred sizes may not be the real ones. Costs use those sizes, and rewrites do not.
+
+        Raise Unknown if even the rank is in doubt.
+        """
+        return ()
 
     def dtype(self, node: Node) -> int | Sequence[int]:
         """One element type for all outputs, or a list with one for each. The default is the first input's."""
@@ -212,6 +227,8 @@ class Operator:
 
 class Free(Operator):
     """An operator that moves, selects or casts data."""
+
+    has_macs = False
 
     def cost(self, node: Node) -> Cost:
         """Moving, selecting and casting data takes no arithmetic."""

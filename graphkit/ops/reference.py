@@ -1,27 +1,36 @@
-"""ONNX's reference implementation computes what has no value rule, but differs from runtimes in some corners."""
+"""Computes a standard node with ONNX's reference implementation, where `foldable` allows it."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any
 
-from graphkit.errors import Unknown, Unsupported
+import numpy as np
+from onnx import GraphProto, ValueInfoProto
+
 from graphkit.ir import Array, Node
-from graphkit.ops import Operator
+from graphkit.ops import schema
+from graphkit.ops.foldable import HALF_TYPES, allowance, is_finite, unverified
 
 
-class FoldedByReference(Operator):
-    """An operator that is computed ahead only where the reference is known to agree with ONNX Runtime."""
+def by_reference(node: Node, inputs: Sequence[Array | None]) -> list[Array | None]:
+    """One array for each output that is not omitted. Raises Unknown if the reference cannot be trusted with it."""
+    allowed = allowance(node, inputs)
 
-    def reference_agrees(self, node: Node) -> bool:
-        raise NotImplementedError
+    from onnx.reference import ReferenceEvaluator
 
-    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
-        if not self.reference_agrees(node):
-            raise Unsupported("ONNX's reference and ONNX Runtime may give different results for it")
-        raise Unknown("it is left to ONNX's reference")
-
-
-class NeverFolded(FoldedByReference):
-    """An operator that is never computed ahead."""
-
-    def reference_agrees(self, node: Node) -> bool:
-        return False
+    feeds = {
+        value.name: data.astype(np.float32) if allowed.widens and value.dtype in HALF_TYPES else data
+        for value, data in zip(node.inputs, inputs, strict=True)
+        if data is not None
+    }
+    graph = GraphProto(
+        node=[schema.node_proto(node)],
+        input=[ValueInfoProto(name=name) for name in feeds],
+        output=[ValueInfoProto(name=value.name) for value in node.outputs if value],
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = [np.asarray(data) for data in ReferenceEvaluator(graph, opsets=node.graph.opsets).run(None, feeds)]
+    if not allowed.takes_extremes and not all(map(is_finite, found)):
+        raise unverified(node, "where a result is not finite")
+    results = iter(found)
+    return [next(results) if value else None for value in node.outputs]

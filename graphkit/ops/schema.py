@@ -15,6 +15,7 @@ from graphkit.ops.shapes import unknown_size
 from graphkit.symbolic import Dim
 
 _MAX_SHOWN = 4096  # the most elements of a stored input that is passed to ONNX's inference
+REVIEWED_OPSET = 29  # The rules for values and for `simplify` have been checked against the operators up to this one.
 
 
 class _Signature(NamedTuple):
@@ -36,6 +37,15 @@ def schema_of(domain: str, op: str, opset: int) -> defs.OpSchema | None:
 @cache
 def is_standard(domain: str, op: str) -> bool:
     return isinstance(op, str) and isinstance(domain, str) and defs.has(op, domain)
+
+
+@cache
+def is_reviewed(domain: str, op: str, opset: int) -> bool:
+    """Whether this version of a standard operator is one that rewrites were written for. A later one may allow more."""
+    if domain or opset <= REVIEWED_OPSET:
+        return True
+    schema = schema_of(domain, op, opset)
+    return opset <= defs.onnx_opset_version() and schema is not None and schema.since_version <= REVIEWED_OPSET
 
 
 @cache

@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from math import inf, prod
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, ValueInfoProto
+from onnx import helper
 
-from graphkit.errors import Unknown
+from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Node, Value, dtypes
+from graphkit.ir.from_proto import instantiate
 from graphkit.ir.storage import MissingWeights
 from graphkit.ops import schema
-from graphkit.ops.operator import Operator
+from graphkit.ops.operator import Composite, Operator
+from graphkit.ops.reference import by_reference
 from graphkit.ops.registry import find
 from graphkit.symbolic import Dim, Expr, Ratio, Symbol, variable
 
 MAX_CARRIED = 256  # the most elements of a tensor that inference propagates
 MAX_ON_DEMAND = 1 << 20  # the most elements of a tensor that is computed because a shape depends on it
+_MAX_INNER = 1 << 24  # the most elements of a tensor within a decomposition that is computed
 
-# The most elements that a node may read and write, where ONNX's reference is slow or hungry for memory.
-_LOOPED = ("Col2Im", "ConvTranspose", "DeformConv", "GridSample", "LRN", "Resize", "RoiAlign", "ScatterElements")
-_POOLING = ("AveragePool", "LpPool", "MaxPool", "MaxRoiPool", "MaxUnpool")
-_MOST_BY_REFERENCE = (
-    dict.fromkeys((*_LOOPED, *_POOLING), 20_000)
-    | dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), 200_000)
-    | dict.fromkeys(("Erf", "Gelu"), 2_000_000)
-)
+_OUTSIDE_INFERENCE: Any = SimpleNamespace(is_certain=False)  # all of the Context that an operator without bodies reads
 
 
 def array(value: Value) -> Array:
@@ -114,71 +111,61 @@ def has_value_rule(operator: Operator) -> bool:
 
 
 def compute(node: Node, inputs: Sequence[Array | None]) -> list[Array | None]:
-    """Run one node on arrays: by its own rule, else by ONNX's reference. Any failure is Unknown."""
+    """Run one node on arrays: by its own rule, else by ONNX's reference or its decomposition. A failure is Unknown."""
     operator = find(node)
     if operator is None:
         raise Unknown(f"{node.op} is not a known operator")
     try:
         with np.errstate(all="ignore"):
-            try:
-                result = operator.value(node, inputs)
-            except Unknown:
-                result = _by_reference(node, operator, inputs)
-            results = result if isinstance(result, list | tuple) else [result]
+            results = _results(node, operator, inputs)
             return [conformed(results[i], value) if value else None for i, value in enumerate(node.outputs)]
     except Unknown:
         raise
-    except Exception as error:  # the reference implementation raises all kinds
+    except Unsupported as refusal:
+        raise Unknown(str(refusal)) from None
+    except Exception as error:  # The reference implementation raises all kinds.
         raise Unknown(f"{node} cannot be computed ahead: {error}") from error
 
 
-def _by_reference(node: Node, operator: Operator, inputs: Sequence[Array | None]) -> list[Any]:
-    from onnx.reference import ReferenceEvaluator
-
-    if node.bodies:  # before the work of writing it out
+def _results(node: Node, operator: Operator, inputs: Sequence[Array | None]) -> Sequence[Any]:
+    is_standard = schema.is_standard(node.domain, node.op) and node.graph.model.function_of(node) is None
+    if is_standard and not schema.is_reviewed(node.domain, node.op, node.opset):
+        raise Unknown(f"graphkit does not know what {node.op} computes at opset {node.opset}")
+    with suppress(Unknown):
+        result = operator.value(node, inputs)
+        return result if isinstance(result, list | tuple) else [result]
+    if node.bodies:
         raise Unknown(f"{node} has a body, which is not computed ahead")
-    if schema.is_standard(node.domain, node.op):
-        proto = schema.node_proto(node)
-        feeds = {name: data for name, data in zip(proto.input, inputs, strict=True) if name}
-        graph = GraphProto(node=[proto], output=[ValueInfoProto(name=name) for name in proto.output if name])
-        opsets = node.graph.opsets
-    else:
-        graph, opsets, feeds = _decomposed(node, operator, inputs)
-    size = sum(value.size for value in (*node.inputs, *node.outputs) if value and value.is_static)
-    for inner in graph.node:
-        _check_reference(inner, size)
-    graph.input.extend(ValueInfoProto(name=name) for name in feeds)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = ReferenceEvaluator(graph, opsets=opsets).run(None, feeds)
-    results = iter(found)
-    return [next(results) if value else None for value in node.outputs]
+    return by_reference(node, inputs) if is_standard else _by_decomposition(node, operator, inputs)
 
 
-def _check_reference(node: NodeProto, size: Dim) -> None:
-    """Refuse what ONNX's reference would get wrong or take too long over, be it alone or in a decomposition."""
-    if size > _MOST_BY_REFERENCE.get(node.op_type, size):
-        raise Unknown("it is too large to compute ahead")
-    if any(attribute.HasField("g") for attribute in node.attribute):
-        raise Unknown("it has a body, which is not computed ahead")
-    words = {attribute.name: attribute.s for attribute in node.attribute}
-    is_cubic = node.op_type == "GridSample" and b"cubic" in words.get("mode", b"")
-    if is_cubic and words.get("padding_mode", b"zeros") != b"zeros":
-        raise Unknown("ONNX's reference and ONNX Runtime pad a cubic GridSample differently")
+def _by_decomposition(node: Node, operator: Operator, inputs: Sequence[Array | None]) -> list[Array | None]:
+    """Compute the primitives one by one, so that each of them must be known to be right."""
+    body = instantiate(operator.decompose(node), node)
+    passed = (pair for pair in zip(node.inputs, inputs, strict=True) if pair[0])
+    for formal, (actual, data) in zip(body.inputs, passed, strict=False):
+        _hold(formal, data)
+        formal.dtype = actual.dtype
+    for inner in body:
+        primitive = find(inner)
+        if primitive is None or inner.bodies or primitive.is_random(inner):
+            raise Unknown(f"its decomposition holds {inner.op}, which is not computed ahead")
+        if not isinstance(primitive, Composite):
+            primitive.infer(inner, _OUTSIDE_INFERENCE)
+        if any(value.is_static and value.size > _MAX_INNER for value in inner.outputs):
+            raise Unknown("it is too large to compute ahead")
+        stored = inner.output.tensor
+        results = [stored.array()] if stored else compute(inner, [value.data for value in inner.inputs])
+        for value, data in zip(inner.outputs, results, strict=True):
+            _hold(value, data)
+    outputs = iter(body.outputs)
+    return [next(outputs).data if value else None for value in node.outputs]
 
 
-def _decomposed(
-    node: Node, operator: Operator, inputs: Sequence[Array | None]
-) -> tuple[GraphProto, dict[str, int], dict[str, Any]]:
-    from graphkit.ir.from_proto import instantiate
-    from graphkit.ir.to_proto import write_graph
-
-    body, graph = instantiate(operator.decompose(node), node), GraphProto()
-    write_graph(body, graph)
-    del graph.input[:]
-    passed = (data for value, data in zip(node.inputs, inputs, strict=True) if value)
-    feeds = {value.name: data for value, data in zip(body.inputs, passed, strict=False)}
-    return graph, body.opsets, feeds
+def _hold(value: Value, data: Array | None) -> None:
+    if data is not None:
+        value.data, value.dims, value.is_fixed = data, data.shape, True
+        value.dtype = value.dtype or helper.np_dtype_to_tensor_dtype(data.dtype)
 
 
 def _computed(target: Value) -> Array:

@@ -18,6 +18,7 @@ from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 from graphkit.formats.onnx.metadata import ORIGIN, PREFIX
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import bound, instantiate
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ir.inline import splice
 from graphkit.ir.model import opsets_of
 from graphkit.ops import find
@@ -46,14 +47,12 @@ class Decompose(Pass):
     def run(self, graph: Graph, run: Run) -> Outcome:
         self._check_names(graph)
         work = _Decomposer(self, graph)
-        work.run()
+        with graph.keeping(named_elsewhere(graph)):
+            work.run()
         if self.warn:
             _warn_of_non_standard(graph)
-        kinds = ", ".join(f"{count:,} {op}" for op, count in work.done.most_common(3))
-        summary = (
-            f"{counted(work.done.total(), 'node')} decomposed"
-            + f" ({kinds}{', ...' * (len(work.done) > 3)})" * bool(kinds)
-        )
+        kinds = [f"{count:,} {op}" for op, count in work.done.most_common(3)] + (["..."] if len(work.done) > 3 else [])
+        summary = f"{counted(work.done.total(), 'node')} decomposed" + (f" ({', '.join(kinds)})" if kinds else "")
         return Outcome(summary, tuple(work.notes()))
 
     def wants(self, node: Node) -> bool:
@@ -81,7 +80,7 @@ class Decompose(Pass):
 
 
 def decomposition_of(node: Node) -> FunctionProto:
-    """With the node's attributes filled in. Raises Unknown or Unsupported to say why there is none."""
+    """The decomposition, with the node's attributes filled in. Raises Unknown or Unsupported if there is none."""
     operator = find(node)
     if operator is None:
         raise Unsupported(unknown_operator(node))
@@ -143,7 +142,7 @@ class _Decomposer:
         for node, reason in self.refusals.items():
             by_op.setdefault(node.op, []).append((node, reason))
         for (node, reason), *others in by_op.values():
-            yield f"{node}{f' and {len(others):,} more' * bool(others)} kept: {reason}"
+            yield f"{node}{f' and {len(others):,} more' if others else ''} kept: {reason}"
 
     def _is_new_shape_arithmetic(self, node: Node) -> bool:
         is_arithmetic = all(value.data is not None and value.dtype not in dtypes.FLOATS for value in node.outputs)

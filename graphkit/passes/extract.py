@@ -58,7 +58,7 @@ class Extract(Pass):
     def _ends(self, graph: Graph) -> tuple[list[Value], list[Value]]:
         if bool(self.module) == bool(self.inputs or self.outputs):
             raise UsageError("give either `module`, or `inputs`, `outputs` or both (--module, or --from and --to)")
-        infer(graph)
+        infer(graph, trusts_declarations=True)
         if self.module:
             nodes = nodes_of_modules(graph, self.module)
             return inputs_of(nodes), outputs_of(nodes)
@@ -98,7 +98,7 @@ def _still_needed(missing: list[Value], kept: set[Node]) -> GraphkitError:
 
 def _declare(graph: Graph, ends: list[Value]) -> None:
     """Declare the new inputs and outputs, which must state their types, and nothing else."""
-    infer(graph)
+    infer(graph, trusts_declarations=True)
     for value in ends:
         if not value.dtype and not (value.proto and value.proto.HasField("type")):
             raise GraphkitError(f"the type of {value.name!r} is unknown: {value.why_unknown}")

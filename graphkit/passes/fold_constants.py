@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unknown, counted
 from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ir.storage import MissingWeights
 from graphkit.ops import find, traits
 from graphkit.ops.operator import RULE_FAILURES, amount
+from graphkit.ops.schema import is_reviewed
 from graphkit.ops.values import compute, has_formulas
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
@@ -57,21 +59,23 @@ class Folder:
         self.folded = 0
         self.dequantized: set[Value] = set()
         self.refused: dict[Node, str] = {}
+        self.oversized: set[Node] = set()  # too large to store, but a smaller result may be computed through them
         self.inner_names: dict[Graph, set[str]] = {}
 
     def fold(self, graph: Graph, only: Callable[[Node], bool] = lambda node: True) -> None:
-        graph.remove_dead_code()
-        infer(graph)
-        for node in list(graph.walk()):
-            if all(value.is_fixed for value in node.outputs if value.name) and not node.bodies and only(node):
-                self._fold(node)
-        graph.remove_dead_code()
+        with graph.keeping(named_elsewhere(graph)):
+            graph.remove_dead_code()
+            infer(graph)
+            for node in list(graph.walk()):
+                if all(value.is_fixed for value in node.outputs if value.name) and not node.bodies and only(node):
+                    self._fold(node)
+            graph.remove_dead_code()
 
     def notes(self, graph: Graph) -> tuple[str, ...]:
         left = [(node, reason) for node, reason in self.refused.items() if node in node.graph]
         examples = {reason: node for node, reason in reversed(left)}
         notes = [
-            f"{examples[reason]}{f' and {count - 1:,} more' * (count > 1)} not folded: {reason}"
+            f"{examples[reason]}{f' and {count - 1:,} more' if count > 1 else ''} not folded: {reason}"
             for reason, count in Counter(reason for _, reason in left).most_common(5)
         ]
         if defaults := [value for value in graph.overridable if value.users]:
@@ -106,7 +110,7 @@ class Folder:
                 value.tensor = tensor
             else:
                 if self._is_reused_within(value, graph) and not value.exports:
-                    value.name = graph.fresh_name(value.name)  # as an initializer it is in scope for earlier bodies
+                    value.name = graph.fresh_name(value.name)  # As an initializer it is in scope for earlier bodies.
                 graph.store(value, content).data = data
                 value.proto = value.proto if value.exports else None
         graph.remove(node)
@@ -129,12 +133,17 @@ class Folder:
             raise Unknown("quantized weights stay quantized")
         if node.op == "Unpack":
             raise Unknown("packed weights stay packed")
-        if any(value.producer in self.refused for value in inputs) and any(v.data is None for v in outputs):
+        if not is_reviewed(node.domain, node.op, node.opset):
+            raise Unknown(f"graphkit does not know what {node.op} computes at opset {node.opset}")
+        left = {value.producer for value in inputs if value.producer in self.refused}
+        if not left <= self.oversized and any(value.data is None for value in outputs):
             return None
         if not all(value.is_static and value.dtype for value in outputs):
             raise Unknown(outputs[0].why_unknown or "the size of its output is not fixed")
         freed = {value: value.tensor.nbytes for value in inputs if value.tensor and _is_last_user(node, value)}
         if sum(int(value.nbytes) for value in outputs) - sum(freed.values()) > self.limits.max_bytes:
+            if not self._why_too_costly(node) and all(map(self._is_at_hand, inputs)):
+                self.oversized.add(node)
             raise Unknown(f"the model would grow by more than max_bytes ({self.limits.max_bytes:,})")
         if _copies_a_weight(node):
             raise Unknown("a weight that several nodes share would be stored, and counted, twice")
@@ -142,18 +151,44 @@ class Folder:
             return None
         if all(value.data is not None for value in outputs):
             return [value.data for value in outputs if value.data is not None]
-        if any(value.tensor is None and value.data is None for value in inputs):
+        if not all(map(self._is_at_hand, inputs)):
             return None
         source = node.input(0).tensor
         if source is not None and not source.is_sparse and traits(node).is_view and source.dtype == node.output.dtype:
             return [source.reshaped(node.output.shape)]  # type: ignore[arg-type]
-        held = [int(value.nbytes) for value in (*inputs, *outputs)]
+        if reason := self._why_too_costly(node):
+            raise Unknown(reason)
+        return [result for result in self._computed(node) if result is not None]
+
+    def _is_at_hand(self, value: Value) -> bool:
+        if value.data is not None:
+            return not has_formulas(value.data)
+        return value.tensor is not None or value.producer in self.oversized
+
+    def _why_too_costly(self, node: Node) -> str:
+        tensors = [value for value in (*node.inputs, *node.outputs) if value.name]
+        held = [int(value.nbytes) for value in tensors if value.is_static]
         if max(*held, sum(held) // 2) > self.limits.max_tensor_bytes:
-            raise Unknown(f"its tensors are too large for max_tensor_bytes ({self.limits.max_tensor_bytes:,})")
-        if _macs(node) > MAX_MACS:
-            raise Unknown(f"it takes more than {MAX_MACS:,} MACs")
-        arrays = [value.data if value.tensor is None else value.tensor.array() for value in node.inputs]
-        return [result for result in compute(node, arrays) if result is not None]
+            return f"its tensors are too large for max_tensor_bytes ({self.limits.max_tensor_bytes:,})"
+        return f"it takes more than {MAX_MACS:,} MACs" if _macs(node) > MAX_MACS else ""
+
+    def _computed(self, target: Node) -> list[Array | None]:
+        """Compute a node, after the oversized ones that it reads from."""
+        arrays: dict[Value, Array | None] = {}
+        pending = [target]
+        while pending:
+            node = pending[-1]
+            needed = [value for value in node.inputs if value.producer in self.oversized and value not in arrays]
+            if needed and needed[0].producer is not None:
+                pending.append(needed[0].producer)
+                continue
+            if sum(data.nbytes for data in arrays.values() if data is not None) > 2 * self.limits.max_tensor_bytes:
+                raise Unknown(f"its tensors are too large for max_tensor_bytes ({self.limits.max_tensor_bytes:,})")
+            inputs = [
+                arrays.get(each, each.data) if each.tensor is None else each.tensor.array() for each in node.inputs
+            ]
+            arrays.update(zip(node.outputs, compute(pending.pop(), inputs), strict=True))
+        return [arrays[value] for value in target.outputs]
 
 
 def _dequantizes(node: Node) -> bool:
@@ -173,7 +208,7 @@ def _copies_a_weight(node: Node) -> bool:
 
 
 def _meet_activations(users: Iterable[Node]) -> bool:
-    """Whether one of `users`, or of the nodes that they only pass the weight on to, will be left to run."""
+    """Whether the weight reaches a node that cannot be folded, directly or through nodes that only pass it on."""
     pending = [iter(users)]
     while pending:
         node = next(pending[-1], None)
@@ -195,7 +230,7 @@ def _macs(node: Node) -> int:
 
 
 def _must_stay_a_node(value: Value) -> bool:
-    """Not every runtime takes an initializer for an output."""
+    """A graph's output stays a Constant node, because some runtimes refuse an initializer as an output."""
     return bool(value.exports)
 
 

@@ -13,7 +13,7 @@ class InferShapes(Pass):
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         run.declares_shapes = True
-        solved = infer(graph).sizes.solved
+        solved = infer(graph, trusts_declarations=True).sizes.solved
         computed = [value for node in graph.walk() for value in node.outputs if value.name]
         known = sum(not value.why_unknown for value in computed)
         notes = tuple(f"the model forces {name} to be {size}" for name, size in solved.items())

@@ -22,7 +22,7 @@ class Python(Pass):
     function: str = option(REQUIRED, options.text, "FILE.py:NAME, a function of the graph")
 
     def run(self, graph: Graph, run: Run) -> Outcome:
-        infer(graph)
+        infer(graph, trusts_declarations=True)
         before = model_proto(graph)
         with users_function(self.function, run) as function:
             result = function(graph)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +10,7 @@ from onnx import defs
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import counted, no_such
 from graphkit.ir import Graph, Node, Value
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ops.registry import known_operators
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Run, option
@@ -37,13 +37,14 @@ class Simplify(FoldConstants):
             freeze_initializers(graph)
         work, revision = _Simplifier(graph, skipped, self), graph.model.revision
         has_bodies = any(node.bodies for node in graph)
-        with np.errstate(all="ignore"), graph.keeping(_unused(graph)) if "dead_code" in skipped else nullcontext():
+        kept = named_elsewhere(graph) + (_unused(graph) if "dead_code" in skipped else [])
+        with np.errstate(all="ignore"), graph.keeping(kept):
             work.simplify()
         if graph.model.revision != revision and has_bodies:
             resolve_clashes(graph, work.moved)
         applied = +work.applied
         by_rule = ", ".join(f"{name} {count:,}" for name, count in applied.most_common())
-        notes = (by_rule,) * bool(applied) + work.folder.notes(graph)
+        notes = ((by_rule,) if applied else ()) + work.folder.notes(graph)
         return Outcome(counted(applied.total(), "rewrite") if applied else "nothing to simplify", notes)
 
 
@@ -52,7 +53,8 @@ class _Simplifier:
 
     def __init__(self, graph: Graph, skipped: set[str], limits: FoldConstants) -> None:
         self.graph, self.skipped = graph, skipped
-        self.limits = replace(limits, skip=(*sorted(skipped), "QuantizeLinear"))  # half of a pattern
+        # Runtimes find their integer kernels by the pair of QuantizeLinear and DequantizeLinear, so it stays whole.
+        self.limits = replace(limits, skip=(*sorted(skipped), "QuantizeLinear"))
         self.folder = Folder(self.limits)
         self.applied: Counter[str] = Counter()
         self.moved: set[Value | Node] = set()
@@ -81,7 +83,7 @@ class _Simplifier:
 
 
 def _checked(skip: tuple[str, ...], graph: Graph) -> set[str]:
-    """The names in lower case. Each must be a rule's, or an operator's that the model or graphkit knows."""
+    """Return the names in lower case, after checking that each is a rule or a known operator."""
     unclear = [name for name in skip if name not in RULE_NAMES]
     if unclear:
         names = [*RULE_NAMES, *(node.op for node in graph.walk()), *(schema.name for schema in defs.get_all_schemas())]

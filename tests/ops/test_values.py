@@ -30,7 +30,7 @@ CASES = [
     ("Add", 18, [np.array([200], np.uint8), np.array([100], np.uint8)], {}),
     ("Round", 18, [HALVES], {}),
     ("Sign", 18, [HALVES], {}),
-    ("Max", 18, [HALVES, np.float32("nan")], {}),
+    ("Max", 18, [HALVES, np.float32("inf")], {}),
     ("Mean", 18, [HALVES, HALVES[::-1], HALVES], {}),
     ("Cast", 18, [HALVES], {"to": TensorProto.INT64}),
     ("Cast", 18, [HALVES], {"to": TensorProto.BOOL}),

@@ -98,7 +98,13 @@ class _Costing:
             activation_weights=self.weights,
             modules=model.modules,
             body_outputs=self.body_outputs,
+            declared_shapes=self._declared_shapes(),
         )
+
+    def _declared_shapes(self) -> list[str]:
+        """A PyTorch graph's declarations were recorded as it ran, so they cannot be stale."""
+        values = () if self.graph.model.modules is not None else self.findings.declared
+        return [key for value in values if (key := self.keys.get(value, value.name)) in self.tensors]
 
     def _peak(self) -> Dim:
         passing = total(self.bind(known_bytes(value) or 0) for value in self.graph.required_inputs)
@@ -194,7 +200,7 @@ class _Costing:
             flops += count * self.weights.get(activation_key(name), 1) if self.weights else count
         sizes = [self.bytes.of(value) for value in node.outputs if value.name]
         return _Figures(
-            macs=bind(work.macs) if work.is_counted else None,
+            macs=bind(work.macs) if work.is_counted or (work.has_all_macs and work.macs == 0) else None,
             flops=bind(flops) if work.is_counted else None,
             output_bytes=None if None in sizes else sum(sizes),  # type: ignore[arg-type]
             traffic_bytes=bind(work.traffic),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphkit.analysis.shapes.reuse import Answer, depend_on_inputs_alone
 from graphkit.errors import GraphkitError, Unknown
-from graphkit.ir import Graph, Node
+from graphkit.ir import Graph, Node, Value
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Composite, Cost, Operator
 from graphkit.ops.operator import RULE_FAILURES, amount
@@ -25,6 +25,7 @@ class Work(NamedTuple):
     reason: str = ""
     is_counted: bool = True  # False if not even its arithmetic is known
     cost: Cost | None = None  # of one run, as the operator's rule gave it
+    has_all_macs: bool = True  # It may hold for an uncounted node too, if its operator never has MACs.
 
     def __add__(self, other: Work) -> Work:  # type: ignore[override]
         names = {**self.activations, **other.activations}
@@ -35,6 +36,7 @@ class Work(NamedTuple):
             self.traffic + other.traffic,
             self.reason or other.reason,
             self.is_counted and other.is_counted,
+            has_all_macs=self.has_all_macs and other.has_all_macs,
         )
 
     def times(self, runs: Dim) -> Work:
@@ -44,7 +46,7 @@ class Work(NamedTuple):
             return Work(cost=self.cost)
         if is_unknown(runs):
             is_free = self.macs == self.other == 0 and not self.activations and not self.reason
-            return Work() if is_free else _uncounted(_reason_in(runs))
+            return Work() if is_free else _uncounted(_reason_in(runs), self.macs == 0 and self.has_all_macs)
         activations = {name: count * runs for name, count in self.activations.items()}
         return self._replace(
             macs=self.macs * runs, other=self.other * runs, activations=activations, traffic=self.traffic * runs
@@ -61,6 +63,7 @@ class Findings:
     sums: dict[Graph, tuple[dict[Node, Work], Dim]] = field(default_factory=dict)  # work over all trips, and the peak
     expansions: dict[Node, Graph] = field(default_factory=dict)  # function bodies, as each call runs them
     answers: dict[Node, Answer] = field(default_factory=dict)  # shared by the nodes that ask the same question
+    declared: dict[Value, None] = field(default_factory=dict)  # the tensors whose shapes only the file vouches for
 
 
 def work_of(graph: Graph, findings: Findings) -> dict[Node, Work]:
@@ -99,14 +102,14 @@ def _own_work(node: Node, findings: Findings) -> Work:
         cost = operator.cost(node)
         work = Work(amount(cost.macs), amount(cost.other), cost.activations or {}, cost=cost)
     except Unknown as gap:
-        return _uncounted(problem or str(gap))
+        return _uncounted(problem or str(gap), not operator.has_macs)
     except GraphkitError as error:
         return _uncounted(problem or f"{node}: {error}")
     except RULE_FAILURES as error:
         return _uncounted(problem or f"the cost rule for {node} fails ({type(error).__name__}: {error})")
     for count in (work.macs, work.other, *work.activations.values()):
         if type(count) is not int and is_unknown(count):
-            return _uncounted(_reason_in(count))
+            return _uncounted(_reason_in(count), work.macs == 0)
     return _with_traffic(work, node, operator, problem)
 
 
@@ -135,8 +138,8 @@ def _with_traffic(work: Work, node: Node, operator: Operator, problem: str) -> W
     return work._replace(traffic=0 if is_unknown(traffic) else traffic, reason=reason)
 
 
-def _uncounted(reason: str) -> Work:
-    return Work(reason=reason, is_counted=False)
+def _uncounted(reason: str, has_no_macs: bool = False) -> Work:
+    return Work(reason=reason, is_counted=False, has_all_macs=has_no_macs)
 
 
 def _reason_in(count: Dim) -> str:

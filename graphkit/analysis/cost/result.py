@@ -55,6 +55,11 @@ class NodeCost:
     rule: str  # that rule in words
     optional: dict[str, Amount | None] | None = None  # the values that Costs.with_metrics attached
 
+    @property
+    def lacks_macs(self) -> bool:
+        """Whether it may have more MACs than are counted. An uncounted Resize or Slice cannot."""
+        return bool(self.uncounted) and (self.macs is None or (self.cost is None and self.macs != 0))
+
     def amount(self, metric: str) -> Amount | None:
         """Its value of an additive metric, or None if that is unknown."""
         if self.optional and metric in self.optional:
@@ -90,13 +95,14 @@ class Group(NamedTuple):
     uncounted: int  # how many of the nodes are uncounted
     optional: Mapping[str, Amount] = {}
     partial: frozenset[str] = frozenset()  # the optional metrics that are unknown for some of the nodes
+    has_all_macs: bool = False  # True if the uncounted nodes are known to add no MACs
 
     @staticmethod
     def of(nodes: Sequence[NodeCost]) -> Group:
         if len(nodes) == 1 and not nodes[0].optional:  # a table by node has a group for each, so this must be quick
             node = nodes[0]
             counts = (node.macs or 0, node.flops or 0, node.params, node.output_bytes or 0, node.traffic_bytes)
-            return Group(1, *counts, 1 if node.uncounted else 0)
+            return Group(1, *counts, 1 if node.uncounted else 0, has_all_macs=not node.lacks_macs)
         names = (nodes[0].optional if nodes else None) or ()
         columns = {name: [node.amount(name) for node in nodes] for name in names}
         return Group(
@@ -109,12 +115,15 @@ class Group(NamedTuple):
             sum(bool(node.uncounted) for node in nodes),
             {name: sum_known(column) for name, column in columns.items()},
             frozenset(name for name, column in columns.items() if None in column),
+            not any(node.lacks_macs for node in nodes if node.uncounted),
         )
 
     def amount(self, metric: str) -> Amount:
         return getattr(self, metric) if metric in self._fields else self.optional.get(metric, 0)
 
     def is_lower_bound(self, metric: str) -> bool:
+        if metric == "macs" and self.has_all_macs:
+            return False
         return metric in self.partial or (self.uncounted > 0 and METRICS[metric].is_work)
 
 
@@ -134,6 +143,7 @@ class Costs:
     body_outputs: dict[str, list[str]] = field(default_factory=dict)  # what its bodies return, by a node's path
     optional: frozenset[str] = frozenset()  # the optional metrics that it has
     partial: frozenset[str] = frozenset()  # those of them that are unknown for some node
+    declared_shapes: list[str] = field(default_factory=list)  # the tensors whose shapes only the file vouches for
 
     def __post_init__(self) -> None:
         if self.modules is not None and self.modules.parameters is not None:
@@ -160,6 +170,8 @@ class Costs:
 
     def is_lower_bound(self, metric: str) -> bool:
         """Whether this total may be too low, because some nodes are missing from it."""
+        if metric == "macs" and self.status == "incomplete":
+            return any(node.lacks_macs for node in self.nodes)
         return metric in self.partial or (self.status == "incomplete" and not METRICS[metric].is_measured)
 
     def with_metrics(

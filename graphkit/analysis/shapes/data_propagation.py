@@ -47,6 +47,13 @@ def propagate(operator: Operator, node: Node) -> None:
             _track(value)
 
 
+def forget_elements(value: Value) -> None:
+    """Treat what `propagate` has found as depending on data."""
+    value.data, value.is_fixed = None, False
+    if is_tracked(value):
+        _track(value)
+
+
 def _track(value: Value) -> None:
     if not value.is_fixed:
         value.data = symbols_for(value) if value.size else np.empty(0, dtypes.PLAIN[value.dtype])

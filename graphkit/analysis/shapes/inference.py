@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 from onnx import FunctionProto
@@ -13,16 +14,19 @@ from graphkit.analysis.cost.memory import peak_bytes
 from graphkit.analysis.cost.node_work import Findings, work_of
 from graphkit.analysis.inputs.bind import Binding, bind
 from graphkit.analysis.inputs.spec import InputSpec
+from graphkit.analysis.shapes.built_in import blame_built_in_size
 from graphkit.analysis.shapes.data_dependent import DataSymbols
-from graphkit.analysis.shapes.data_propagation import is_small, is_tracked, propagate
+from graphkit.analysis.shapes.data_propagation import forget_elements, is_small, is_tracked, propagate
 from graphkit.analysis.shapes.input_dims import Sizes
 from graphkit.analysis.shapes.reuse import Answer, answer_of, has_pure_rules, question_of
 from graphkit.errors import GraphkitError, ModelError, ShapeError, Unknown
-from graphkit.ir import Array, Graph, Node, Shape, Value, format_shape
+from graphkit.ir import Array, Graph, Items, Node, Shape, Value, format_shape
 from graphkit.ir.from_proto import instantiate
+from graphkit.ir.hidden_uses import trained
 from graphkit.ir.value import is_unknown
-from graphkit.ops import Operator, array, find
+from graphkit.ops import Operator, array, data_size, find, traits
 from graphkit.ops.advice import unknown_operator
+from graphkit.ops.formula_arithmetic import may_round
 from graphkit.ops.operator import RULE_FAILURES
 from graphkit.ops.schema import check_signature
 from graphkit.pause import collector_paused
@@ -44,37 +48,55 @@ class Observations:
     expansions: dict[Node, Graph] = field(default_factory=dict)  # the function bodies that were watched
 
 
+class Trust(IntEnum):
+    """What an inference may take for granted."""
+
+    NOTHING = 0  # Every fact is proved for every input, as a rewrite needs.
+    DECLARATIONS = 1  # The file's declared shapes fill the gaps that the rules leave.
+    ORDINARY_INPUTS = 2  # Also, no size is 0, no initializer is overridden, and float arithmetic on sizes is exact.
+
+
 def infer(
-    graph: Graph, spec: InputSpec | None = None, *, for_costs: bool = False, observed: Observations | None = None
+    graph: Graph,
+    spec: InputSpec | None = None,
+    *,
+    for_costs: bool = False,
+    trusts_declarations: bool = False,
+    observed: Observations | None = None,
 ) -> Inference:
     """Bring the facts on every Value up to date, for `spec` or else the graph's own. It costs nothing if they are.
 
-    By default the facts hold for every input, as a rewrite needs. `for_costs` assumes an ordinary one:
-    no initializer is overridden, and no named size is 0 unless it is a cache's.
+    By default the facts hold for every input and rest on no declared shape, as a rewrite needs.
+    Trust says what the two flags add.
     """
     graph = graph.root
     model, binding = graph.model, bind(graph, spec)
+    trust = Trust.ORDINARY_INPUTS if for_costs else Trust.DECLARATIONS if trusts_declarations else Trust.NOTHING
     latest: Inference | None = model.recall("inference", binding)
-    if latest is not None and latest.observed is observed:
-        has_assumptions = latest.sizes.symbols or latest.sizes.elements or graph.overridable
-        if latest.for_costs == for_costs or not has_assumptions:
-            return latest
+    if latest is not None and latest.observed is observed and latest.also_serves(trust):
+        return latest
     latest = model.remember("inference", None, None)  # The facts on the Values are about to be overwritten.
     solved: dict[str, int] = {}
-    with collector_paused(), np.errstate(all="ignore"):
-        while forced := (inference := Inference(binding, for_costs, solved, observed)).run():
-            solved = solved | forced
+    try:
+        with collector_paused(), np.errstate(all="ignore"):
+            while forced := (inference := Inference(binding, trust, solved, observed)).run():
+                solved = solved | forced
+    except ShapeError as error:
+        if explained := blame_built_in_size(error, binding):
+            raise explained from error
+        raise
     return model.remember("inference", binding, inference)
 
 
 class Inference:
     """The sweep, and the Context that operators with bodies are handed."""
 
-    def __init__(
-        self, binding: Binding, for_costs: bool, solved: dict[str, int], observed: Observations | None
-    ) -> None:
+    def __init__(self, binding: Binding, trust: Trust, solved: dict[str, int], observed: Observations | None) -> None:
         self.graph, self.binding = binding.graph, binding
-        self.for_costs, self.observed = for_costs, observed
+        self.trust, self.observed = trust, observed
+        self.for_costs = trust == Trust.ORDINARY_INPUTS
+        self.has_doubts = False  # whether it has met a size or a declared shape that is not proved
+        self._seeks_doubts = True
         self.sizes = Sizes(binding, solved)
         self.findings = Findings()
         self._data_symbols = DataSymbols()
@@ -86,6 +108,16 @@ class Inference:
         self._gaps = 0  # how many shapes the rules have left open
         self.unfolded = 0
 
+    def also_serves(self, trust: Trust) -> bool:
+        """Whether an inference with that trust would find the same."""
+        if trust == self.trust:
+            return True
+        differ_on_inputs = Trust.ORDINARY_INPUTS in (trust, self.trust) and self._assumes_about_inputs()
+        return not (self.has_doubts or differ_on_inputs)
+
+    def _assumes_about_inputs(self) -> bool:
+        return bool(self.sizes.symbols or self.sizes.elements or self.graph.overridable or trained(self.graph))
+
     def run(self) -> dict[str, int]:
         """Returns the input sizes that the model turns out to force. With those, another sweep does better."""
         distrusted = set() if self.for_costs else set(self.graph.overridable)
@@ -95,6 +127,10 @@ class Inference:
         for value in fed if self.observed is not None else ():
             if value.name in feeds and (is_tracked(value) or (self.observed and value in self.observed.elements)):
                 value.data = feeds[value.name]
+        for value in () if self.for_costs else set(trained(self.graph)) - distrusted:
+            value.forget()
+            distrusted.add(value)
+        self._seeks_doubts = not (self.for_costs and self._assumes_about_inputs())  # Such a sweep serves no rewrite.
         self._sweep(self.graph, distrusted)
         return {name: symbol.forced for name, symbol in self.sizes.symbols.items() if symbol.forced is not None}
 
@@ -214,6 +250,8 @@ class Inference:
             findings.sums.pop(body, None)
         operator = findings.operators[node] = find(node)
         problem = findings.problems[node] = unknown_operator(node) if operator is None else self._apply(operator, node)
+        if self._seeks_doubts and operator is not None and not problem:
+            problem = findings.problems[node] = self._drop_unproved_sizes(operator, node)
         is_fixed = from_weights = not problem and not node.bodies
         for value in node.inputs:
             if value.name:
@@ -230,6 +268,10 @@ class Inference:
                 self._settle_sizes(node, value, problem)
         if operator is not None and operator.is_carried and not problem and outputs[0].tensor is None:
             propagate(operator, node)
+            if self._seeks_doubts and outputs[0].data is not None and may_round(node):
+                self._note_doubt()
+                if not self.for_costs:
+                    forget_elements(outputs[0])
         if self.observed is not None:
             for value in outputs:
                 if value in self.observed.elements and not value.is_fixed:
@@ -263,6 +305,30 @@ class Inference:
             return f"the rule for {node} fails on {_input_shapes(node)} ({type(error).__name__}: {error})"
         return ""
 
+    def _drop_unproved_sizes(self, operator: Operator, node: Node) -> str:
+        """Replace the sizes that only costs may assume with symbols. Returns why not even the rank is proved."""
+        try:
+            axes, problem = operator.unproved_axes(node), ""
+        except (Unknown, ShapeError, *RULE_FAILURES) as gap:
+            axes, problem = (), f"{node}: {gap}"
+        if not (axes or problem):
+            return ""
+        self._note_doubt()
+        if self.for_costs:
+            return ""
+        for value in node.outputs:
+            if problem:
+                value.dims, value.items = None, value.items and Items(data_size("length"), None)
+            elif value.dims is not None:
+                # A declared formula is only a name to a runtime, but a declared number is relied on.
+                opened = [axis for axis in axes if self.trust == Trust.NOTHING or isinstance(value.dims[axis], int)]
+                value.dims = tuple(data_size("size") if i in opened else size for i, size in enumerate(value.dims))
+        return problem
+
+    def _note_doubt(self) -> None:
+        self.has_doubts = True
+        self._gaps += 1
+
     def _is_random(self, node: Node) -> bool:
         if node in self.findings.expansions:
             return any(map(self._is_random, self.findings.expansions[node].walk()))
@@ -295,9 +361,29 @@ class Inference:
             if value.items is None and not value.why_unknown:
                 value.why_unknown = f"{node} has no rule for the shape of {value.name!r}"
         if not self._is_in_loop or self.findings.operators[node] is None:
-            self.sizes.fill_from_declaration(value, value.why_unknown)
+            self._consult_declaration(node, value)
         if value.dims is not None and value.dtype and not any(map(is_unknown, value.dims)):
             value.why_unknown = ""
+
+    def _consult_declaration(self, node: Node, value: Value) -> None:
+        """A declared type is believed, since runtimes check it. They let a stale shape pass."""
+        dims, items = value.dims, value.items
+        self.sizes.fill_from_declaration(value, value.why_unknown)
+        if value.dims == dims and value.items == items:
+            return
+        self.has_doubts = True
+        if self.trust == Trust.NOTHING or _loses_elements(node, value):
+            value.dims, value.items = dims, items or (value.items and value.items._replace(common=None))
+        else:
+            self.findings.declared[value] = None
+
+
+def _loses_elements(node: Node, value: Value) -> bool:
+    """Whether a view is declared with another number of elements than it reads, as after an export at batch 1."""
+    source = node.input(0)
+    if not traits(node).is_view or source.dtype != value.dtype or not (_has_size(source) and _has_size(value)):
+        return False
+    return source.size != value.size and all(symbol.origin == "input" for symbol in symbols_of([source.size]))
 
 
 def _has_size(value: Value) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -53,6 +53,9 @@ class Alias(Operator):
             self.target.infer(self.renamed(node), context)
         except ShapeError as error:
             raise ShapeError(f"{self.entry.where}: {error}") from None
+
+    def unproved_axes(self, node: Node) -> Collection[int]:
+        return self.target.unproved_axes(self.renamed(node))
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Any:
         if self.is_standard or self.is_target(node):

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from onnx import FunctionProto
 
-from graphkit.errors import Unknown
+from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, array, broadcast, op
+from graphkit.ops.foldable import refuse_nan
 from graphkit.ops.formula_arithmetic import combined
+from graphkit.ops.standard.stable import stable_decomposition
 
 
 def _limited(node: Node, pick: str, data: Array, limit: Any) -> Array:
@@ -16,12 +19,14 @@ def _limited(node: Node, pick: str, data: Array, limit: Any) -> Array:
     limit = np.asarray(limit).reshape(())
     if object in (data.dtype, limit.dtype):
         return combined(pick, [data, limit], is_float=node.output.dtype in dtypes.FLOATS)
+    refuse_nan(node, data, limit)
     return np.maximum(data, limit) if pick == "Max" else np.minimum(data, limit)
 
 
 @op("Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu")
 @op("Shrink", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "ThresholdedRelu")
 class Activation(Operator):
+    has_macs = False
     is_elementwise = may_overwrite_input = True
 
     def shape(self, node: Node) -> Shape:
@@ -30,6 +35,9 @@ class Activation(Operator):
     def cost(self, node: Node) -> Cost:
         """One FLOP per element, or the activation's weight."""
         return Cost(activations={node.op: node.output.size})
+
+    def decompose(self, node: Node) -> FunctionProto:
+        return stable_decomposition(node)
 
 
 @op("Relu")
@@ -51,11 +59,14 @@ class PRelu(Activation):
 
 @op("Clip")
 class Clip(Activation):
+    has_macs = False
     settings = (1, 2)
     takes_formulas = True
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         data, (low, high) = inputs[0], (*inputs[1:], None, None)[:2]
+        if node.inputs[0].dtype in dtypes.FLOATS and data.dtype != object and np.isinf(data).any():
+            raise Unsupported("runtimes differ on whether Clip limits an infinity to the largest number")
         for pick, limit in (("Max", node.attrs.get("min", low)), ("Min", node.attrs.get("max", high))):
             data = data if limit is None else _limited(node, pick, data, limit)
         return data
@@ -74,6 +85,7 @@ class Clip(Activation):
 
 @op("SwiGLU", "GeGLU")
 class GatedActivation(Operator):
+    has_macs = False
     is_elementwise = may_overwrite_input = True
 
     def shape(self, node: Node) -> Shape:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Context, Cost, Factors, Operator, broadcast, check_rank, equate, op
-from graphkit.ops.reference import FoldedByReference
 from graphkit.ops.shapes import check_multiple, check_shape
 from graphkit.symbolic import Dim
 
@@ -61,11 +60,7 @@ def split_heads(value: Value, heads: int | None) -> Heads:
 
 
 @op("Attention")
-class Attention(FoldedByReference):
-    def reference_agrees(self, node: Node) -> bool:
-        """ONNX's reference and runtimes differ in what they write for a score that is masked out."""
-        return not any(node.outputs[3:])
-
+class Attention(Operator):
     def operands(self, node: Node) -> tuple[Heads, Heads, Heads]:
         """The queries, and the keys and values with their past."""
         q = split_heads(node.inputs[0], node.attrs.get("q_num_heads"))
@@ -107,6 +102,7 @@ class Attention(FoldedByReference):
 
 @op("RotaryEmbedding")
 class RotaryEmbedding(Operator):
+    has_macs = False
     settings = (1, 2, 3)
 
     def shape(self, node: Node) -> Shape:

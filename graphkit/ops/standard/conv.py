@@ -4,8 +4,7 @@ from math import prod
 
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
-from graphkit.ops import Context, Cost, Factors, equate, op
-from graphkit.ops.reference import FoldedByReference
+from graphkit.ops import Context, Cost, Factors, Operator, equate, op
 from graphkit.ops.shapes import check_multiple, check_size
 from graphkit.ops.standard.windows import keeps_size, positions, windows
 from graphkit.symbolic import Dim, assume_at_least, minimum
@@ -24,12 +23,9 @@ def _check_weight(node: Node, x: Shape, weight: Shape) -> None:
 
 
 @op("Conv")
-class Conv(FoldedByReference):
+class Conv(Operator):
     weight = 1
     bias: int | None = 2
-
-    def reference_agrees(self, node: Node) -> bool:
-        return not keeps_size(node.attrs)
 
     def infer(self, node: Node, context: Context) -> None:
         """The model cannot run unless the kernel fits. Knowing that keeps later formulas short."""
@@ -93,9 +89,13 @@ class DeformConv(Conv):
 
 
 @op("ConvTranspose")
-class ConvTranspose(FoldedByReference):
-    def reference_agrees(self, node: Node) -> bool:
-        return not keeps_size(node.attrs) and "output_shape" not in node.attrs and node.attrs.get("group", 1) == 1
+class ConvTranspose(Operator):
+    def unproved_axes(self, node: Node) -> list[int]:
+        """With SAME padding the standard gives `size * stride`, where ONNX Runtime may give less."""
+        x, y = node.inputs[0].shape, node.output.shape
+        strides = enumerate(node.attrs.get("strides") or [1] * (len(x) - 2), 2)
+        is_same = keeps_size(node.attrs) and not node.attrs.get("output_shape")
+        return [axis for axis, stride in strides if is_same and y[axis] != x[axis] * stride]
 
     def shape(self, node: Node) -> Shape:
         x, weight, attrs = node.inputs[0].shape, node.inputs[1].shape, node.attrs

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from graphkit.errors import ShapeError, Unknown
+from graphkit.errors import ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, Tensor, dtypes
 from graphkit.ops import Context, Cost, Free, array, data_size, elements, op
+from graphkit.ops.float_scaling import is_exact_in_float32
 from graphkit.ops.values import object_array
 from graphkit.symbolic import Dim, Ratio, ceil_div, maximum
 
@@ -96,6 +97,7 @@ class Size(Inspection):
 
 @op("Range")
 class Range(Free):
+    has_macs = False
     settings = (0, 1, 2)
     takes_formulas = True
 
@@ -112,6 +114,20 @@ class Range(Free):
             return (max(0, int(np.ceil(float(number(last) - number(first)) / step))),)
         return (maximum(0, ((Ratio.of(last) - Ratio.of(first)) / Ratio.of(step)).ceil()),)
 
+    def unproved_axes(self, node: Node) -> list[int]:
+        """The length of a float Range may depend on the precision in which a runtime divides."""
+        if node.output.dtype in dtypes.INTEGERS:
+            return []
+        try:
+            first, last, step = (array(value).item() for value in node.inputs)
+        except Unknown:
+            return []  # The length is a symbol already.
+        if any(isinstance(item, Ratio) for item in (first, last, step)):
+            return [] if all(map(is_exact_in_float32, (first, last, step))) else [0]
+        kinds = (np.float64, np.float32, dtypes.to_numpy(node.output.dtype).type)
+        lengths = {max(0, int(np.ceil((kind(last) - kind(first)) / kind(step)))) for kind in kinds}
+        return [] if lengths == {node.output.size} else [0]
+
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         start, _, delta = (data.reshape(()) for data in inputs)
         count = int(node.output.size)
@@ -119,7 +135,11 @@ class Range(Free):
             return start + delta * np.arange(count).astype(delta.dtype)
         if node.output.dtype not in (dtypes.FLOAT, dtypes.DOUBLE) or object in (start.dtype, delta.dtype):
             raise Unknown("a Range of this type, or over formulas, has no value rule")
-        return np.cumsum(np.append(start, np.full(count, delta)))[:count]  # runtimes add step by step
+        added = np.cumsum(np.append(start, np.full(count, delta)))[:count]
+        multiplied = start + delta * np.arange(count, dtype=np.float64)
+        if np.abs(added - multiplied).max(initial=0) > 4 * np.finfo(added.dtype).eps * np.abs(added).max(initial=0):
+            raise Unsupported("some runtimes add a Range's steps one by one and some multiply, which differs here")
+        return added
 
     def cost(self, node: Node) -> Cost:
         """Filling a tensor counts as moving data."""

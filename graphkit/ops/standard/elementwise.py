@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.errors import Unknown
+from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, broadcast, op
+from graphkit.ops.foldable import HALF_TYPES, fits_integer_type, refuse_nan
 from graphkit.ops.formula_arithmetic import on_formulas
 
 _NUMPY: dict[str, Callable[..., Any]] = {
@@ -20,10 +21,15 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+def _fits_a_double(data: Array) -> bool:
+    return bool((np.abs(data.astype(np.float64)) < 2**53).all())
+
+
 @op("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan")
 @op("Erf", "Exp", "Expm1", "Log", "Log1p", "Reciprocal")
 @op("BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
 class Elementwise(Operator):
+    has_macs = False
     is_elementwise = may_overwrite_input = True
 
     def shape(self, node: Node) -> Shape:
@@ -50,6 +56,8 @@ class SizeArithmetic(Elementwise):
         return self.on_numbers(node, *inputs)
 
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        if node.op == "Sign":
+            refuse_nan(node, *inputs)
         return _NUMPY[node.op](*inputs)
 
 
@@ -72,13 +80,26 @@ class Div(SizeArithmetic):
 @op("Mod")
 class Mod(SizeArithmetic):
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
-        return (np.fmod if node.attrs.get("fmod") else np.mod)(*inputs)
+        a, b = inputs
+        if node.output.dtype in dtypes.INTEGERS and not b.all():
+            raise ZeroDivisionError("it divides an integer by zero")
+        if not node.attrs.get("fmod"):
+            return np.mod(a, b)
+        if node.output.dtype in dtypes.INTEGERS and not all(map(_fits_a_double, inputs)):
+            raise Unsupported("some runtimes take this remainder in floating point, which rounds it")
+        return np.fmod(a, b)
 
 
 @op("Pow")
 class Pow(SizeArithmetic):
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
-        return np.power(*inputs)
+        base, exponent = inputs
+        power = np.power(base.astype(np.float64), exponent.astype(np.float64))
+        if node.output.dtype in dtypes.INTEGERS:
+            is_whole = not (exponent % 1).any() and (exponent >= 0).all()
+            if not (is_whole and _fits_a_double(power) and fits_integer_type(power, node.output.dtype)):
+                raise Unsupported("runtimes differ on a power of integers that is a fraction or overflows")
+        return power
 
 
 @op("Less", "Greater", "LessOrEqual", "GreaterOrEqual")
@@ -109,7 +130,13 @@ class Where(SizeArithmetic):
 
 @op("Sum", "Min", "Max")
 class Variadic(SizeArithmetic):
+    has_macs = False
+
     def on_numbers(self, node: Node, *inputs: Array) -> Array:
+        if node.output.dtype in HALF_TYPES:
+            inputs = tuple(data.astype(np.float32) for data in inputs)
+        if node.op != "Sum":
+            refuse_nan(node, *inputs)
         return reduce(_NUMPY[node.op], inputs)
 
     def cost(self, node: Node) -> Cost:
@@ -119,6 +146,8 @@ class Variadic(SizeArithmetic):
 
 @op("Mean")
 class Mean(Elementwise):
+    has_macs = False
+
     def cost(self, node: Node) -> Cost:
         """The additions and one division, per output element."""
         return Cost(other={"|Y|": node.output.size, "steps": len(node.inputs)})

@@ -13,6 +13,7 @@ from graphkit.ops.shapes import check_shape, is_from_data
 from graphkit.symbolic import Dim, Expr, at_most, ceil_div, maximum, minimum, total
 
 _ENDLESS = 10**9  # exporters write "to the end" as this or any larger number
+_LARGEST = (2**31 - 1, 2**63 - 1)
 
 
 def _numbers(indices: Array) -> Array:
@@ -109,6 +110,12 @@ class Slice(Selection):
             shape[axis] = slice_length(shape[axis], start, end, step)
         return tuple(shape)
 
+    def unproved_axes(self, node: Node) -> list[int]:
+        """Going backwards, the standard clamps the largest integer to the last element, where runtimes go on."""
+        if not node.input(4) or not all(value.is_fixed for value in node.inputs[3:] if value):
+            return []
+        return [axis for axis, (_, end, step) in self.ranges(node).items() if end in _LARGEST and step < 0]
+
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         index = [slice(None)] * inputs[0].ndim
         for axis, (start, end, step) in self.ranges(node).items():
@@ -130,7 +137,7 @@ def slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
 def _limits(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
     if step > 0:
         return _position(start, size, 0, size), _position(end, size, 0, size)
-    if end in (2**31 - 1, 2**63 - 1):  # ONNX Runtime takes these for "to the end" in either direction
+    if end in _LARGEST:  # ONNX Runtime takes these for "to the end" in either direction
         end = -(2**63)
     return _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
 
@@ -147,6 +154,8 @@ def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
 
 @op("TensorScatter")
 class Update(Operator):
+    has_macs = False
+
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
 
@@ -179,7 +188,10 @@ class ScatterElements(Update):
         if reduction != "none":
             raise Unknown("a scatter with a reduction has no value rule")
         result = data.astype(object if updates.dtype == object else data.dtype)
-        result[self.places(node, indices)] = updates if updates.ndim else updates.item()
+        places, items = self.places(node, indices), updates if updates.ndim else updates.item()
+        result[places] = items
+        if result.dtype != object and np.asarray(result[places]).tobytes() != updates.tobytes():
+            raise Unsupported("it writes different updates to one place, and runtimes differ on which of them stays")
         return result
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphkit.errors import ShapeError, Unknown
-from graphkit.ir import Array, Node, Shape
+from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import (
     Free,
     axis_of,
@@ -123,6 +123,8 @@ class Pad(Free):
         widths = [(int(before), int(after)) for before, after in self.widths(node)]
         if node.attrs.get("mode", "constant") != "constant" or not widths:
             raise Unknown("only constant padding has a value rule")
+        if node.output.dtype == dtypes.STRING and not node.input(2):
+            raise Unknown("padding text with its default has no value rule")
         has_filling = node.input(2) and inputs[2].size
         filling = inputs[2].reshape(()) if has_filling else node.attrs.get("value", 0)
         padded = np.pad(inputs[0], np.maximum(widths, 0), constant_values=filling)

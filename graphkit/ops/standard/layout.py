@@ -1,18 +1,21 @@
 """Operators that give the same elements another shape, order or type."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from graphkit.errors import ShapeError, Unknown, Unsupported
+from graphkit.errors import ModelError, ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes, format_shape
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Context, Free, axis_of, check_rank, data_size, elements, equate, op, setting, unknown_size
+from graphkit.ops.foldable import fits_integer_type
 from graphkit.ops.formula_arithmetic import cast_formulas, with_products_floored
 from graphkit.ops.shapes import check_multiple, is_from_data
-from graphkit.symbolic import Dim, Expr, at_most, bounds
+from graphkit.symbolic import Dim, Expr, at_most, bounds, substituter, symbols_of
 
 
 class View(Free):
@@ -62,12 +65,48 @@ class Reshape(View):
             raise ShapeError(f"{format_shape(data.dims)} cannot become {format_shape(tuple(wanted))}") from None
         return tuple(sizes)
 
+    def unproved_axes(self, node: Node) -> Collection[int]:
+        """A computed size may turn out to be 0, and then stands for the input's size on that axis."""
+        if node.attrs.get("allowzero") or node.input(1).is_fixed or not node.input(1):
+            return ()
+        wanted = tuple(elements(node.inputs[1]))
+        return _misread_axes(node.inputs[0].dims, wanted, node.output.shape) if Expr in map(type, wanted) else ()
+
     def kept(self, node: Node, axis: int) -> Dim:
         """The size that a 0 in the target shape stands for."""
         data = node.inputs[0]
         if node.attrs.get("allowzero"):
             return 0
         return unknown_size(data.why_unknown) if data.dims is None else data.dims[axis_of(axis, data.rank)]
+
+
+@lru_cache(maxsize=256)
+def _misread_axes(source: Shape | None, wanted: Shape, inferred: Shape) -> frozenset[int]:
+    """The axes on which a Reshape runs and gives another size than `inferred`, as one symbol makes a size 0."""
+    doubtful = [axis for axis, size in enumerate(wanted) if isinstance(size, Expr) and bounds(size)[0] < 1]
+    if source is None:
+        return frozenset(doubtful)
+    doubtful = [axis for axis in doubtful if axis < len(source) and wanted[axis] != source[axis]]
+    misread: set[int] = set()
+    for symbol in symbols_of(wanted[axis] for axis in doubtful):
+        for number in (number for number in (0, 1, 2) if symbol.low <= number <= symbol.high):
+            with suppress(ZeroDivisionError):
+                at = substituter({symbol: number})
+                if any(at(wanted[axis]) == 0 for axis in doubtful):
+                    real = _reshaped(tuple(map(at, source)), list(map(at, wanted)))
+                    misread.update(axis for axis, size in enumerate(real) if size != at(inferred[axis]))
+    return frozenset(misread)
+
+
+def _reshaped(source: Shape, wanted: list[Dim]) -> list[Dim]:
+    """The shape that a Reshape gives, or nothing if it cannot run."""
+    if 0 in wanted[len(source) :]:
+        return []
+    sizes = [source[axis] if size == 0 else size for axis, size in enumerate(wanted)]
+    if -1 not in sizes:
+        return sizes if (prod(sizes) == 0) == (prod(source) == 0) else []
+    rest = -prod(sizes)
+    return [prod(source) // rest if size == -1 else size for size in sizes] if rest != 0 else []
 
 
 @op("Flatten")
@@ -92,6 +131,11 @@ class Squeeze(View):
         for axis in dropped:
             equate(shape[axis], 1, f"axis {axis} cannot be squeezed:")
         return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
+
+    def unproved_axes(self, node: Node) -> Collection[int]:
+        if node.input(1).dims == (0,) and node.output.dims != node.inputs[0].dims:
+            raise Unknown("runtimes differ on whether an empty list of axes squeezes all or none")
+        return ()
 
 
 @op("Unsqueeze")
@@ -135,7 +179,12 @@ class Cast(Free):
 
     def dtype(self, node: Node) -> int:
         target = node.inputs[1].dtype if len(node.inputs) > 1 else node.attrs["to"]
-        return dtypes.BY_NAME[target.lower()] if isinstance(target, str) else target
+        dtype = dtypes.BY_NAME.get(target.lower()) if isinstance(target, str) else target
+        if len(node.inputs) == 1 and dtype not in dtypes.NAMES:
+            raise ModelError(
+                f"{node} casts to {target!r}, which is no ONNX element type", hint="Export the model again"
+            )
+        return dtype or dtypes.UNDEFINED
 
     def shape(self, node: Node) -> Shape:
         return node.inputs[0].shape
@@ -146,6 +195,8 @@ class Cast(Free):
             raise Unsupported("runtimes differ in how they write and read numbers as text")
         if target not in dtypes.PLAIN or node.inputs[0].dtype not in dtypes.PLAIN:
             raise Unknown("NumPy lacks this type")
+        if data.dtype.kind == "f" and target in dtypes.INTEGERS and not fits_integer_type(data, target):
+            raise Unsupported("runtimes differ on a float that is out of an integer type's range")
         if data.dtype != object:
             return data.astype(dtypes.PLAIN[target])
         return cast_formulas(with_products_floored(node.inputs[0], data) if target in dtypes.INTEGERS else data, target)

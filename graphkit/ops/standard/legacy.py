@@ -9,6 +9,7 @@ _FLOPS_PER_ELEMENT = {"Affine": 2, "ImageScaler": 2, "Scale": 1, "ScaledTanh": 3
 
 @op("Affine", "Scale", "ScaledTanh", "ParametricSoftplus")
 class ScaleAndShift(Operator):
+    has_macs = False
     is_elementwise = may_overwrite_input = True
 
     def shape(self, node: Node) -> Shape:

@@ -6,6 +6,8 @@ from graphkit.ops import Cost, Factors, Operator, equate_shapes, op, replaced
 
 @op("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 class Loss(Operator):
+    has_macs = False
+
     def reduces(self, node: Node) -> bool:
         return node.attrs.get("reduction", "mean") != "none"
 

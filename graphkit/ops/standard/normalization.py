@@ -5,13 +5,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from onnx import FunctionProto
 
-from graphkit.errors import Unknown
+from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, Shapes, axis_of, broadcast, equate, op
-from graphkit.ops.reference import NeverFolded
 from graphkit.ops.shapes import check_multiple, check_size
 from graphkit.ops.standard.reduction import as_rows
+from graphkit.ops.standard.stable import stable_decomposition
 
 _FLOPS_PER_ELEMENT = {
     "Softmax": 5, "LogSoftmax": 5,
@@ -29,8 +30,9 @@ def _check_scales(node: Node) -> None:
             broadcast(shape, value.dims)
 
 
-@op("LpNormalization")
+@op("LpNormalization", "MeanVarianceNormalization")
 class Normalization(Operator):
+    has_macs = False
     may_overwrite_input = True
 
     def shape(self, node: Node) -> Shapes:
@@ -43,10 +45,8 @@ class Normalization(Operator):
         """A fixed number of FLOPs per element."""
         return Cost(other={"|X|": node.inputs[0].size, "FLOPs per element": _FLOPS_PER_ELEMENT[node.op]})
 
-
-@op("MeanVarianceNormalization")
-class MeanVarianceNormalization(NeverFolded, Normalization):
-    """Where the variance is zero, ONNX's reference and ONNX Runtime differ."""
+    def decompose(self, node: Node) -> FunctionProto:
+        return stable_decomposition(node)
 
 
 @op("GroupNormalization", "InstanceNormalization")
@@ -68,6 +68,8 @@ class Softmax(Normalization):
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         rows, axis = as_rows(node, inputs[0].astype(np.float64))
         shifted = rows - rows.max(axis, keepdims=True)
+        if np.isnan(shifted).any():
+            raise Unsupported("runtimes differ on a row that has no finite maximum")
         logs = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
         return (logs if node.op == "LogSoftmax" else np.exp(logs)).reshape(inputs[0].shape)
 
@@ -98,6 +100,7 @@ class LayerNormalization(Normalization):
 
 @op("BatchNormalization")
 class BatchNormalization(Operator):
+    has_macs = False
     may_overwrite_input = True
 
     def dtype(self, node: Node) -> list[int]:
@@ -130,6 +133,7 @@ class BatchNormalization(Operator):
 
 @op("LRN")
 class LRN(Normalization):
+    has_macs = False
     may_overwrite_input = False  # it reads neighboring channels that would be overwritten already
 
     def cost(self, node: Node) -> Cost:

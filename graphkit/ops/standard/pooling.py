@@ -7,17 +7,28 @@ import numpy as np
 from graphkit.errors import Unknown
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Free, Operator, array, check_rank, data_size, elements, equate, op
-from graphkit.ops.reference import FoldedByReference
 from graphkit.ops.standard.reduction import PerInputElement
 from graphkit.ops.standard.windows import keeps_size, positions, windows
+from graphkit.symbolic import at_most
 
 
 @op("AveragePool", "LpPool", "MaxPool")
-class Pool(FoldedByReference):
-    def reference_agrees(self, node: Node) -> bool:
-        attrs = node.attrs
-        is_padded = keeps_size(attrs) or attrs.get("ceil_mode") or any(attrs.get("pads", ()))
-        return not is_padded and set(attrs.get("dilations", ())) <= {1}
+class Pool(Operator):
+    has_macs = False
+
+    def unproved_axes(self, node: Node) -> list[int]:
+        """Runtimes and the standard part ways on a dilated SAME, and on a window that is larger than the input."""
+        attrs, axes = node.attrs, []
+        for axis, (span, stride, before, after) in enumerate(windows(attrs, attrs["kernel_shape"]), 2):
+            if keeps_size(attrs):
+                is_proved = span == attrs["kernel_shape"][axis - 2] and not attrs.get("ceil_mode")
+            elif attrs.get("ceil_mode"):
+                is_proved = attrs.get("auto_pad") != "VALID"
+            else:
+                is_proved = stride == 1 or at_most(span, node.inputs[0].shape[axis] + before + after)
+            if not is_proved:
+                axes.append(axis)
+        return axes
 
     def dtype(self, node: Node) -> list[int]:
         return [node.inputs[0].dtype, dtypes.INT64]
@@ -62,6 +73,7 @@ class Col2Im(PerInputElement):
 
 @op("MaxRoiPool")
 class MaxRoiPool(Operator):
+    has_macs = False
     observes = (1,)
 
     def shape(self, node: Node) -> Shape:

@@ -6,6 +6,7 @@ from graphkit.ops.shapes import check_size
 
 
 class Rescaling(Operator):
+    has_macs = False
     may_overwrite_input = True
     settings = (1, 2)
 
@@ -38,6 +39,8 @@ class DequantizeLinear(Rescaling):
 
 @op("DynamicQuantizeLinear")
 class DynamicQuantizeLinear(Operator):
+    has_macs = False
+
     def dtype(self, node: Node) -> list[int]:
         return [dtypes.UINT8, dtypes.FLOAT, dtypes.UINT8]
 

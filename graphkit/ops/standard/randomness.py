@@ -8,6 +8,7 @@ from graphkit.symbolic import Dim
 
 @op("Bernoulli")
 class RandomDraw(Operator):
+    has_macs = False
     takes_seed = True
 
     def dtype(self, node: Node) -> int:
@@ -39,6 +40,8 @@ class Random(RandomDraw):
 
 @op("Multinomial")
 class Multinomial(RandomDraw):
+    has_macs = False
+
     def dtype(self, node: Node) -> int:
         return node.attrs.get("dtype") or dtypes.INT32
 
@@ -52,6 +55,7 @@ class Multinomial(RandomDraw):
 
 @op("Dropout")
 class Dropout(Operator):
+    has_macs = False
     takes_seed = True
     is_elementwise = may_overwrite_input = True
     settings = (1, 2)

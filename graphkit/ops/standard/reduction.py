@@ -6,11 +6,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from onnx import FunctionProto
 
-from graphkit.errors import Unknown
+from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, axis_of, op, replaced, setting
+from graphkit.ops.foldable import refuse_nan
 from graphkit.ops.formula_arithmetic import combined
+from graphkit.ops.standard.stable import stable_decomposition
 from graphkit.symbolic import Expr
 
 _COMBINE: dict[str, tuple[np.ufunc, str]] = {
@@ -22,6 +25,8 @@ _COMBINE: dict[str, tuple[np.ufunc, str]] = {
 
 
 class PerInputElement(Operator):
+    has_macs = False
+
     def cost(self, node: Node) -> Cost:
         """One FLOP per input element."""
         return Cost(other={"|X|": node.inputs[0].size})
@@ -43,6 +48,9 @@ class Reduction(PerInputElement):
             return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
         return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
+    def decompose(self, node: Node) -> FunctionProto:
+        return stable_decomposition(node)
+
 
 @op(*_COMBINE)
 class SizeReduction(Reduction):
@@ -50,13 +58,24 @@ class SizeReduction(Reduction):
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         data, (on_numbers, step) = inputs[0], _COMBINE[node.op]
-        if not data.size or node.output.dtype not in dtypes.PLAIN:
-            raise Unknown("a reduction of an empty tensor, or of a type that NumPy lacks, has no value rule")
+        if not data.size and (step in ("Max", "Min") or data.dtype == object):
+            raise Unsupported("runtimes differ on the extreme of no elements")
         if data.dtype != object:
-            return np.reshape(on_numbers.reduce(data, self.axes(node), data.dtype), node.output.shape)
+            return np.reshape(self.on_numbers(node, on_numbers, data), node.output.shape)
         axes, is_float = self.axes(node), node.output.dtype in dtypes.FLOATS
         rows = np.moveaxis(data, axes, range(len(axes))).reshape(-1, int(node.output.size))
         return reduce(lambda *pair: combined(step, pair, is_float=is_float), rows).reshape(node.output.shape)
+
+    def on_numbers(self, node: Node, function: np.ufunc, data: Array) -> Any:
+        """Floats accumulate in float64. Integers must not overflow, since some runtimes saturate and some wrap."""
+        refuse_nan(node, data)
+        wide = function.reduce(data.astype(np.float64), self.axes(node))
+        if node.output.dtype in dtypes.FLOATS:
+            return wide
+        exact = function.reduce(data, self.axes(node), data.dtype)
+        if function in (np.add, np.multiply) and ((exact != wide) | (np.abs(wide) > 2**53)).any():
+            raise Unsupported("runtimes differ on an integer reduction that overflows")
+        return exact
 
 
 @op("ArgMax", "ArgMin")
@@ -86,6 +105,7 @@ def as_rows(node: Node, data: Array) -> tuple[Array, int]:
 @op("Hardmax")
 class Hardmax(AlongAxis):
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        refuse_nan(node, inputs[0])
         rows, axis = as_rows(node, inputs[0])
         result = np.zeros_like(rows)
         np.put_along_axis(result, rows.argmax(axis, keepdims=True), 1, axis)

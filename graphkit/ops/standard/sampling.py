@@ -1,15 +1,16 @@
 """Interpolation. A sample over k axes costs 0 FLOPs if nearest, 2 * 2**k if linear and 2 * 4**k if cubic."""
 
+from collections.abc import Sequence
 from math import floor, inf, prod
 from typing import Any
 
 import numpy as np
 
 from graphkit.errors import ShapeError, Unknown
-from graphkit.ir import Node, Shape, Value, dtypes
+from graphkit.ir import Array, Node, Shape, Value
 from graphkit.ops import Cost, Operator, array, axis_of, check_rank, data_size, elements, equate, op
-from graphkit.ops.float_scaling import scaled
-from graphkit.ops.reference import FoldedByReference
+from graphkit.ops.float_scaling import scaled, scales_exactly
+from graphkit.ops.standard.nearest import resize_nearest
 from graphkit.symbolic import Dim, Ratio, maximum, minimum
 
 
@@ -32,23 +33,42 @@ def _is_given(value: Value) -> bool:
 
 
 @op("Resize", "Upsample")
-class Resize(FoldedByReference):
+class Resize(Operator):
+    has_macs = False
     settings = (1, 2, 3)
 
-    def reference_agrees(self, node: Node) -> bool:
-        """Implementations round differently to the nearest neighbor, unless each element is simply repeated."""
-        attrs, pairs = node.attrs, list(zip(node.inputs[0].shape, node.output.shape, strict=True))
-        transformation = attrs.get("coordinate_transformation_mode", "half_pixel")
-        if node.opset < 11 or transformation not in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"):
-            return False
-        if attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch" or any(new == 1 != old for old, new in pairs):
-            return False
-        scales = [] if _is_given(node.input(3)) else array(node.inputs[2]).tolist()
-        if attrs.get("mode", "nearest") != "nearest":
-            is_whole = transformation != "align_corners" or all(scale % 1 == 0 for scale in scales)
-            return is_whole and node.output.dtype in dtypes.FLOATS
-        is_doubling = all(new in (old, 2 * old, 4 * old, 8 * old) for old, new in pairs)
-        return is_doubling and transformation != "align_corners" and all(scale % 1 == 0 for scale in scales)
+    def scales(self, node: Node) -> list[Any] | None:
+        """The scale of every axis, or None if the node gives sizes. Raises Unknown if they depend on data."""
+        if _is_given(node.input(3)):
+            return None
+        rank = node.inputs[0].rank
+        given = node.attrs.get("scales") or array(node.input(1 if len(node.inputs) < 3 else 2)).ravel().tolist()
+        axes = (axis_of(axis, rank) for axis in node.attrs.get("axes") or range(rank))
+        by_axis = dict(zip(axes, given, strict=True))
+        return [by_axis.get(axis, 1) for axis in range(rank)]
+
+    def unproved_axes(self, node: Node) -> list[int]:
+        """A formula takes a product with a scale as exact, and the standard counts a crop that runtimes ignore."""
+        old, new = node.inputs[0].shape, node.output.shape
+        try:
+            scales = self.scales(node)
+        except Unknown:
+            return []  # The sizes are symbols already.
+        if scales is None:
+            keeps_ratio = node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+            return [axis for axis, size in enumerate(new) if keeps_ratio and not isinstance(size, int)]
+        if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+            return list(range(len(new)))
+        return [
+            axis
+            for axis, scale in enumerate(scales)
+            if not (isinstance(old[axis], int) and isinstance(scale, float | int)) and not scales_exactly(scale)
+        ]
+
+    def value(self, node: Node, inputs: Sequence[Any]) -> Array:
+        if node.attrs.get("mode", "nearest") != "nearest":
+            raise Unknown("only a nearest Resize has a value rule")
+        return resize_nearest(node, inputs[0], self.scales(node))
 
     def shape(self, node: Node) -> Shape:
         shape = list(node.inputs[0].shape)
@@ -96,6 +116,8 @@ def _rounded(size: Dim, new: Dim, old: Dim) -> Dim:
 
 @op("GridSample")
 class GridSample(Operator):
+    has_macs = False
+
     def shape(self, node: Node) -> Shape:
         x = node.inputs[0].shape
         grid = check_rank(node.inputs[1], len(x))
@@ -123,6 +145,7 @@ def roi_samples(output: Shape, boxes: Value, *, ratio: int, scale: float, least_
 
 @op("RoiAlign")
 class RoiAlign(Operator):
+    has_macs = False
     observes = (1,)
 
     def shape(self, node: Node) -> Shape:

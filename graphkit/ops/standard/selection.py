@@ -45,6 +45,10 @@ class NonZero(PerInputElement):
     def shape(self, node: Node) -> Shape:
         return max(node.inputs[0].rank, 1), self.count(node.inputs[0])
 
+    def unproved_axes(self, node: Node) -> list[int]:
+        """For a scalar, the standard gives no rows and ONNX Runtime one."""
+        return [] if node.inputs[0].rank else [0]
+
     def count(self, x: Value) -> Dim:
         source = x.producer
         if source is not None and source.op == "ConstantOfShape":  # exporters write a Range this way at opset 9
@@ -99,6 +103,7 @@ class TopK(PerInputElement):
 
 @op("NonMaxSuppression")
 class NonMaxSuppression(Operator):
+    has_macs = False
     settings = (2, 3, 4)
 
     def dtype(self, node: Node) -> int:

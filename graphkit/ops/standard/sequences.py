@@ -154,6 +154,11 @@ class SplitToSequence(Free):
     def infer(self, node: Node, context: Context) -> None:
         set_items(node, node.output, node.inputs[0].dtype, self.items(node))
 
+    def unproved_axes(self, node: Node) -> list[int]:
+        if node.input(1) and not node.attrs.get("keepdims", 1):
+            raise Unknown("the standard ignores `keepdims` when there is a `split`, and ONNX Runtime does not")
+        return []
+
     def items(self, node: Node) -> Items:
         whole, split = node.inputs_padded(2)
         shape, axis = whole.shape, axis_of(node.attrs.get("axis", 0), whole.rank)

@@ -5,7 +5,6 @@ from math import prod
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Factors, Operator, axis_of, check_rank, op, replaced, scalar, setting
-from graphkit.ops.reference import NeverFolded
 from graphkit.symbolic import Dim, bounds, maximum, minimum, total
 
 _WINDOW_FLOPS = {"HannWindow": 4, "HammingWindow": 4, "BlackmanWindow": 8}
@@ -23,7 +22,8 @@ def fft_flops(transforms: Dim, length: Dim) -> Factors:
 
 
 @op("DFT")
-class DFT(NeverFolded):
+class DFT(Operator):
+    has_macs = False
     settings = (1, 2)
 
     def geometry(self, node: Node) -> tuple[int, Dim]:
@@ -53,7 +53,8 @@ class DFT(NeverFolded):
 
 
 @op("STFT")
-class STFT(NeverFolded):
+class STFT(Operator):
+    has_macs = False
     settings = (1, 3)
 
     def frame_length(self, node: Node) -> Dim:

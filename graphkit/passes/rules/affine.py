@@ -54,7 +54,7 @@ def fuse_bias(node: Node, edit: Editor) -> None:
 
 
 def _with_constant(node: Node) -> tuple[Value, Value]:
-    """Its operands, the constant last."""
+    """The node's two operands, with the constant one last."""
     for result, other in either_order(node)[: 1 if node.op in ("Sub", "Div") else 2]:
         if is_stored(other):
             return result, other
@@ -65,13 +65,15 @@ def _channels(layer: Node) -> int:
     weight = layer.inputs[1]
     if layer.op == "ConvTranspose":
         return int(weight.shape[1]) * layer.attrs.get("group", 1)
+    if layer.op == "Gemm" and layer.opset >= 29 and layer.inputs[0].rank != 2:
+        raise Unknown(f"{layer} has its channels on another axis than 1")
     if layer.op == "MatMul" and weight.rank != 2:
         raise Unknown(f"{weight.name!r} is no matrix")
     return int(weight.shape[1 if _has_channels_last(layer) else 0])
 
 
 def _has_channels_last(layer: Node) -> bool:
-    """Of its weights."""
+    """Whether the last axis of the layer's weights runs over its output channels."""
     return layer.op == "MatMul" or (layer.op == "Gemm" and not layer.attrs.get("transB"))
 
 
@@ -87,6 +89,8 @@ def _per_channel(value: Value, layer: Node) -> Array:
 def _fuse(layer: Node, node: Node, edit: Editor, scale: Array | None, shift: Array | None) -> None:
     """Replace `layer` and `node` by one layer."""
     if bias := layer.input(2):
+        if layer.attrs.get("beta") == 0:
+            raise Unknown(f"{layer} ignores its bias")
         old = _per_channel(bias, layer) if layer.op == "Gemm" else stored(bias).astype(np.float64)
         shift = old * layer.attrs.get("beta", 1) * (1 if scale is None else scale) + (0 if shift is None else shift)
     inputs = [layer.inputs[0], *filter(None, _new_weights(layer, edit, scale, shift))]
@@ -108,7 +112,7 @@ def _new_weights(layer: Node, edit: Editor, scale: Array | None, bias: Array | N
 
 
 def _scaled_weights(weight: Array, scale: Array, layer: Node) -> Array:
-    """One channel's weights may vanish in float16, while the others' fit."""
+    """Scale the weights, and refuse if any one channel would underflow in float16."""
     exact, dtype = _scaled(weight, scale, layer), layer.inputs[1].dtype
     rounded = _as_type(exact, dtype)
     if dtype == dtypes.FLOAT16:

@@ -44,7 +44,7 @@ def unused_branch_outputs(node: Node, edit: Editor) -> None:
 
 
 def _drop_unused_outputs(node: Node) -> list[Value]:
-    """Returns what the branches gave until now, if that has changed."""
+    """Drop the outputs that nothing reads. Returns the branches' former outputs, or nothing if all are read."""
     kept, branches = [index for index, value in enumerate(node.outputs) if value.is_used], node.bodies.values()
     if len(kept) in (0, len(node.outputs)) or any(len(branch.outputs) != len(node.outputs) for branch in branches):
         return []

@@ -17,7 +17,7 @@ from graphkit.passes.rules.editor import Editor, enclosing
 from graphkit.passes.rules.facts import is_plain, is_stored
 from graphkit.passes.rules.rule import rule
 
-_STAND_INS = ("Constant", "Identity")  # what an output that must keep its name is left with
+_STAND_INS = ("Constant", "Identity")  # These keep a graph output's name, so merging them would never end.
 
 
 @rule()
@@ -36,11 +36,11 @@ def common_subexpressions(node: Node, edit: Editor) -> None:
 
 
 def _is_repeatable(node: Node) -> bool:
-    """Nothing says that of an unknown operator, a user's own, or a function, which may draw random numbers."""
+    """Whether equal inputs give equal outputs. Unknown operators, users' own and functions may be random."""
     operator = find(node)
     if operator is None or operator.is_random(node) or node.graph.model.function_of(node) is not None:
         return False
-    if node.op == "Dropout" and not is_plain(node):  # the oldest trains unless told otherwise
+    if node.op == "Dropout" and not is_plain(node):  # Before opset 7 it trains by default.
         return False
     return schema.is_standard(node.domain, node.op) or operator is lookup(node.op, node.domain)
 
@@ -100,7 +100,7 @@ def _alike(values: Iterable[Value], key: Callable[[Tensor], Hashable]) -> list[l
 
 
 def _digest(tensor: Tensor, whole: bool) -> Hashable:
-    """Of the bytes, so that 0.0 and -0.0 differ and a NaN equals itself."""
+    """Hash the stored bytes, so that 0.0 and -0.0 differ and a NaN equals itself."""
     assert isinstance(tensor.proto, TensorProto)
     span = Span.of(tensor.proto.raw_data)
     if span is None or tensor.nbytes <= LARGE:

@@ -13,7 +13,7 @@ _OUTSIDE_QUANTIZED_PATTERNS = ("Identity", "Shape", "Size")
 
 
 class Editor:
-    """Lasts for one sweep over the model. What an edit leaves unused is removed at once."""
+    """An Editor lasts for one sweep over the model. What an edit leaves unused is removed at once."""
 
     def __init__(self, skipped_ops: Container[str], max_bytes: int, moved: set[Value | Node]) -> None:
         self.skipped_ops = skipped_ops  # in lower case
@@ -40,7 +40,7 @@ class Editor:
         return maker if is_plain(maker) and self.may_change(maker) else None
 
     def sole_producer(self, value: Value, user: Node, *ops: str) -> Node | None:
-        """The same, if nothing but `user` sees `value`."""
+        """Like `producer`, but only if `user` is the one reader of `value`."""
         return self.producer(value, user, *ops) if is_only_for(value, user) else None
 
     # Editing
@@ -77,7 +77,7 @@ class Editor:
             self.remove(old)
 
     def insert_like(self, like: Node, inputs: Sequence[Value], *, before: Node, facts: Value) -> Value:
-        """The successor of `like`, on other inputs. Its output is a new value, with the type and shape of `facts`."""
+        """Add a copy of `like` that reads `inputs`, and return its new output, with the type and shape of `facts`."""
         output = Value(like.graph.fresh_name(like.output.name))
         output.dtype, output.dims = facts.dtype, facts.dims
         self._add(like.op, inputs, like.attrs, [output], before, like)

@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from graphkit.errors import Unknown
 from graphkit.ir import Array, Node, Value, dtypes
 from graphkit.ops import axis_of
+from graphkit.ops.schema import is_reviewed
 from graphkit.symbolic import Dim, Expr
 
 _MAX_SCANNED = 1 << 20  # elements of a tensor that is read only to see whether all are alike
 
 
 def is_plain(node: Node) -> bool:
-    """Whether it is the standard operator of its name. Before opset 7 broadcasting worked otherwise."""
-    return not node.domain and node.opset >= 7 and node.graph.model.function_of(node) is None
+    """Whether it is a standard operator, in a version that the rules know. Before opset 7 broadcasting differed."""
+    is_standard = not node.domain and node.graph.model.function_of(node) is None
+    return is_standard and node.opset >= 7 and is_reviewed("", node.op, node.opset)
 
 
 def is_proven(sizes: Iterable[object]) -> bool:
@@ -46,7 +48,7 @@ def either_order(node: Node) -> tuple[tuple[Value, Value], tuple[Value, Value]]:
 
 
 def axis_attribute(node: Node) -> int:
-    """Counted from the front."""
+    """The node's `axis`, counted from the front."""
     return axis_of(node.attrs.get("axis", 0), node.inputs[0].rank)
 
 

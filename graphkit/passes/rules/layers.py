@@ -43,7 +43,7 @@ def fuse_matmul_add(node: Node, edit: Editor) -> None:
 
 
 def _can_average_over(pool: Node, pads: list[int]) -> bool:
-    """Its own padding must count as the new zeros do, and runtimes want less of it than a window."""
+    """Whether the pool can take over the zeros: it must average over its padding, which must be less than a window."""
     counts_zeros = pool.attrs.get("count_include_pad") or not any(pool.attrs.get("pads", ()))
     fits = all(width < side for width, side in zip(pads, pool.attrs["kernel_shape"] * 2, strict=True))
     return bool(counts_zeros) and fits and not pool.attrs.get("ceil_mode")

@@ -42,7 +42,7 @@ def remove_pad(node: Node, edit: Editor) -> None:
 
 @rule("Concat", "Split", "Sum", "Mean", "Min", "Max")
 def remove_single(node: Node, edit: Editor) -> None:
-    """One tensor joined with no other, or split into one part."""
+    """Remove a node that joins a single tensor, or splits one into a single part."""
     if len(node.outputs if node.op == "Split" else node.inputs) == 1:
         edit.bypass(node, node.inputs[0])
 
@@ -66,6 +66,6 @@ def remove_where(node: Node, edit: Editor) -> None:
 
 @rule(*_OWN_INVERSES, "Relu", "Abs", "Floor", "Ceil", "Round", "Sign")
 def remove_repeat(node: Node, edit: Editor) -> None:
-    """The second of two that undoes the first, or has nothing left to do."""
+    """Remove the second of two equal nodes, where it undoes the first or has nothing left to do."""
     if first := edit.producer(node.inputs[0], node, node.op):
         edit.bypass(node, first.inputs[0] if node.op in _OWN_INVERSES else first.output)

@@ -51,7 +51,7 @@ def merge_gather_reshape(node: Node, edit: Editor) -> None:
 
 
 def _keeps_order(node: Node) -> bool:
-    """A Transpose does if it moves only axes of size 1."""
+    """Whether the elements stay in their order, which for a Transpose means that it moves only axes of size 1."""
     if node.op != "Transpose":
         return True
     long_axes = [axis for axis in order_of(node) if node.inputs[0].shape[axis] != 1]

@@ -25,7 +25,7 @@ class Cut(NamedTuple):
     step: int
 
     def of(self, positions: range) -> range:
-        """For a step above 0. Backwards, ONNX and Python differ in how they clamp."""
+        """The positions that it keeps. The step must be positive, since ONNX and Python clamp the others unalike."""
         return positions[self.start : self.end : self.step]
 
 

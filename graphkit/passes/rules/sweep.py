@@ -22,7 +22,7 @@ class Sweeper:
         self._by_op = {op: [rule for rule in rules if not rule.ops or op in rule.ops] for op in ops}
 
     def sweep(self, graph: Graph, edit: Editor, problems: Mapping[Node, str]) -> None:
-        """A body is left alone if inference had one of the `problems` with its node, so its facts are in doubt."""
+        """Apply the rules. The bodies of a node in `problems` are skipped, since their facts may be stale."""
         pending = list(reversed(graph.nodes))
         while pending:
             node = pending.pop()

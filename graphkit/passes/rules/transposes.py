@@ -17,7 +17,7 @@ def order_of(transpose: Node) -> list[int]:
 
 @rule("Transpose")
 def remove_transpose(node: Node, edit: Editor) -> None:
-    """One that moves no axis, or only swaps axes of size 1."""
+    """Remove a Transpose that moves no axis, or only swaps axes of size 1."""
     source = node.inputs[0]
     if all(old == new or source.shape[old] == source.shape[new] == 1 for new, old in enumerate(order_of(node))):
         edit.bypass(node, source)

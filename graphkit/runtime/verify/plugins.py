@@ -27,7 +27,8 @@ def around_plugins(opened: OpenedModel, feeds: dict[str, Any]) -> tuple[dict[str
     graph.model.operators = opened.operators
     graph.remove_dead_code()
     try:
-        infer(graph, InputSpec.of({value.name: np.shape(feeds[value.name]) for value in graph.required_inputs}))
+        shapes = {value.name: np.shape(feeds[value.name]) for value in graph.required_inputs}
+        infer(graph, InputSpec.of(shapes), trusts_declarations=True)
     except (GraphkitError, KeyError):
         return None
     plugins, random = plugin_nodes(graph), np.random.default_rng(0)

@@ -51,6 +51,7 @@ def to_dict(costs: Costs) -> dict[str, Any]:
             for name, info in costs.tensors.items()
         },
         "uncounted": uncounted_entries(costs),
+        **({"declared_shapes": list(costs.declared_shapes)} if costs.declared_shapes else {}),
     }
 
 

@@ -47,11 +47,18 @@ def _affected(nodes: list[NodeCost]) -> str:
 
 
 def incomplete_blocks(costs: Costs, subject: str = "The count") -> list[Block]:
+    """What is missing from the numbers, and what they take on trust."""
     if costs.status != "incomplete":
-        return []
+        return _declared_blocks(costs, subject)
     missing = f"{len(costs.uncounted):,} of {counted(len(costs.nodes), 'node')} uncounted"
     heading = Paragraph(f"{subject} is incomplete, with {missing}:", "warning")
-    return [heading, *(Paragraph(cause, is_item=True) for cause in causes(costs))]
+    return [heading, *(Paragraph(cause, is_item=True) for cause in causes(costs)), *_declared_blocks(costs, subject)]
+
+
+def _declared_blocks(costs: Costs, subject: str) -> list[Block]:
+    names = listed(list(map(repr, costs.declared_shapes)), 3)
+    text = f"{subject} rests on the shape that the file declares for {names}, which no rule confirms and may be stale."
+    return [Paragraph(text, "note")] if names else []
 
 
 def symbol_blocks(costs: Costs, names: Iterable[str], estimate: Estimator) -> list[Block]:

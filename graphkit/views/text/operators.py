@@ -15,6 +15,7 @@ from graphkit.ops import Composite, Operator, find, schema
 from graphkit.ops.advice import qualified
 from graphkit.ops.registry import Table as OperatorTable
 from graphkit.ops.registry import known_operators
+from graphkit.ops.standard.stable import has_stable_decomposition
 from graphkit.passes.decompose import decomposition_of
 from graphkit.views.text.blocks import Block, Column, Paragraph, Table
 
@@ -37,7 +38,7 @@ def catalogue(own: OperatorTable) -> list[Block]:
         has_shapes = is_standard or _has_rule(operator, "shape") or _has_rule(operator, "infer")
         decomposes = _yes(_has_rule(operator, "decompose"))
         if is_standard:
-            decomposes = _IF_NAMED if has_body else "-"
+            decomposes = _IF_NAMED if has_body or has_stable_decomposition(name) else "-"
         source = "--ops" if (domain, name) in own else "ONNX" if is_standard else _pack_of(operator, domain)
         rows.append([qualified(domain, name), source, _yes(has_shapes), _yes(has_cost), decomposes])
     rows.sort(key=lambda row: (row[1] != "--ops", row[1] == "ONNX", row[1], row[0]))
@@ -97,7 +98,9 @@ class Inventory:
             refusals = [] if source in ("ONNX", "aten") else list(_refusals(nodes))
             decomposes = _share(len(refusals), nodes)
             if source in ("ONNX", "aten"):
-                decomposes = _IF_NAMED if schema.has_function_body(nodes[0]) else "-"
+                decomposes = (
+                    _IF_NAMED if schema.has_function_body(nodes[0]) or has_stable_decomposition(nodes[0].op) else "-"
+                )
             shapeless = sum(not _has_shapes(node) for node in nodes)
             rows.append(
                 [title, f"{len(nodes):,}", source, _share(shapeless, nodes), _share(len(gaps), nodes), decomposes]
