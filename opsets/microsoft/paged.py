@@ -4,7 +4,7 @@ from graphkit.errors import Unknown
 from graphkit.ir import Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Factors, Operator, check_rank, data_size, elements, equate, scalar
 from graphkit.ops.standard.attention import Heads, attention_macs, rotary_flops, score_flops
-from graphkit.symbolic import Dim, total
+from graphkit.symbolic import Dim, minimum, total
 
 from . import microsoft
 from .group_query import grouped_queries
@@ -39,9 +39,10 @@ class PagedAttention(Operator):
         """The new tokens of each request, and the tokens that it attends to. None if the batch size is open."""
         try:
             pasts = elements(node.inputs[_PAST_LENGTHS])
-            offsets = [0, *elements(node.inputs[_OFFSETS])[1:-1], node.inputs[0].shape[0]]
+            tokens, between = node.inputs[0].shape[0], elements(node.inputs[_OFFSETS])[1:-1]
         except Unknown:
             return None
+        offsets = [0, *(minimum(offset, tokens) for offset in between), tokens]
         return [
             (end - start, past + end - start) for start, end, past in zip(offsets, offsets[1:], pasts, strict=False)
         ]
