@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 
 if TYPE_CHECKING:
+    from graphkit.agreement import Agreement, compare
     from graphkit.api import analyze, convert, extract, load, save
     from graphkit.formats.devices import devices
     from graphkit.ir import Graph, Node, Value
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Agreement",
     "Cost",
     "Formula",
     "Graph",
@@ -30,6 +32,7 @@ __all__ = [
     "Unsupported",
     "Value",
     "analyze",
+    "compare",
     "convert",
     "decomposition",
     "devices",
@@ -41,6 +44,7 @@ __all__ = [
 
 # Imported on first use, so that `graphkit --help` need not wait for onnx.
 _HOMES = {
+    "agreement": ("Agreement", "compare"),
     "api": ("analyze", "convert", "extract", "load", "save"),
     "formats.devices": ("devices",),
     "ir": ("Graph", "Node", "Value"),

@@ -174,8 +174,18 @@ def _analyze_graph(
     if ops:
         graph = graph.copy()
         _add_operators(graph, ops)
-    spec = InputSpec.of(_by_input(shapes), dims, values, _arrays(inputs)).over(spec_of(graph))
+    spec = spec_from(shapes, dims, values, inputs).over(spec_of(graph))
     return Report(costs_of(graph, activation_costs, spec))
+
+
+def spec_from(
+    shapes: Mapping[str, ShapeSpec] | ShapeSpec | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    values: Mapping[str, object] | None = None,
+    inputs: FilePath | Mapping[str, Array] | None = None,
+) -> InputSpec:
+    """The specification that these options of `load` stand for."""
+    return InputSpec.of(_by_input(shapes), dims, values, _arrays(inputs))
 
 
 def _add_operators(graph: Graph, ops: FilePath | Sequence[FilePath]) -> None:

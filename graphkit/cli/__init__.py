@@ -17,6 +17,7 @@ COMMANDS = {
     "draw": "draw",
     "explain": "explain",
     "diff": "diff",
+    "compare": "compare",
     "convert": "convert",
     "extract": "extract",
     "init": "pipelines",

@@ -18,7 +18,7 @@ from graphkit.ops.operator import RULE_FAILURES, amount
 from graphkit.ops.schema import is_reviewed
 from graphkit.ops.values import compute, has_formulas
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, option
+from graphkit.passes.base import Intent, Outcome, Pass, Run, option
 
 MiB = 1 << 20
 MAX_MACS = 1 << 28  # of one fold; NumPy takes seconds for as many in float16 or integers
@@ -33,6 +33,9 @@ class FoldConstants(Pass):
     skip: tuple[str, ...] = option((), options.names, "operators to leave as they are")
     freeze_initializers: bool = option(False, options.flag, INITIALIZER_INPUTS_HELP)
     max_tensor_bytes: int = option(32 * MiB, options.byte_count, "the largest tensor to hold in memory for a fold")
+
+    def intent(self, before: Graph, after: Graph) -> Intent:
+        return Intent(freezes_initializers=self.freeze_initializers and bool(before.overridable))
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         if self.freeze_initializers:

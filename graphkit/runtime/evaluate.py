@@ -84,6 +84,10 @@ class Evaluator:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def restart(self) -> None:
+        """Start seeded random nodes from their seeds again."""
+        self._session.restart()
+
     def close(self) -> None:
         self._session.close()
 

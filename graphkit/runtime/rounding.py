@@ -29,7 +29,8 @@ def inline_functions(graph: Graph) -> None:
     while calls := [(node, function) for node in graph.walk() if (function := graph.model.function_of(node))]:
         for call, function in calls:
             graph.opsets.update(opsets_of(function) | graph.opsets)
-            splice(call, instantiate(function, call), _inlined_name(call))
+            for node in splice(call, instantiate(function, call), _inlined_name(call)):
+                node.module = node.module or call.module
     graph.model.functions = {}
 
 
@@ -39,7 +40,7 @@ def _inlined_name(call: Node) -> Callable[[Node], str]:
 
 def round_after_each_node(graph: Graph) -> None:
     """Edit `graph`, whose functions must be inlined. Every tensor keeps its name and its type."""
-    infer(graph)
+    infer(graph, trusts_declarations=True)
     for node in [node for node in graph.walk() if _computes_in_16_bits(node)]:
         _widen(node)
 

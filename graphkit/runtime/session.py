@@ -1,9 +1,9 @@
-"""One run of a graph in ONNX Runtime."""
+"""Runs a graph in ONNX Runtime."""
 
 import re
 import tempfile
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,10 @@ HOW_TO_INSTALL = 'In graphkit\'s folder, run: pip install ".[runtime]"'
 
 class CannotRun(GraphkitError):
     """ONNX Runtime refuses a model or its inputs."""
+
+
+class CannotLoad(CannotRun):
+    """ONNX Runtime refuses a model, whatever its inputs."""
 
 
 def require_runtime(purpose: str) -> Any:
@@ -49,17 +53,23 @@ class Session:
         path = Path(self._folder.name) / "model.onnx"
         with staged() as stage:
             write_onnx(graph, path, stage)
+        self._start = partial(runtime.InferenceSession, path, options, providers=["CPUExecutionProvider"])
         try:
-            self._session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            self._session = self._start()
         except Exception as error:  # its errors share no base class
             self._folder.cleanup()
-            raise CannotRun(_short(error).replace(str(path), "the model")) from None
+            raise CannotLoad(_short(error).replace(str(path), "the model")) from None
 
     def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def restart(self) -> None:
+        """Seeded random nodes go on drawing from run to run. This starts them from their seeds again."""
+        del self._session
+        self._session = self._start()
 
     def close(self) -> None:
         del self._session

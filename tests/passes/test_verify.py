@@ -135,7 +135,7 @@ def test_random_nodes_within_functions():
 
 
 def test_an_opset_without_a_kernel_is_no_fault():
-    model = parsed("g (double[4] x) => (y) { n = Neg(w) y = Max(x, n) }", w=np.float64([1]))
+    model = parsed("g (double[4] x) => (y) { n = Neg(w) y = Max(x, n) }", w=np.ones(4))
     assert "not checked: convert_opset" in report(model, FoldConstants(), ConvertOpset(7), Verify())
 
 
@@ -235,8 +235,8 @@ def test_agreeing_on_nans_verifies_nothing():
 
 
 def test_what_lies_before_an_empty_output_is_compared():
-    body = "v = Neg(w) scores = Mul(x, v) found = Greater(scores, high) y = NonZero(found)"
-    model = parsed(f"g (float[4] x) => (y) {{ {body} }}", w=random(4), high=np.float32(1e3))
+    body = "v = Neg(w) scores = Mul(x, v) found = IsNaN(scores) y = NonZero(found)"
+    model = parsed(f"g (float[4] x) => (y) {{ {body} }}", w=random(4))
     assert report(model, FoldConstants(), Verify()).startswith("partly verified")
     with pytest.raises(Mismatch, match="planted changed the results: 'scores'"):
         report(model, scaled("w", 2), Verify())

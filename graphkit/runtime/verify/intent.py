@@ -31,5 +31,8 @@ class Intent:
     tolerance: float | None = None
     """The relative error, `norm(new - old) / norm(old)`, that each output may have after a change of precision."""
 
+    freezes_initializers: bool = False
+    """Initializers that were also inputs have become constants."""
+
     is_cut: bool = False
     """The new inputs and outputs are tensors of the old graph, under the same names."""

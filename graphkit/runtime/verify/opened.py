@@ -1,39 +1,60 @@
-"""Runs a copy of a model that is opened up for comparison: any tensor can be read or fed."""
+"""One version of a model, opened up for comparison: any tensor can be read or fed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto
 
+from graphkit.analysis.inputs.steering import Limit, limits_of
 from graphkit.analysis.shapes.inference import infer
 from graphkit.formats.onnx.reader import from_model_proto
-from graphkit.ir import Array, Graph, Node, Tensor, Value, dtypes
-from graphkit.ir.from_proto import instantiate
-from graphkit.ir.inline import splice
-from graphkit.ir.model import opsets_of
-from graphkit.ops import lookup, traits
-from graphkit.ops.functions import nodes_within
-from graphkit.runtime.session import Session
+from graphkit.ir import Graph, Node, Tensor, Value, dtypes
+from graphkit.ops import traits
+from graphkit.runtime.evaluate import Evaluation, Evaluator, declaration_for
+from graphkit.runtime.rounding import inline_functions
+from graphkit.runtime.verify.difference import is_float, plain
 
-_SETTING = 4  # elements of a stored tensor that may be an exponent or a scale, where the last bit matters
+_SETTING = 4  # A stored tensor of so few elements may be an exponent or a scale, where the last bit matters.
+_JITTERED = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16, dtypes.BFLOAT16)
 
 
 class OpenedModel:
-    """One version of a model. Its random nodes draw what those of the version `like` draw."""
+    """Its random nodes draw what those of the version `like` draw. Close it after using `observe`."""
 
-    def __init__(self, proto: ModelProto, operators: dict[Any, Any], like: "OpenedModel | None" = None) -> None:
-        self.proto, self.operators, self.like = proto, operators, like
-        self.outputs = [output.name for output in proto.graph.output]
+    def __init__(
+        self, source: ModelProto | Graph, operators: dict[Any, Any], like: "OpenedModel | None" = None
+    ) -> None:
+        self.source, self.operators, self.like = source, operators, like
+        self.watched_limits: list[Limit] = []
+        self._evaluator: tuple[object, Evaluator] | None = None
+        self._results: dict[tuple[int, tuple[str, ...]], tuple[object, Evaluation]] = {}
 
     @cached_property
     def graph(self) -> Graph:
-        """Inferred, and without dead code. For reading only."""
-        graph = self._copy()
+        """Inferred, with its functions inlined. For reading only."""
+        graph = self.source.copy() if isinstance(self.source, Graph) else from_model_proto(self.source)
+        graph.model.operators, graph.model.spec = self.operators, None
+        inline_functions(graph)  # Each call of a random function then gets a seed of its own.
         graph.remove_dead_code()
         infer(graph)
         return graph
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.graph.outputs]
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        return {value.name: value for value in self.graph.values()}
+
+    @cached_property
+    def limits(self) -> list[Limit]:
+        """Those on floats that depend on the inputs."""
+        found = (limit for node in self.graph.walk() for limit in limits_of(node))
+        return [each for each in found if each.subject.dtype in dtypes.FLOATS and not each.subject.is_fixed]
 
     @cached_property
     def random_nodes(self) -> list[Node]:
@@ -60,48 +81,99 @@ class OpenedModel:
         A computed tensor that is fed is still computed, but its readers get what was fed.
         `jitter` moves inputs and weights by that many units in the last place.
         """
-        graph = self._copy()
-        values = {value.name: value for value in graph.values()}
-        graph.set_outputs(values[name] for name in dict.fromkeys(names) if name in values)
-        random = np.random.default_rng(jitter)
-        given = {name: _jittered(data, jitter, random) for name, data in feeds.items() if name in values}
-        for name in [name for name in given if values[name].producer is not None]:
-            data = given.pop(name)
-            given[_feed_instead(graph, values[name], data).name] = data
-        if list(names) != self.outputs or given.keys() - values.keys():
-            graph.remove_dead_code()
-            graph.set_graph_inputs(value for value in graph.inputs if value.is_used or value.tensor is not None)
+        with closing(self):
+            return self._evaluate(feeds, names, jitter).tensors
+
+    def observe(self, feeds: Mapping[str, Any], names: Sequence[str]) -> Evaluation:
+        """Like `run`, with the bodies that ran and the limits that were reached. It keeps session and result."""
+        key = id(feeds), tuple(names)
+        if key not in self._results:
+            self._results[key] = feeds, self._evaluate(feeds, names, 0)  # Holding the feeds keeps their id unique.
+        return self._results[key][1]
+
+    def watch(self, limits: list[Limit]) -> None:
+        """From now on, `observe` reports whether these limits are passed."""
+        self.close()
+        self.watched_limits, self._results = limits, {}
+
+    def forget(self, feeds: Mapping[str, Any]) -> None:
+        self._results = {key: entry for key, entry in self._results.items() if entry[0] is not feeds}
+
+    def close(self) -> None:
+        if self._evaluator is not None:
+            self._evaluator[1].close()
+            self._evaluator = None
+
+    def runnable(self) -> Graph:
+        """A copy that gives the same results on every run."""
+        graph = self.graph.copy()
         for node in graph.walk():
             if "accuracy_level" in node.attrs and node.domain == "com.microsoft":
-                node.set_attribute("accuracy_level", None)  # lets a kernel round to 8 bits, which would hide faults
+                node.set_attribute("accuracy_level", None)  # It lets a kernel round to 8 bits, which hides faults.
             if _identity(node) in self.seeds and traits(node).takes_seed and "seed" not in node.attrs:
                 seed = self.seeds[_identity(node)]
                 node.set_attribute("seed", int(seed) if node.op == "Dropout" else seed)
-        if jitter:
-            _jitter_weights(graph, jitter, random)
-        if not graph.outputs:
-            return {}
-        with Session(graph, "verify") as session:
-            return session.run(given)
-
-    def _copy(self) -> Graph:
-        graph = from_model_proto(self.proto)
-        graph.model.operators = self.operators
-        if any(_draws(function.node) for function in graph.model.functions.values()):
-            _inline_functions(graph)  # so that each call gets a seed of its own
         return graph
 
+    def _evaluate(self, feeds: Mapping[str, Any], names: Sequence[str], jitter: int) -> Evaluation:
+        names = [name for name in dict.fromkeys(names) if name in self.values]
+        if not names:
+            return Evaluation({}, {}, {})
+        random = np.random.default_rng(jitter)
+        given = {name: _jittered(data, jitter, random) for name, data in feeds.items() if name in self.values}
+        inner = {name: data for name, data in given.items() if self._is_inner(self.values[name])}
+        key = names, jitter, {name: np.ndim(data) for name, data in inner.items() if isinstance(data, np.ndarray)}
+        if self._evaluator is None or self._evaluator[0] != key:
+            self.close()
+            self._evaluator = key, self._start(names, inner, jitter)
+        elif self.random_nodes:
+            self._evaluator[1].restart()
+        return self._evaluator[1].run({_fed(name) if name in inner else name: data for name, data in given.items()})
 
-def _draws(nodes: Iterable[NodeProto]) -> bool:
-    operators = (lookup(node.op_type, node.domain) for node in nodes_within(nodes))
-    return any(operator is not None and operator.takes_seed for operator in operators)
+    def _is_inner(self, value: Value) -> bool:
+        return value.producer is not None or (value.tensor is not None and value not in self._overridable)
+
+    @cached_property
+    def _overridable(self) -> Collection[Value]:
+        return set(self.graph.overridable)
+
+    def _start(self, names: list[str], inner: Mapping[str, Any], jitter: int) -> Evaluator:
+        graph = self.runnable()
+        twins = dict(zip(self.graph.walk(), graph.walk(), strict=True))
+        values = {value.name: value for value in graph.values()}
+        graph.set_outputs(values[name] for name in names)
+        for name, data in inner.items():
+            fed = Value(_fed(name))
+            fed.proto = declaration_for(self.values[name], data)
+            graph.set_graph_inputs([*graph.inputs, fed])
+            graph.replace_uses(values[name], fed)
+        if names != self.outputs or inner:
+            graph.remove_dead_code()
+            graph.set_graph_inputs(value for value in graph.inputs if value.is_used or value.tensor is not None)
+        if jitter:
+            _jitter_weights(graph, jitter)
+        probes = [_probe(limit, twins[limit.node], index) for index, limit in enumerate(self.watched_limits)]
+        return Evaluator(graph, statistics=probes, follows_bodies=True, purpose="comparing models")
 
 
-def _inline_functions(graph: Graph) -> None:
-    while calls := [(node, function) for node in graph.walk() if (function := graph.model.function_of(node))]:
-        for call, function in calls:
-            graph.opsets.update(opsets_of(function) | graph.opsets)
-            splice(call, instantiate(function, call), lambda node: f"inlined_{node.op}")
+def probe_name(index: int) -> str:
+    """Of the statistics that say whether `watched_limits[index]` was passed."""
+    return f"graphkit: beyond limit {index}"
+
+
+def _probe(limit: Limit, twin: Node, index: int) -> str:
+    graph, beyond = twin.graph, Value(probe_name(index))
+    if twin in graph:
+        subject = twin.inputs[limit.node.inputs.index(limit.subject)]
+        floats = graph.add("Cast", [subject], {"to": dtypes.FLOAT}, before=twin).output
+        number = Tensor.from_array(np.array(limit.number, np.float32))
+        bound = graph.add("Constant", [], {"value": number}, before=twin).output
+        graph.add("Greater" if limit.is_upper else "Less", [floats, bound], outputs=[beyond], before=twin)
+    return beyond.name
+
+
+def _fed(name: str) -> str:
+    return f"graphkit: fed {name}"
 
 
 def _identity(node: Node) -> tuple[str, str]:
@@ -112,17 +184,13 @@ def _is_random(node: Node) -> bool:
     return not node.domain and traits(node).takes_seed and traits(node).is_random(node)
 
 
-def _feed_instead(graph: Graph, value: Value, data: Array) -> Value:
-    fed = graph.add_input(f"{value.name}_fed", helper.np_dtype_to_tensor_dtype(data.dtype), [None] * data.ndim)
-    graph.replace_uses(value, fed)
-    return fed
+def _jitter_weights(graph: Graph, units: int) -> None:
+    random = np.random.default_rng([units, 1])
 
-
-def _jitter_weights(graph: Graph, units: int, random: np.random.Generator) -> None:
     def moved(tensor: object, is_scale: bool = False) -> Tensor | None:
         if not isinstance(tensor, Tensor) or (tensor.size <= _SETTING and not is_scale) or tensor.is_sparse:
             return None
-        if tensor.dtype not in (dtypes.FLOAT, dtypes.FLOAT16, dtypes.DOUBLE):
+        if tensor.dtype not in _JITTERED:
             return None
         return Tensor.from_array(_jittered(tensor.array(), units, random), graph.model.scratch)
 
@@ -138,11 +206,11 @@ def _jitter_weights(graph: Graph, units: int, random: np.random.Generator) -> No
 
 def _jittered(data: Any, units: int, random: np.random.Generator) -> Any:
     """Round numbers stay: they are masks, counts and the like, which no rewrite rounds."""
-    if not units or not isinstance(data, np.ndarray) or data.dtype.kind != "f":
+    if not units or not is_float(data):
         return data
     steps = random.integers(-1, 2, data.shape, np.int8)
     with np.errstate(all="ignore"):
-        eighths = data * 8
-        moves = (eighths != np.rint(eighths)) & (data == data)
+        eighths = plain(data) * 8
+        moves = (eighths != np.rint(eighths)) & (eighths == eighths)
     bits = data.view(f"i{data.itemsize}")
     return np.asarray(bits + steps * moves * np.int8(units)).view(data.dtype)

@@ -7,7 +7,6 @@ import numpy as np
 from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError
-from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Graph, Node, dtypes
 from graphkit.runtime.session import known_to_runtime
 from graphkit.runtime.verify.opened import OpenedModel
@@ -23,9 +22,7 @@ def around_plugins(opened: OpenedModel, feeds: dict[str, Any]) -> tuple[dict[str
 
     None if the shape of a stand-in is unknown.
     """
-    graph = from_model_proto(opened.proto)
-    graph.model.operators = opened.operators
-    graph.remove_dead_code()
+    graph = opened.graph.copy()
     try:
         shapes = {value.name: np.shape(feeds[value.name]) for value in graph.required_inputs}
         infer(graph, InputSpec.of(shapes), trusts_declarations=True)

@@ -1,214 +1,364 @@
-"""Seeded inputs that a model accepts: ids within their tables, masks, lengths and caches that fit.
+"""Seeks the inputs on which a rewritten model is most likely to differ from its original.
 
-A file does not say which sizes and values are valid, so guesses are tried until one runs.
+A file does not say which sizes and values are valid, so each candidate is tried, and kept if the original runs.
 """
 
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, combinations, islice
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphkit.analysis.inputs.caches import is_cache_name
+from graphkit.analysis.inputs.steering import steering_of
 from graphkit.analysis.shapes.inference import infer
-from graphkit.ir import Array, Graph, Value, dtypes
-from graphkit.ops import traits
-from graphkit.runtime.session import CannotRun, Session
-from graphkit.runtime.verify.difference import is_informative
-from graphkit.symbolic import Symbol, as_symbol, substituter, symbols_of
+from graphkit.ir import Graph, dtypes
+from graphkit.runtime.evaluate import Evaluation
+from graphkit.runtime.session import CannotLoad, CannotRun
+from graphkit.runtime.verify import variations
+from graphkit.runtime.verify.coverage import dull_outputs, unreached
+from graphkit.runtime.verify.difference import is_float, is_informative, plain
+from graphkit.runtime.verify.draws import GUESSES, Drawer, Feeds, Guess, Sizes, is_mask
+from graphkit.runtime.verify.opened import OpenedModel
+from graphkit.symbolic import Symbol
 
-Feeds = dict[str, Any]
-
-_FEW_ELEMENTS = 64  # one draw of so few may miss a whole sign or branch
-_SMALL_MODEL = 100_000  # elements of its inputs and weights
-_KNOB = 4  # elements of a setting such as a speed or a temperature
-
-
-@dataclass(frozen=True)
-class _Guess:
-    """The sizes differ from each other and from 1, so that a rewrite that mixes them up shows."""
-
-    batch: int = 2
-    length: int = 8
-    past: int = 5
-    side: int = 64
-    widening: int = 32  # of an image, over its height
-    head: int = 64
-    is_plain: bool = False  # positive numbers, integers of 1, no padding
-    switch: bool = True
+_SMALL_MODEL = 300_000  # elements of its inputs and weights
+_MOST_ELEMENTS = 1 << 22  # of the inputs that a steering size may lead to
+_LONGEST = 4100  # Attention takes memory by the square of a length, so a large model gets no longer one.
 
 
-_GUESSES = (
-    _Guess(),
-    _Guess(batch=1, side=224, widening=0, is_plain=True),
-    *(_Guess(batch=1, head=head) for head in (64, 128, 32, 80, 96, 256, 16, 8)),
-    _Guess(batch=1, length=1, side=256, widening=0),
-    _Guess(batch=1, past=0, length=128, side=640, widening=0),
-    _Guess(batch=1, length=16000, side=32, widening=0),  # a second of sound
-    *(_Guess(size, size, size, size, 0, size, is_plain=True) for size in (4, 1)),
-)
+class _Budget(NamedTuple):
+    """Counts, not seconds, so that a check gives the same answer on every machine."""
+
+    draws: int  # further draws at the first sizes, since in a few rows a unit may never fire
+    steered: int  # tries of steering values, and as many of steering sizes
+    retries: int  # failures in search of second sizes
+    scales: tuple[float, ...]
+    last_resorts: int
+
+
+_FOR_SMALL = _Budget(7, 48, 40, (100, 0.01, 10, 1e4), 24)
+_FOR_LARGE = _Budget(0, 4, 8, (100, 0.01), 6)
+
+
+class Sample(NamedTuple):
+    feeds: Feeds
+    remark: str = ""  # how it was varied, such as "scaled by 100"
+    is_extreme: bool = False  # Whether its magnitudes or weights are far from those that the model was made for.
+
+
+@dataclass
+class Samples:
+    """The first sample is the plainest."""
+
+    all: list[Sample]
+    is_real: bool = False
+    is_small: bool = True  # Whether the model is cheap to run.
+    unvaried: list[str] = field(default_factory=list)  # what could be tried at only one value, in words
+
+    def title(self, sample: Sample) -> str:
+        remark = f", {sample.remark}" if sample.remark else ""
+        if self.is_real:
+            return f"the given inputs{remark}"
+        shapes = [f"{name} {list(data.shape)}" for name, data in sample.feeds.items() if isinstance(data, np.ndarray)]
+        more = ", ..." if len(shapes) > 2 else ""
+        return f"seeded inputs ({', '.join(shapes[:2])}{more}){remark}" if shapes else "seeded inputs"
 
 
 def valid_samples(graph: Graph) -> list[Feeds]:
-    """One set of inputs, or several if they are tiny, hold a switch or have open sizes. Raises CannotRun."""
-    infer(graph)
-    with Session(graph, "verify") as session:
-        guess, first = _first_that_runs(graph, session)
-        others = []
-        if any(value.dtype == dtypes.BOOL and np.size(first[value.name]) == 1 for value in graph.required_inputs):
-            others += [replace(each, switch=not guess.switch) for each in (guess, replace(guess, past=0))]
-        others += [guess] * _more_draws(graph, first)
-        if not all(value.is_static for value in graph.required_inputs):  # or a rewrite that fixes a size would pass
-            others.append(replace(guess, batch=1, length=guess.length + 3, widening=0 if guess.widening else 32))
-        samples = [first]
-        for seed, other in enumerate(others, 1):
-            with suppress(CannotRun):
-                feeds = _Draw(graph, other, seed).feeds()
-                session.run(feeds)
-                samples.append(feeds)
-    return samples
-
-
-def _more_draws(graph: Graph, first: Feeds) -> int:
-    """In a few rows a unit may never fire, which hides a fault in its weights. A small model is cheap to run again."""
-    elements = sum(np.size(data) for data in first.values())
-    stored = sum(value.tensor.size for each in graph.graphs() for value in each.values() if value.tensor)
-    if elements and elements + stored < _SMALL_MODEL:
-        return 7
-    return 3 if 0 < elements < _FEW_ELEMENTS else 0
+    """Seeded inputs of ordinary magnitude, at several sizes and for each branch. Raises CannotRun."""
+    search = Search(OpenedModel(graph, graph.model.operators), extremes=False)
+    return [sample.feeds for sample in search.samples().all]
 
 
 def first_guess(graph: Graph) -> Feeds:
     """For a graph that cannot be tried."""
     infer(graph)
-    return _Draw(graph, _GUESSES[0], 0).feeds()
+    drawer = Drawer(graph)
+    return drawer.feeds(drawer.shapes(drawer.sizes(GUESSES[0])), GUESSES[0], 0)
 
 
-def _first_that_runs(graph: Graph, session: Session) -> tuple[_Guess, Feeds]:
-    """Rather one whose outputs are finite and not empty, if that is the next."""
-    errors, dull = [], []
-    for guess in (*_GUESSES, *_other_switch(graph)):
+class Search:
+    """Finds samples for `opened`. The graphs in `others` have the same inputs, and are read for what steers them."""
+
+    def __init__(
+        self,
+        opened: OpenedModel,
+        others: Iterable[Graph] = (),
+        *,
+        extremes: bool = True,
+        sizes: Mapping[Symbol, int] | None = None,
+        values: Mapping[str, Any] | None = None,
+        frozen: Collection[str] = (),
+    ) -> None:
+        """`sizes`, `values` and the initializers in `frozen` are not varied."""
+        self._opened, self._extremes, self._values = opened, extremes, dict(values or {})
+        self._drawer = Drawer(opened.graph, sizes)
+        self._steerings = [steering_of(graph) for graph in (opened.graph, *others)]
+        self._random = np.random.default_rng(0)
+        self._found = Samples([])
+        self._runs: list[Evaluation] = []
+        self._budget = _FOR_SMALL
+        self._guess, self._sizes = GUESSES[0], self._drawer.sizes(GUESSES[0])
+        self._given = {*self._values, *frozen}
+        self._seed = 0
+
+    def samples(self, real: Feeds | None = None) -> Samples:
+        """Seeded ones, or else the `real` inputs. Raises CannotRun if the model runs on none."""
         try:
-            feeds = _Draw(graph, guess, 0).feeds()
-            if all(map(is_informative, session.run(feeds).values())):
-                return guess, feeds
-            dull.append((guess, feeds))
-        except CannotRun as error:
-            errors.append(error)
-        if len(dull) == 2:
-            break
-    if dull:
-        return dull[0]
-    raise CannotRun(f"no seeded input suits it, so give real ones with --inputs ({errors[0]})")
+            return self._around(real) if real else self._seeded()
+        finally:
+            self._opened.close()
 
+    def _seeded(self) -> Samples:
+        self._start(self._first_that_runs())
+        self._vary_sizes()
+        for _ in range(self._budget.draws if self._first else 0):
+            self._try(self._draw(self._sizes))
+        if len(self._runs) == 1 and self._first:  # It takes two draws to see that an output depends on its inputs.
+            self._try(self._draw(self._sizes))
+        self._try_each(self._switched(), self._budget.steered)
+        self._try_each(self._steered_values(), self._budget.steered)
+        self._try_each(self._steered_sizes(), self._budget.steered)
+        if self._extremes:
+            self._try_each(self._scaled(self._scales()))
+            self._override()
+        self._close_gaps(chain(self._steered_values(), self._steered_sizes(may_be_empty=True), self._last_resorts()))
+        return self._found
 
-def _other_switch(graph: Graph) -> Iterator[_Guess]:
-    if any(value.dtype == dtypes.BOOL for value in graph.required_inputs):
-        yield from (replace(guess, switch=False) for guess in _GUESSES)
+    def _around(self, real: Feeds) -> Samples:
+        """The real inputs, and variants of them where a branch or an initializer needs that."""
+        self._found.is_real = True
+        self._start(Sample(real))
+        if self._extremes:
+            self._override()
+        self._close_gaps(chain(self._switched(), self._steered_values()))
+        return self._found
 
+    # Trying candidates
 
-class _Draw:
-    def __init__(self, graph: Graph, guess: _Guess, seed: int) -> None:
-        self.inputs, self.guess = graph.required_inputs, guess
-        self.random = np.random.default_rng(seed)
-        self.caches = [value for value in self.inputs if is_cache_name(value.name) and len(value.dims or ()) > 2]
-        sizes: dict[Symbol, int] = {}
-        for value in sorted(self.inputs, key=_is_mask):  # a mask's own size comes last, as it may span the cache
-            for axis, size in enumerate(_dims(value)):
-                for symbol in symbols_of([size]):
-                    sizes.setdefault(symbol, self._size(value, axis, symbol, is_whole=as_symbol(size) is not None))
-        bind = substituter(sizes)
-        self.shapes = {value: tuple(max(int(bind(size)), 0) for size in _dims(value)) for value in self.inputs}
+    @property
+    def _first(self) -> Feeds:
+        return self._found.all[0].feeds
 
-    def _size(self, value: Value, axis: int, symbol: Symbol, is_whole: bool) -> int:
-        guess, rank = self.guess, len(_dims(value))
-        if "batch" in symbol.name.lower() or (axis == 0 and not re.search("seq|len|past", symbol.name)):
-            return guess.batch
-        if value in self.caches and axis == rank - 1 and not is_cache_name(symbol.name.replace("cache_dim", "")):
-            return guess.head
-        if self.caches and is_whole and (_is_mask(value) or "total" in symbol.name) and axis == rank - 1:
-            return guess.past + guess.length
-        if value in self.caches or is_cache_name(symbol.name):
-            return guess.past
-        if rank >= 4 and not _is_mask(value):
-            return 3 if "chan" in symbol.name.lower() else guess.side + guess.widening * (axis == rank - 1)
-        return guess.length
+    def _run(self, sample: Sample) -> Evaluation:
+        return self._opened.observe(sample.feeds, self._opened.outputs)
 
-    def feeds(self) -> Feeds:
-        return {
-            value.name: self._array(value) if value.items is None else [self._array(value), self._array(value)]
-            for value in self.inputs
+    def _start(self, first: Sample) -> None:
+        self._runs.append(self._run(first))
+        self._found.all.append(first)
+        stored = (value.tensor.size for each in self._opened.graph.graphs() for value in each.values() if value.tensor)
+        fed = (data.size for data in first.feeds.values() if isinstance(data, np.ndarray))
+        self._found.is_small = sum(stored) + sum(fed) < _SMALL_MODEL
+        self._budget = _FOR_SMALL if self._found.is_small else _FOR_LARGE
+
+    def _try(self, sample: Sample) -> bool:
+        if sample.is_extreme and not self._extremes:
+            return False
+        try:
+            self._runs.append(self._run(sample))
+        except CannotRun:
+            return False
+        self._found.all.append(sample)
+        return True
+
+    def _try_each(self, samples: Iterable[Sample], most: int | None = None) -> None:
+        for sample in islice(samples, most):
+            self._try(sample)
+
+    def _close_gaps(self, candidates: Iterable[Sample]) -> None:
+        """Keep only the candidates that reach something new."""
+        tried = {sample.remark for sample in self._found.all}
+        gaps = self._gaps()
+        for sample in islice((each for each in candidates if each.remark not in tried), self._budget.last_resorts):
+            if not gaps:
+                return
+            if self._try(sample):
+                before, gaps = gaps, self._gaps()
+                if gaps >= before:
+                    self._opened.forget(self._found.all.pop().feeds)
+                    self._runs.pop()
+                    gaps = before
+
+    def _gaps(self) -> set[str]:
+        dull = {} if self._found.is_real else dull_outputs(self._opened, self._runs, has_new_draws=True)
+        return {*unreached(self._opened, self._runs), *dull}
+
+    def _draw(self, sizes: Sizes, remark: str = "", guess: Guess | None = None) -> Sample:
+        feeds = self._drawer.feeds(self._drawer.shapes(sizes), guess or self._guess, self._seed)
+        self._seed += 1
+        return Sample(feeds | self._values, remark)
+
+    def _first_that_runs(self) -> Sample:
+        """Prefer inputs that give finite, non-empty outputs; give up on that after two tries."""
+        errors: list[CannotRun] = []
+        dull: list[tuple[Guess, dict[str, Any], Sample]] = []
+        given = self._values
+        for guess, values in self._guesses():
+            self._seed, self._values = 0, values | given
+            sample = self._draw(self._drawer.sizes(guess), guess=guess)
+            try:
+                results = self._run(sample).tensors.values()
+            except CannotLoad:
+                raise
+            except CannotRun as error:
+                errors.append(error)
+                continue
+            dull.append((guess, self._values, sample))
+            if (is_good := all(map(is_informative, results))) or len(dull) == 2:
+                dull = dull[-1:] if is_good else dull
+                break
+        if not dull:
+            raise CannotRun(f"no seeded input suits it, so give real ones with --inputs ({errors[0]})")
+        self._guess, self._values, sample = dull[0]
+        self._sizes = self._drawer.sizes(self._guess)
+        return sample
+
+    def _guesses(self) -> Iterator[tuple[Guess, dict[str, Any]]]:
+        """A model may refuse every value of a small input but the ones that it is compared with."""
+        yield from ((guess, {}) for guess in GUESSES)
+        if any(value.dtype == dtypes.BOOL for value in self._drawer.inputs):
+            yield from ((replace(guess, switch=False), {}) for guess in GUESSES)
+        for value, numbers in self._steerings[0].numbers.items():
+            if value.is_static and value.size == 1 and value.dtype in dtypes.PLAIN:
+                for number in numbers[:2]:
+                    data = np.full([1] * value.rank, number).astype(dtypes.PLAIN[value.dtype])
+                    yield from ((guess, {value.name: data}) for guess in GUESSES)
+
+    # Sizes
+
+    def _vary_sizes(self) -> None:
+        """Give every open size a second value, unlike any other size's where the model allows that."""
+        roles, first = self._drawer.roles, self._sizes
+        if not roles:
+            return
+        fixed = {size for shape in self._drawer.shapes(first).values() for size in shape}
+        apart = variations.distinct_sizes(([symbol] for symbol in roles), first, roles, fixed)
+        is_modest = max(apart.values()) <= 8 * max(*first.values(), 8)
+        if not (is_modest and self._try(self._draw(apart))):
+            self._vary_in_groups(fixed)
+        ones = {symbol: 1 for symbol, role in roles.items() if role == "batch"}
+        others = [first | ones]
+        if self._found.is_small:
+            odd = {symbol: size + 1 + 2 * index for index, (symbol, size) in enumerate(first.items())}
+            others += [dict.fromkeys(first, 1), odd, *(first | {symbol: 1} for symbol in islice(first, 6))]
+        distinct = {tuple(sizes.values()): sizes for sizes in others if sizes != first}
+        self._try_each(map(self._draw, distinct.values()))
+
+    def _vary_in_groups(self, taken: set[int]) -> None:
+        """Some sizes must be equal, or cannot change. Those that are equal now move together, and then apart."""
+        roles, first, retries = self._drawer.roles, self._sizes, self._budget.retries
+        by_role: dict[str, list[Symbol]] = {}
+        for symbol, role in roles.items():
+            by_role.setdefault(role, []).append(symbol)
+        groups = list(by_role.values())
+        together = variations.distinct_sizes(groups, first, roles, taken)
+        varied = set(first) if len(groups) < len(first) and self._try(self._draw(together)) else set()
+        shortest = {symbol: 1 for symbol, role in roles.items() if role == "length"}  # A step of a decoder.
+        is_equal = [[s for s in first if first[s] == size] for size in dict.fromkeys(first.values())]
+        lone = [[symbol] for group in groups if 1 < len(group) <= self._budget.retries for symbol in group]
+        for group in (*groups, *is_equal, list(first), *lone):
+            if varied.issuperset(group) and group not in lone:
+                continue
+            size, usual = first[group[0]], together[group[0]]
+            choices = [first | dict.fromkeys(group, each) for each in (usual, *variations.other_sizes(size))]
+            choices.insert(1, first | shortest | dict.fromkeys(group, usual))
+            for sizes in choices[: 1 if varied.issuperset(group) else None if self._found.is_small else 3]:
+                if retries > 0 and self._try(self._draw(sizes)):
+                    varied.update(group)
+                    break
+                retries -= 1
+        self._found.unvaried += [
+            f"the size {symbol.name!r} at any value but {first[symbol]}" for symbol in first if symbol not in varied
+        ]
+
+    def _steered_sizes(self, *, may_be_empty: bool = False) -> Iterator[Sample]:
+        seen = set()
+        for steering in self._steerings:
+            for sizes in variations.steering_sizes(steering, self._sizes, self._drawer.all_sizes):
+                changed = {symbol.name: size for symbol, size in sizes.items() if size != self._sizes[symbol]}
+                remark = "with " + ", ".join(f"{name}={size}" for name, size in changed.items())
+                if not changed or remark in seen or (0 in changed.values() and not may_be_empty):
+                    continue
+                seen.add(remark)
+                is_short = self._found.is_small or max(changed.values()) <= _LONGEST
+                if is_short and sum(map(prod, self._drawer.shapes(sizes).values())) <= _MOST_ELEMENTS:
+                    yield self._draw(sizes, remark)
+
+    # Values
+
+    def _free_arrays(self) -> dict[str, Any]:
+        return {n: data for n, data in self._first.items() if isinstance(data, np.ndarray) and n not in self._given}
+
+    def _switched(self) -> Iterator[Sample]:
+        """Each switch alone, then in all other combinations."""
+        switches = [name for name, data in self._free_arrays().items() if data.dtype == bool and data.size == 1]
+        for chosen in chain.from_iterable(combinations(switches, n + 1) for n in range(len(switches))):
+            flipped = {name: np.asarray(~self._first[name]) for name in chosen}
+            remark = "with " + ", ".join(f"{name}={data.item()}" for name, data in flipped.items())
+            yield Sample(self._first | flipped, remark)
+            pasts = {symbol: 0 for symbol, role in self._drawer.roles.items() if role == "past"}
+            if pasts and not self._found.is_real:  # A decoder's first step has an empty cache.
+                yield Sample(self._draw(self._sizes | pasts).feeds | flipped, f"{remark} and an empty cache")
+
+    def _steered_values(self) -> Iterator[Sample]:
+        arrays = {name: data for name, data in self._free_arrays().items() if data.dtype.kind not in "bOU"}
+        seen = set()
+        for name, data in sorted(arrays.items(), key=lambda item: item[1].size):
+            if data.size > 1 and is_mask(self._opened.values[name]):
+                continue  # A mask that hides everything gives NaNs in one runtime and zeros in another.
+            for steering in self._steerings:
+                for other in variations.steering_values(steering, name, data, np.random.default_rng(0)):
+                    if other.size and (key := (name, other.tobytes())) not in seen:
+                        seen.add(key)
+                        low, high = plain(other).min(), plain(other).max()
+                        remark = f"with {name}={low:g}" if low == high else f"with {name} in {low:.3g}..{high:.3g}"
+                        yield Sample(self._first | {name: other}, remark, is_float(other) and other.size > 1)
+
+    def _scales(self) -> Sequence[float]:
+        farthest = max(steering.farthest for steering in self._steerings)
+        is_beyond = self._found.is_small and farthest > max(self._budget.scales)
+        return (*self._budget.scales, 10 * farthest) if is_beyond else self._budget.scales
+
+    def _scaled(self, factors: Iterable[float], sign: int = 0) -> Iterator[Sample]:
+        """With `sign`, all elements get that sign."""
+        values = self._opened.values
+        floats = {
+            name: data
+            for name, data in self._free_arrays().items()
+            if is_float(data) and not is_mask(values[name]) and not self._drawer.is_knob(values[name], data.shape)
         }
+        for factor in factors if floats else ():
+            with np.errstate(all="ignore"):
+                scaled = {n: (sign * np.abs(plain(x)) if sign else plain(x)) * factor for n, x in floats.items()}
+                scaled = {name: np.asarray(data).astype(floats[name].dtype) for name, data in scaled.items()}
+            if all(np.isfinite(plain(data)).all() for data in scaled.values()):
+                signs = {0: "", 1: "made positive and ", -1: "made negative and "}
+                yield Sample(self._first | scaled, f"{signs[sign]}scaled by {factor:g}", is_extreme=True)
 
-    def _array(self, value: Value) -> Array:
-        shape = self.shapes[value]
-        if not value.dtype:
-            raise CannotRun(f"the input {value.name!r} is no tensor")
-        if value.dtype == dtypes.STRING:
-            return np.asarray(self.random.choice(["a", "b", "the cat"], shape), object)
-        if _is_mask(value):
-            data: Any = np.ones(shape)
-            if len(shape) == 2 and min(shape) > 1 and not self.guess.is_plain:
-                data[-1, -1] = 0  # or a rewrite that loses the mask would pass
-        elif value.dtype == dtypes.BOOL:
-            data = np.full(shape, self.guess.switch) if prod(shape) == 1 else self.random.random(shape) < 0.5
-        elif value.dtype in dtypes.FLOATS:
-            is_knob = prod(shape) <= _KNOB and any(other.dtype != value.dtype for other in self.inputs)
-            is_positive = is_knob or self.guess.is_plain
-            data = (
-                self.random.uniform(0.75 if is_knob else 0.5, 1, shape)
-                if is_positive
-                else self.random.standard_normal(shape)
-            )
-        else:
-            data = self._integers(value, shape)
-        return np.asarray(data).astype(dtypes.to_numpy(value.dtype))
+    def _last_resorts(self) -> Iterator[Sample]:
+        for factor in (1, 100, 1e4, 1e-4):
+            yield from chain(self._scaled([factor], 1), self._scaled([factor], -1))
+        yield from self._scaled([0])
+        # Nested branches need two inputs, or an input and a size, to be steered at once.
+        steered = [each for each in self._found.all if each.remark.startswith("with ")]
+        for one, other in combinations(steered, 2):
+            changes = {n: x for n, x in other.feeds.items() if x is not self._first.get(n) and np.size(x) == 1}
+            if any(one.feeds.get(name) is self._first.get(name) for name in changes):
+                yield Sample(one.feeds | changes, f"{one.remark} and {other.remark}", one.is_extreme)
 
-    def _integers(self, value: Value, shape: tuple[int, ...]) -> Any:
-        name, rows = value.name.lower(), _table_rows(value)
-        past = next((self.shapes[cache][-2] for cache in self.caches), 0)
-        if "position" in name and shape:
-            return np.broadcast_to(np.arange(shape[-1]) + past, shape) % (rows or 2**31)
-        if rows:
-            return self.random.integers(0, rows, shape)
-        if "len" in name and len(shape) <= 1:
-            lengths = [sizes[1] for sizes in self.shapes.values() if len(sizes) > 1]
-            return np.full(shape, min(lengths, default=self.guess.length))
-        if self.guess.is_plain:
-            return np.ones(shape)
-        if value.dtype in dtypes.NARROW_INTEGERS:
-            return self.random.integers(0, 256, shape)
-        return self.random.integers(1 if prod(shape) <= _KNOB else 0, 8, shape)
-
-
-def _dims(value: Value) -> tuple[Any, ...]:
-    dims = value.dims if value.items is None else value.items.common
-    return (2, 3) if dims is None else dims
-
-
-def _is_mask(value: Value) -> bool:
-    return "mask" in value.name.lower()
-
-
-def _table_rows(ids: Value) -> int | None:
-    """The length of the shortest table that `ids` is looked up in."""
-    rows, pending, seen = [], [ids], {ids}
-    while pending:
-        value = pending.pop()
-        for node in value.users:
-            operator = traits(node)
-            if operator.is_lookup and node.input(1) is value and node.inputs[0].dims:
-                rows.append(node.inputs[0].shape[node.attrs.get("axis", node.attrs.get("gather_axis", 0))])
-            elif node.op == "EmbedLayerNormalization" and value in node.inputs[:2]:
-                rows += (node.input(2 if node.inputs[0] is value else 4).dims or ())[:1]
-            elif (
-                (operator.forwards_weight or 0 in operator.moves)
-                and node.inputs[0] is value
-                and node.output not in seen
-            ):
-                seen.add(node.output)
-                pending.append(node.output)
-    return min((size for size in rows if isinstance(size, int)), default=None)
+    def _override(self) -> None:
+        """An initializer that is also an input is no constant. The floats change at once, and the others singly."""
+        kept = self._given.union(self._first)
+        used = [value for value in self._opened.graph.overridable if value.is_used and value.name not in kept]
+        floats = [value for value in used if value.dtype in dtypes.FLOATS]
+        groups = [floats] if floats else []
+        groups += [[value] for value in used if value not in floats][: self._budget.steered]
+        for group in groups:
+            more = f" and {len(group) - 1:,} more" if len(group) > 1 else ""
+            remark = f"with the initializer {group[0].name!r}{more} overridden"
+            choices = zip(*(variations.overriding_values(value, self._random) for value in group), strict=False)
+            samples = (self._first | {v.name: x for v, x in zip(group, each, strict=True)} for each in choices)
+            if not any(self._try(Sample(feeds, remark, is_extreme=True)) for feeds in samples):
+                self._found.unvaried.append(f"the initializer {group[0].name!r}{more} at any value but its default")

@@ -1,0 +1,144 @@
+"""Finds the first inner tensor at which two models part, without holding every activation in memory."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphkit.ir import Node, Value, dtypes
+from graphkit.runtime.evaluate import stream_tensors
+from graphkit.runtime.verify.difference import error_between, is_float, plain
+from graphkit.runtime.verify.draws import Feeds
+from graphkit.runtime.verify.link import Link
+
+_MASKED = -9_000  # Each type has its own number for "minus infinity" in a mask, from -10,000 down.
+_HUGE = -1e9
+
+
+class Drift(NamedTuple):
+    """The names are those in the first model."""
+
+    tensor: str
+    node: str
+    module: str
+    op: str
+    relative_error: float
+
+
+def first_drift(link: Link, feeds: Feeds, tolerance: float) -> tuple[Drift | None, int]:
+    """The drift, if any, and how many tensors were compared until then. Raises CannotRun.
+
+    A tool may give an old name to another tensor, as when it folds a BatchNormalization into its Conv. So where the
+    two models compute or use a tensor differently, a difference counts only if the next tensors differ too.
+    """
+    partners = _partners(link)
+    errors = _errors(link, feeds, partners)
+    outputs = set(link.old.graph.outputs)
+    suspects: dict[Value, Drift] = {}  # by a tensor that has not been found to agree since
+    count = 0
+    for node in link.old.graph:
+        inherited = next((suspects[value] for value in node.reads() if value in suspects), None)
+        for value in node.outputs:
+            error = next(errors) if value in partners else None
+            count += error is not None
+            if error is None and inherited:
+                suspects[value] = inherited
+            elif error is not None and error > tolerance:
+                drift = Drift(value.name, node.label, node.module, node.op, error)
+                if inherited or value in outputs or _surroundings(value) == _surroundings(partners[value]):
+                    return inherited or drift, count
+                suspects[value] = drift
+    return None, count
+
+
+def _errors(link: Link, feeds: Feeds, partners: dict[Value, Value]) -> Iterator[float | None]:
+    """In the first model's order. None stands for a pair that turns out not to be the same tensor."""
+    wanted = {value.name: partner.name for value, partner in partners.items()}
+    theirs = stream_tensors(link.new.runnable(), link.forward(feeds), set(wanted.values()))
+    waiting: dict[str, Any] = {}
+    for name, data in stream_tensors(link.old.runnable(), feeds, wanted):
+        while wanted[name] not in waiting:
+            waiting.update([next(theirs)])
+        other = waiting.pop(wanted[name])
+        if name in link.old.outputs:
+            yield error_between(data, link.back({wanted[name]: other}, [name]).get(name, other)).relative_error
+        elif isinstance(data, np.ndarray) and isinstance(other, np.ndarray) and data.ndim == other.ndim:
+            yield error_between(*_without_masked(data, other)).relative_error
+        else:
+            yield None
+
+
+def _without_masked(a: Any, b: Any) -> tuple[Any, Any]:
+    if not (is_float(a) and is_float(b) and a.shape == b.shape and (plain(a) < _MASKED).any()):
+        return a, b
+    a, b = plain(a), plain(b)
+    is_masked = (np.minimum(a, b) < _HUGE) & (np.maximum(a, b) < _MASKED)
+    return np.where(is_masked, 0, a), np.where(is_masked, 0, b)
+
+
+def _partners(link: Link) -> dict[Value, Value]:
+    """Computed tensors that are the same in both models: by their name, their node's name, or their place."""
+    old, new = link.old, link.new
+    ports = {**link.inputs, **link.outputs}
+    found = {old.values[name]: new.values[port.name] for name, port in ports.items() if port.name in new.values}
+    found |= {v: new.values[v.name] for v in old.graph.inputs if v not in found and v.name in new.values}
+    taken = set(found.values())
+    by_node_name = {(node.name, node.op): node for node in new.graph if node.name}
+
+    def take(value: Value, other: Value | None) -> None:
+        if value and value not in found and other and other not in taken and _may_be_same(value, other):
+            found[value] = other
+            taken.add(other)
+
+    for node in old.graph:
+        for value in node.outputs:
+            take(value, new.values.get(value.name))
+    for node in old.graph:
+        if any(value not in found and not value.from_weights for value in node.outputs):
+            twin = by_node_name.get((node.name, node.op)) or _twin_by_place(node, found, taken)
+            for value, other in zip(node.outputs, twin.outputs if twin else (), strict=False):
+                take(value, other)
+    return {
+        value: other
+        for value, other in found.items()
+        if value.producer is not None and other.producer is not None and not value.from_weights
+    }
+
+
+def _twin_by_place(node: Node, found: dict[Value, Value], taken: set[Value]) -> Node | None:
+    """The first free node of the same operator that reads the partners of what `node` reads."""
+    computed = [(index, value) for index, value in enumerate(node.inputs) if value and not value.from_weights]
+    if not computed or any(value not in found for _, value in computed):
+        return None
+    for user in _users(found[computed[0][1]], through_casts=node.op != "Cast"):
+        is_free = user.op == node.op and user.graph.parent is None and user.output not in taken
+        if is_free and all(_uncast(user.input(index)) is _uncast(found[value]) for index, value in computed):
+            return user
+    return None
+
+
+def _may_be_same(value: Value, other: Value) -> bool:
+    if other.producer is None or other.from_weights or value.is_optional:
+        return False
+    if value.dtype and other.dtype and (value.dtype in dtypes.FLOATS) != (other.dtype in dtypes.FLOATS):
+        return False
+    if value.dims is None or other.dims is None:
+        return True
+    sizes = zip(value.dims, other.dims, strict=False)
+    return value.rank == other.rank and all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
+
+
+def _users(value: Value, *, through_casts: bool = True) -> Iterator[Node]:
+    for user in value.users:
+        yield from _users(user.output) if through_casts and user.op == "Cast" else [user]
+
+
+def _uncast(value: Value) -> Value:
+    while value.producer is not None and value.producer.op == "Cast":
+        value = value.producer.inputs[0]
+    return value
+
+
+def _surroundings(value: Value) -> object:
+    producer = _uncast(value).producer
+    return producer and producer.op, {user.op for user in _users(value)}
