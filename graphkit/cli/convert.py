@@ -22,12 +22,14 @@ def convert(
     opset: Annotated[int | None, typer.Option(metavar="N", help="The opset to convert to.")] = None,
     ir_version: Annotated[str | None, typer.Option(metavar="N|oldest", help="The IR version to write.")] = None,
     dynamic_batch: Annotated[bool, typer.Option("--dynamic-batch", help="Let a fixed batch take any size.")] = False,
+    fuse: Annotated[bool, typer.Option("--fuse", help="Fuse attention, norms and GELU; add --opset 23.")] = False,
 ) -> None:
     """Write a model as ONNX or ONNX text, converted as the options say, and check the result."""
     from graphkit.passes.conversions import conversion_passes
 
     passes = conversion_passes(
         dynamic_batch=dynamic_batch,
+        fuse=fuse,
         opset=opset,
         ir_version=ir_version,
     )

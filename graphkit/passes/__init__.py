@@ -10,6 +10,7 @@ NAMES = (
     "decompose",
     "annotate_costs",
     "simplify",
+    "fuse",
     "convert_opset",
     "dynamic_batch",
     "extract",

@@ -7,6 +7,7 @@ from graphkit.errors import GraphkitWarning
 from graphkit.passes.base import Pass
 from graphkit.passes.convert_opset import ConvertOpset
 from graphkit.passes.dynamic_batch import DynamicBatch
+from graphkit.passes.fuse import Fuse
 from graphkit.passes.verify import Verify
 from graphkit.runtime.session import HOW_TO_INSTALL
 
@@ -14,6 +15,7 @@ from graphkit.runtime.session import HOW_TO_INSTALL
 def conversion_passes(
     *,
     dynamic_batch: bool = False,
+    fuse: bool = False,
     opset: int | None = None,
     ir_version: int | str | None = None,
 ) -> list[Pass]:
@@ -25,6 +27,8 @@ def conversion_passes(
     passes: list[Pass] = []
     if dynamic_batch:
         passes.append(DynamicBatch())
+    if fuse:
+        passes.append(Fuse(opset))
     if opset is not None or ir_version is not None:
         passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
     return verified(passes) if passes else []

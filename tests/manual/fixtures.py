@@ -66,6 +66,15 @@ def static_batch(path):
     return parsed(text, class_token=random(1, 1, 6), target=[1, 30])
 
 
+@file("attention.onnx")
+def spelled_out_attention(path):
+    text = """g (float[batch,2,length,4] x) => (float[batch,2,length,4] y) {
+        keys = Transpose<perm = [0, 1, 3, 2]>(x)  scores = MatMul(x, keys)  weights = Softmax(scores)
+        mixed = MatMul(weights, x)  scaled = Div(mixed, root)  curve = Erf(scaled)  gate = Add(curve, one)
+        doubled = Mul(mixed, gate)  y = Mul(doubled, half) }"""
+    return parsed(text, root=np.float32(2**0.5), one=np.float32(1), half=np.float32(0.5))
+
+
 @file("linear.onnx")
 def linear(path):
     return parsed("g (float[batch,3] x) => (float[batch,4] y) { y = MatMul(x, w) }", w=random(3, 4))
