@@ -18,7 +18,7 @@ from onnx import ModelProto
 from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.inputs.bind import bind
 from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, spec_of
-from graphkit.errors import UsageError
+from graphkit.errors import UsageError, options_as_typed
 from graphkit.formats.detect import detect
 from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_text
 from graphkit.formats.text import pairs, read_bytes, read_text
@@ -50,6 +50,7 @@ def _for_programs(read: Callable[Options, Graph]) -> Callable[Options, Graph]:
     return load
 
 
+@options_as_typed()
 @_for_programs
 def load(
     model: FilePath | ModelProto | Any,
@@ -82,8 +83,10 @@ def load(
         request = Request(args, kwargs, by_input, dims, values, feeds, dtypes, rules, export, arguments)
         graph = read_torch(source, request)
     else:
-        if args is not None or kwargs or dtypes or rules or arguments:
-            raise UsageError("args, kwargs, dtypes and rules are for PyTorch models; an ONNX model takes shapes")
+        given = {"args": args is not None, "kwargs": kwargs, "--dtype": dtypes, "rules": rules, "--arg": arguments}
+        if option := next((name for name, item in given.items() if item), ""):
+            hint = "An ONNX model declares its inputs; set their open sizes with --shape"
+            raise UsageError(f"{option} is for PyTorch models", hint=hint)
         if kind == "proto":
             graph = from_model_proto(source)
         else:
@@ -97,6 +100,7 @@ def load(
 load_privately: Callable[..., Graph] = unwrap(load)  # for a graph that only graphkit will edit
 
 
+@options_as_typed()
 def analyze(
     model: FilePath | ModelProto | Graph | Any,
     args: Any = None,
@@ -142,6 +146,7 @@ def _rewrite(graph: Graph, passes: list[Pass]) -> Result:
     return Pipeline(passes).run(graph)
 
 
+@options_as_typed()
 def save(graph: Graph | Report, path: FilePath, *, external_data: bool = False) -> None:
     """Write a model, a report or a picture; the extension picks which.
 

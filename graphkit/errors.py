@@ -1,7 +1,19 @@
 """What can go wrong, and the words to say so."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self
+
+on_command_line = ContextVar("on_command_line", default=False)
+
+_KEYWORDS = {
+    "shape": "shapes", "dim": "dims", "value": "values", "dtype": "dtypes", "arg": "arguments", "inputs": "inputs",
+    "ops": "ops",
+}  # fmt: skip
+_PAIR = r"([\w.]+)=(\w(?:[\w,]*\w)?)"
+_FLAG = re.compile(rf"(?<![\w-])--({'|'.join(_KEYWORDS)})(?![\w-])( {_PAIR}(?: --\1 {_PAIR})*| (?=FILE))?")
 
 
 class GraphkitError(Exception):
@@ -53,6 +65,27 @@ class Unverified(GraphkitError):
 
 class GraphkitWarning(UserWarning):
     """Something that the user should know, but that does not stop the work."""
+
+
+def as_typed(message: str) -> str:
+    """Messages name options by their flags. For a caller in Python, `--dim n=8` becomes `dims={"n": 8}`."""
+
+    def keyword(flag: re.Match[str]) -> str:
+        pairs = re.findall(_PAIR, flag[2] or "")
+        items = ", ".join(f'"{key}": {item}' if item.isdigit() else f'"{key}": "{item}"' for key, item in pairs)
+        return f"{_KEYWORDS[flag[1]]}={{{items}}}" if items else f"{_KEYWORDS[flag[1]]}="
+
+    return message if on_command_line.get() else _FLAG.sub(keyword, message)
+
+
+@contextmanager
+def options_as_typed() -> Iterator[None]:
+    """Apply `as_typed` to the errors that leave this block, or the function that it decorates."""
+    try:
+        yield
+    except GraphkitError as error:
+        error.problem, error.hint, error.args = as_typed(error.problem), as_typed(error.hint), (as_typed(str(error)),)
+        raise
 
 
 def counted(count: int, noun: str) -> str:

@@ -36,13 +36,18 @@ class Report:
     def status(self) -> Status:
         return self.costs.status
 
+    @property
+    def conditions(self) -> list[str]:
+        """Python expressions, such as `seq >= 2`, that say for which sizes the formulas of a PyTorch model hold."""
+        return list(map(str, self.costs.conditions))
+
     def total(self, module: str = "", metric: str = "macs") -> int | float | Formula:
         """A module's count, with all that it calls. `""` is the whole model, which also has the memory totals."""
         name = self.canonical_module_name(module)
         metric = (self.costs.metric(metric, "details") if name else self.costs.metric(metric, "totals", "details")).name
         is_total = not name and metric in self.costs.totals
         amount = self.costs.totals[metric] if is_total else self._modules[name].amount(metric)
-        return amount if isinstance(amount, float) else public(amount)
+        return amount if isinstance(amount, float) else public(amount, self.costs.conditions)
 
     def by_operator(self, module: str = "", metric: str = "macs") -> Counter[str]:
         """The counts by operator. An operator that adds nothing to the metric is absent, and so reads as 0."""
@@ -158,7 +163,7 @@ class Report:
 
     def _counts(self, groups: dict[str, Group], metric: str) -> dict[str, Any]:
         metric = self.costs.metric(metric, "details").name
-        return {name: public(group.amount(metric)) for name, group in groups.items()}
+        return {name: public(group.amount(metric), self.costs.conditions) for name, group in groups.items()}
 
 
 class BudgetCheck(NamedTuple):

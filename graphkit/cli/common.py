@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from graphkit.errors import GraphkitError, GraphkitWarning, Unverified, UsageError
+from graphkit.errors import GraphkitError, GraphkitWarning, Unverified, UsageError, on_command_line
 from graphkit.formats.text import keyword_arguments
 from graphkit.formats.text import pairs as pairs
 from graphkit.views.escape import printable
@@ -103,6 +103,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may be beyond the console's encoding
         if sys.stderr is None:  # It was closed, and `print` would fall back on standard output.
             sys.stderr = io.StringIO()
+        caller = on_command_line.set(True)
         try:
             if sys.stdout is None:
                 raise GraphkitError("standard output is closed", hint=f"To discard it, redirect it to {os.devnull}")
@@ -122,6 +123,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             tell(f"error: {_explained(error)}")
             status = NOT_SHOWN_TO_HOLD if isinstance(error, Unverified) else FAILED
             raise typer.Exit(WRONG_USAGE if isinstance(error, UsageError) else status) from None
+        finally:
+            on_command_line.reset(caller)
 
     wrapper.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}

@@ -14,6 +14,7 @@ from graphkit.ir.storage import WeightFile
 if TYPE_CHECKING:
     from graphkit.ir.node import Node
     from graphkit.ir.value import Value
+    from graphkit.symbolic.conditions import Condition
 
 FunctionKey = tuple[str, str, str]  # domain, name, overload
 Result = TypeVar("Result")
@@ -28,6 +29,7 @@ class ModuleTable:
     parameters: set[Value] | None = None  # the initializers that are parameters; None: go by use
     module_params: dict[str, int] = field(default_factory=dict)  # inclusive, by first name
     state: tuple[str, ...] = ()  # the names of the outputs that a cache holds
+    conditions: tuple[Condition, ...] = ()  # on the open sizes, outside of which the model makes other calls
 
 
 class Model:

@@ -67,6 +67,9 @@ class Aten(Operator):
     is_view = False
     """Its outputs may share the memory of its first input."""
 
+    needs_observation = True
+    """False if it can give a bound without the elements of the inputs that it `observes`."""
+
     def infer(self, node: Node, context: Context) -> None:
         for value in node.outputs:
             context.declared(value)

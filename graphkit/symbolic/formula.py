@@ -2,11 +2,12 @@
 
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NoReturn, overload
 
 from graphkit.errors import UsageError, no_such
+from graphkit.symbolic.conditions import Condition, remaining
 from graphkit.symbolic.expr import Dim, Expr, Symbol, variable
 from graphkit.symbolic.parse import parse, read_syntax
 
@@ -25,7 +26,7 @@ def _arithmetic(operation: Callable[[Dim, Dim], Dim], *, reflected: bool = False
             return NotImplemented
         lookup = cache(_symbol)
         a, b = (parse(str(operand), lookup) for operand in ((other, self) if reflected else (self, other)))
-        return public(operation(a, b))
+        return public(operation(a, b), (*self.conditions, *getattr(other, "conditions", ())))
 
     return method
 
@@ -40,7 +41,7 @@ def _refusal(consequence: str) -> Callable[..., NoReturn]:
 class Formula(str):
     """A Python expression over a report's symbols, such as `12*batch`."""
 
-    __slots__ = ()
+    conditions: tuple[Condition, ...] = ()  # on the sizes for which it holds
     __array_ufunc__ = None  # so that NumPy leaves `np.int64(2) * formula` to the methods below
 
     def at(self, **sizes: int) -> "int | Formula":
@@ -48,7 +49,11 @@ class Formula(str):
         names, lookup = read_syntax(self).names(), cache(_symbol)
         if sizes and sizes.keys().isdisjoint(names):
             raise no_such("size", next(iter(sizes)), names)
-        return public(parse(self, lambda name: operator.index(sizes[name]) if name in sizes else lookup(name)))
+
+        def size(name: str) -> Dim:
+            return operator.index(sizes[name]) if name in sizes else lookup(name)
+
+        return public(parse(self, size), remaining(self.conditions, size))
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, reflected=True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, reflected=True)
@@ -60,12 +65,12 @@ class Formula(str):
         return self * -1
 
     def __abs__(self) -> "int | Formula":
-        return public(abs(parse(self, cache(_symbol))))
+        return public(abs(parse(self, cache(_symbol))), self.conditions)
 
     def __pow__(self, exponent: object) -> "int | Formula":
         if not isinstance(exponent, numbers.Integral) or int(exponent) < 0:
             raise _not_a_number(self, f"and cannot be raised to the power {exponent}")
-        return public(parse(self, cache(_symbol)) ** int(exponent))
+        return public(parse(self, cache(_symbol)) ** int(exponent), self.conditions)
 
     __lt__ = __le__ = __gt__ = __ge__ = _refusal("and has no order")
     __truediv__ = __rtruediv__ = _refusal("and has only the integer division //")
@@ -88,12 +93,16 @@ def _not_a_number(formula: Formula, consequence: str) -> NotANumber:
 
 
 @overload
-def public(amount: Dim) -> int | Formula: ...
+def public(amount: Dim, conditions: Iterable[Condition] = ()) -> int | Formula: ...
 @overload
-def public(amount: Dim | float | None) -> int | float | Formula | None: ...
-def public(amount: Dim | float | None) -> int | float | Formula | None:
+def public(amount: Dim | float | None, conditions: Iterable[Condition] = ()) -> int | float | Formula | None: ...
+def public(amount: Dim | float | None, conditions: Iterable[Condition] = ()) -> int | float | Formula | None:
     """The amount as users get it: an internal expression becomes a Formula, and all else stays as it is."""
-    return Formula(amount) if isinstance(amount, Expr) else amount
+    if not isinstance(amount, Expr):
+        return amount
+    formula = Formula(amount)
+    formula.conditions = tuple(dict.fromkeys(conditions))
+    return formula
 
 
 def _symbol(name: str) -> Dim:

@@ -1,13 +1,13 @@
 """Matrix products and other contractions: one MAC for each output element and step along the shared axes."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from math import prod
 
 from graphkit.ir import Node, dtypes
 from graphkit.ops import Cost, Factors, broadcast
 from graphkit.ops.aten import Aten, Pointwise, numbers, tensor
-from graphkit.ops.standard.matmul import Contraction, matmul_shape
+from graphkit.ops.standard.matmul import Contraction
 from graphkit.symbolic import Dim, minimum
 
 from . import aten, family
@@ -59,6 +59,7 @@ class AddOuter(Aten):
 @aten("_grouped_mm transformers::grouped_mm_fallback")
 class GroupedMatMul(Aten):
     observes: Sequence[int] = (2,)  # the offsets at which the groups end
+    needs_observation = False
 
     def cost(self, node: Node) -> Cost:
         """Each row meets the matrix of its own group only."""
@@ -101,10 +102,19 @@ class TensorDot(Aten):
 @aten("linalg_multi_dot chain_matmul")
 class MatMulChain(Aten):
     def cost(self, node: Node) -> Cost:
-        """The products from left to right."""
+        """The products in the order that takes the fewest MACs, which is the one that torch picks."""
         shapes = [value.shape for value in node.inputs]
-        products = list(accumulate(shapes, matmul_shape))[1:]
-        return Cost([{"|Y|": prod(y), "K": b[0]} for y, b in zip(products, shapes[1:], strict=True)])
+        # Matrix i has sides[i] rows and sides[i + 1] columns. A vector is a row at the start, and a column at the end.
+        sides = [prod(shapes[0][:-1]), *(shape[0] for shape in shapes[1:]), prod(shapes[-1][1:])]
+        fewest: dict[tuple[int, int], Dim] = {(start, start + 1): 0 for start in range(len(shapes))}
+        for length in range(2, len(shapes) + 1):
+            for start, end in enumerate(range(length, len(shapes) + 1)):
+                cuts = range(start + 1, end)
+                ends = sides[start] * sides[end]
+                fewest[start, end] = minimum(
+                    *(fewest[start, cut] + fewest[cut, end] + ends * sides[cut] for cut in cuts)
+                )
+        return Cost(fewest[0, len(shapes)])
 
 
 @aten("bilinear")

@@ -52,7 +52,7 @@ def test_a_large_inverse_is_kept_unless_it_folds():
     [("QKVTRT", 4, {}, "takes 3 inputs"), ("BEVPoolV2TRT", 7, {"out_height": "2"}, "'out_height' cannot be '2'")],
 )
 def test_a_node_that_is_not_the_plugin_is_refused(op, count, attrs, words):
-    with pytest.raises(graphkit.GraphkitError, match=f"{words}.*--ops"):
+    with pytest.raises(graphkit.GraphkitError, match=f"{words}.*ops=FILE"):
         graphkit.analyze(single_node(op, {f"x{index}": (2,) for index in range(count)}, **attrs))
 
 

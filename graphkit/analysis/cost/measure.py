@@ -94,6 +94,7 @@ class _Costing:
             tensors=self.tensors,
             inputs=[value.name for value in graph.required_inputs],
             outputs=[value.name for value in graph.outputs],
+            conditions=tuple(self.inference.binding.conditions),
             solved=dict(self.inference.sizes.solved),
             activation_weights=self.weights,
             modules=model.modules,

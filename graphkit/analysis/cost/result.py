@@ -11,6 +11,7 @@ from graphkit.errors import UsageError, no_such
 from graphkit.ir import ModuleTable
 from graphkit.ops import Cost
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
+from graphkit.symbolic.conditions import Condition
 
 FORMAT = 1  # of the JSON report and of the metadata in a written model
 
@@ -144,6 +145,7 @@ class Costs:
     optional: frozenset[str] = frozenset()  # the optional metrics that it has
     partial: frozenset[str] = frozenset()  # those of them that are unknown for some node
     declared_shapes: list[str] = field(default_factory=list)  # the tensors whose shapes only the file vouches for
+    conditions: tuple[Condition, ...] = ()  # the formulas hold only for sizes that meet them all
 
     def __post_init__(self) -> None:
         if self.modules is not None and self.modules.parameters is not None:

@@ -15,6 +15,7 @@ from graphkit.analysis.inputs.spec import MAX_SIZE, InputSpec, Setting, spec_of
 from graphkit.errors import GraphkitWarning, UsageError, no_such
 from graphkit.ir import Array, Graph, Value
 from graphkit.symbolic import Dim, Expr, read_syntax
+from graphkit.symbolic.conditions import remaining
 
 Given = TypeVar("Given")
 
@@ -49,6 +50,8 @@ class Binding:
                 "this graph records the calls that a PyTorch model made for its inputs, so it fits no others",
                 hint="Analyze the model itself with the new inputs",
             )
+        table = graph.model.modules
+        self.conditions = remaining(table.conditions, self._substitution.lookup) if table else []
 
     @property
     def is_pending(self) -> bool:

@@ -90,6 +90,10 @@ def _read_module(module: Any, request: Request, rules: Rules, path: Path | None,
         from graphkit.formats.torch.export import export_module
 
         return export_module(module, example, request, path)
+    if example.open_sizes:
+        from graphkit.formats.torch.formulas.run import record_formulas
+
+        return record_formulas(module, request, saved_inputs, rules, path)
     from graphkit.formats.torch.eager.live import record
 
     return record(module, example, rules, path)

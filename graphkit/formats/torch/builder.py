@@ -47,6 +47,10 @@ class Call(NamedTuple):
     results: Sequence[Ref]
     stack: tuple[str, ...]  # the canonical names of the modules that are running, outermost first
 
+    @property
+    def operands(self) -> list[Ref]:
+        return [ref for _, ref in _split(self.arguments)[0]]
+
 
 class GraphBuilder:
     def __init__(self, name: str, path: Path | None = None) -> None:

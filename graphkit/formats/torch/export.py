@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import importlib
 import io
+import json
 import logging
 import os
+import re
 import sys
 import tempfile
 import warnings
 import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.export.pt2_archive._package import load_pt2
+from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE
 
 from graphkit.analysis.inputs.fix import fix_inputs
 from graphkit.analysis.inputs.spec import InputSpec, Setting, update_spec
@@ -28,6 +33,7 @@ from graphkit.formats.torch.eager.target import all_modules
 from graphkit.formats.torch.exported.program import MALFORMED, Program, damaged, saved_graph, serialized
 from graphkit.formats.torch.exported.size_text import is_plain_size
 from graphkit.formats.torch.exported.weights import saved_weights
+from graphkit.formats.torch.extras import require
 from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.inputs.examples import Example
 from graphkit.formats.torch.request import Request, by_input
@@ -94,17 +100,36 @@ def export_saved_program(archive: Archive, request: Request) -> Graph:
         raise damaged(archive, error) from error
     if b"torch.ops.torchvision." in archive.read(archive.programs[0]):
         register_torchvision()
+    _register_classes(archive, saved)
     try:
         with _quiet(), archive.path.open("rb") as stream:  # by its path, torch would insist on the extension
-            program = torch.export.load(stream)
+            program = load_pt2(stream).exported_programs["model"]  # torch.export.load would only log the cause
     except Exception as error:
         raise ModelError(
-            f"torch cannot load {archive.path}: {in_brief(error)}",
+            f"torch cannot load {archive.path}: {in_brief(_root_cause(error))}",
             hint="If it uses a library's operators or classes, "
             "import that in Python and call graphkit.load(..., export=True)",
         ) from error
     program._guards_code = []  # Python text that torch would run
     return export_program(program, request, archive.path)
+
+
+def _register_classes(archive: Archive, saved: Mapping[str, Any]) -> None:
+    """torch rebuilds the containers of a program's inputs and outputs, so it must know their classes.
+
+    Those of transformers register themselves when imported. A file gets no other module imported.
+    """
+    signatures = json.dumps([entry.get("signature") for entry in saved["graph_module"].get("module_call_graph", ())])
+    for name in dict.fromkeys(re.findall(r'\\"type\\": \\"([\w.]+)\\"', signatures)):
+        if re.fullmatch(r"transformers\.(\w+\.)*modeling_\w+\.\w+", name):
+            require("transformers", f"converting {archive.path}, which returns a {name.rpartition('.')[2]},")
+            with suppress(ImportError):
+                importlib.import_module(name.rpartition(".")[0])
+        if name not in SERIALIZED_TYPE_TO_PYTHON_TYPE:
+            raise ModelError(
+                f"{archive.path} takes or returns a {name[:200]}, which torch does not know",
+                hint="Import that class in Python, and call graphkit.load(..., export=True)",
+            )
 
 
 def _check_holds_no_code(archive: Archive, saved: Mapping[str, Any]) -> None:

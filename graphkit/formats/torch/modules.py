@@ -13,6 +13,7 @@ class Stored(NamedTuple):
     name: str
     ref: Ref
     is_parameter: bool
+    elements: int | None = None  # how many it stands for, if it may be packed
 
 
 def first_names(identities: Mapping[str, Hashable]) -> dict[str, str]:
@@ -60,12 +61,14 @@ def _is_wrapper(paths: list[str]) -> bool:
 def add_modules(builder: GraphBuilder, aliases: dict[str, str], stored: Iterable[Stored]) -> ModuleTable:
     """Give the graph its weights and its table, in which nothing is called yet."""
     within: dict[str, set[Value]] = {name: set() for name in aliases.values()}
+    elements: dict[Value, int] = {}
     for each in stored:
         value, owner = builder.add_stored(each.name, each.ref), each.name
+        elements[value] = int(value.size) if each.elements is None else each.elements
         while owner and each.is_parameter:
             owner = owner.rpartition(".")[0]
             if owner in aliases:
                 within[aliases[owner]].add(value)
-    sizes = {name: sum(int(value.size) for value in values) for name, values in within.items()}
+    sizes = {name: sum(elements[value] for value in values) for name, values in within.items()}
     builder.graph.model.modules = ModuleTable(aliases, set(), within[""], sizes)
     return builder.graph.model.modules

@@ -23,6 +23,7 @@ class Request(NamedTuple):
     rules: Mapping[Any, Any] | None = None
     export: bool = False
     arguments: Mapping[str, Any] | None = None  # for the constructor of a model that is given by name
+    usual_shapes: Mapping[str, Sequence[int]] | None = None  # at which the model is known to run
 
 
 def by_input(given: Mapping[str, Given] | None, names: Sequence[str], required: Sequence[str]) -> dict[str, Given]:

@@ -30,6 +30,7 @@ def to_dict(costs: Costs) -> dict[str, Any]:
         "format": FORMAT,
         "status": costs.status,
         "symbols": {name: symbol(info) for name, info in costs.symbols.items()},
+        **({"conditions": list(map(str, costs.conditions))} if costs.conditions else {}),
         **measured_entry(costs.metrics("totals", "rows")),
         "totals": {name: cached(quantity) for name, quantity in costs.totals.items()},
         "by_op": {name: {"count": group.count, **counts(group)} for name, group in costs.by_op().items()},

@@ -123,6 +123,10 @@ def _meaning(costs: Costs, name: str) -> str:
 
 
 def solved_blocks(costs: Costs) -> list[Block]:
+    """What the model says of its own sizes."""
+    if costs.conditions:
+        conditions = " and ".join(map(str, costs.conditions))
+        return [Paragraph(f"The formulas hold where {conditions}. For other sizes, give numbers.", "note")]
     sizes = ", ".join(f"{name}={size}" for name, size in costs.solved.items())
     return [Paragraph(f"The model runs only with {sizes}, so the counts use that.", "note")] if sizes else []
 

@@ -3,9 +3,10 @@
 import copy
 import random
 import warnings
-from collections import Counter
+from collections import Counter, UserDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import pairwise
 from queue import Queue
 
 import numpy as np
@@ -15,6 +16,7 @@ import graphkit
 from graphkit.errors import GraphkitWarning, ModelError, UsageError
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("torch.utils.flop_counter")
 nn = torch.nn
 
 from tests.formats.torch.models import TANGLED_MACS, Calling, Tangled  # noqa: E402
@@ -133,8 +135,7 @@ def test_arguments_may_be_nested_named_or_given_as_shapes():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "--shape input="),
-        ({"shapes": "n,10"}, "--dim n="),
+        ({}, 'shapes=."input'),
         ({"shapes": {"inpt": "1x10"}}, "Did you mean 'input'"),
         ({"shapes": "1x10", "dims": {"n": 1}}, "no size 'n'"),
         ({"shapes": "1x10", "dtypes": {"": "flaot32"}}, "Did you mean 'float32'"),
@@ -305,3 +306,99 @@ def test_a_size_that_made_up_elements_decide_gets_a_warning(pick):
         graphkit.analyze(Calling(pick), shapes="2x2")
     with warnings.catch_warnings(action="error"):
         graphkit.analyze(Calling(lambda x: torch.where(x > 0.5, 1.0, x)[x.argmax(0)]), shapes="2x2")
+
+
+class Quantized(torch.Tensor):
+    """A weight as torchao keeps one: integers and scales inside a tensor that claims to hold floats."""
+
+    def __new__(cls, integers, scales):
+        tensor = torch.Tensor._make_wrapper_subclass(cls, integers.shape, dtype=torch.float32)
+        tensor.integers, tensor.scales = integers, scales
+        return tensor
+
+    def __tensor_flatten__(self):
+        return ["scales", "integers"], None
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args, kwargs=None):
+        if func is torch.ops.aten.detach.default:
+            return cls(args[0].integers, args[0].scales)
+        return func(args[0], args[1].integers * args[1].scales)
+
+
+def test_a_quantized_weight_has_the_bytes_of_its_parts():
+    model = nn.Linear(10, 6, bias=False)
+    model.weight = nn.Parameter(Quantized(torch.ones(6, 10, dtype=torch.int8), torch.ones(6, 1)), requires_grad=False)
+    totals = graphkit.analyze(model, X).costs.totals
+    assert (totals["macs"], totals["params"], totals["weight_bytes"]) == (60, 60, 60 + 6 * 4)
+
+
+def test_gradients_are_no_weights():
+    fc = nn.Linear(10, 10)
+    fc(X).sum().backward()
+    assert graphkit.analyze(lambda x: fc(x).sum().backward(), X).total(metric="weight_bytes") == 110 * 4
+
+
+def test_a_fully_sharded_model_costs_what_the_whole_does_and_still_runs():
+    from torch.distributed.fsdp import fully_shard
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    model = nn.Sequential(nn.Linear(10, 8), nn.Linear(8, 4))
+    whole = graphkit.analyze(model, X).costs.totals
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        mesh = torch.distributed.init_device_mesh("cpu", (2,))
+        for module in (model[0], model):
+            fully_shard(module, mesh=mesh)
+        for _ in range(2):
+            assert graphkit.analyze(model, X).costs.totals == whole
+            model(X).sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("sides", [(8, 2, 8, 1), (1, 8, 2, 8), (5, 30, 2, 40, 3, 7)])
+def test_multi_dot_is_counted_in_the_order_that_torch_takes(sides):
+    matrices = [torch.ones(pair) for pair in pairwise(sides)]
+    with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+        torch.linalg.multi_dot(matrices)
+    assert 2 * graphkit.analyze(torch.linalg.multi_dot, (matrices,)).total() == counter.get_total_flops()
+
+
+def test_a_formula_that_is_registered_with_torch_counts():
+    scan = torch.library.custom_op(
+        "graphkit_test::registered", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    register = torch.utils.flop_counter.register_flop_formula(torch.ops.graphkit_test.registered)
+    register(lambda x, out_shape: 7 * x[1] + out_shape[0])
+    report = graphkit.analyze(Calling(lambda x: scan(x)), X)
+    assert (report.status, report.total(metric="flops"), report.total()) == ("exact", 71, 35)
+
+
+def test_a_compiled_module_has_its_own_names():
+    model = Calling(lambda x: model.fc(x), fc=nn.Linear(10, 10))
+    report = graphkit.analyze(torch.compile(model, backend="eager"), X)
+    assert report.total("fc") == report.total("_orig_mod.fc") == 100
+    assert report.by_module("params") == {"": 110, "fc": 110}
+
+
+def test_a_function_counts_the_modules_that_it_uses():
+    encoder, decoder = nn.Linear(10, 4), nn.Linear(4, 2)
+    report = graphkit.analyze(lambda x: decoder(encoder(x)), X)
+    assert report.by_module() == {"": 48, "encoder": 40, "decoder": 8}
+
+    def hidden(x):
+        return encoder(x)
+
+    assert graphkit.analyze(lambda x: hidden(x), X).total(metric="params") == 44
+    assert graphkit.analyze(encoder.forward, shapes=(3, 10)).total() == 120
+
+
+def test_a_dict_as_args_gets_a_hint_at_kwargs():
+    with pytest.raises(ModelError, match="kwargs="):
+        graphkit.analyze(nn.Embedding(4, 4), UserDict(input=torch.ones(1, dtype=torch.int64)))
+
+
+def test_python_errors_name_keywords():
+    with pytest.raises(UsageError, match=r'shapes=\{"x": "1x3x224x224", "y": "1x3x224x224"\}'):
+        graphkit.analyze(lambda x, y: x + y)

@@ -64,9 +64,9 @@ def test_a_script_runs_its_loops_and_branches(tmp_path):
     path = saved(torch.jit.script(Looping()), tmp_path)
     assert graphkit.analyze(path, shapes="2x10", values={"times": "3"}).total("fc") == 600
     assert graphkit.analyze(path, (X, 3), {"skip": True}).uncalled_modules() == {"fc"}
-    with pytest.raises(UsageError, match=r"--shape x=.* --value times="):
+    with pytest.raises(UsageError, match=r"shapes=..x.* values=..times"):
         graphkit.analyze(path)
-    with pytest.raises(ModelError, match=r"in fc on x float32\[2, 9\]: [^\n]*cannot be multiplied[^\n]*--shape"):
+    with pytest.raises(ModelError, match=r"in fc on x float32\[2, 9\]: [^\n]*cannot be multiplied[^\n]*shapes="):
         graphkit.analyze(path, shapes="2x9", values={"times": "1"})
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 
-from graphkit.errors import GraphkitWarning
+from graphkit.errors import GraphkitWarning, as_typed
 from graphkit.formats.torch.builder import Call
 from graphkit.ir import Graph, Node, dtypes
 from graphkit.ops.aten import tensor, tensors
@@ -49,4 +49,4 @@ def warn_if_work_leaves_torch(calls: Iterable[Call]) -> None:
 
 
 def _warn(problem: str) -> None:
-    warnings.warn(problem, GraphkitWarning, stacklevel=6)
+    warnings.warn(as_typed(problem), GraphkitWarning, stacklevel=6)

@@ -13,6 +13,7 @@ from graphkit.errors import ModelError
 from graphkit.formats.torch.eager.doubts import warn_if_data_decides, warn_if_work_leaves_torch, warn_of_guesses
 from graphkit.formats.torch.eager.run import Run
 from graphkit.formats.torch.eager.target import Target, function_target
+from graphkit.formats.torch.eager.wrapped import unsharded
 from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.inputs.examples import Example
 from graphkit.formats.torch.rules import Rules
@@ -22,19 +23,30 @@ from graphkit.pause import collector_paused
 
 def record(model: Any, example: Example, rules: Rules, path: Path | None = None, kind: type[Run] = Run) -> Graph:
     """The graph of one run of a module or a function. `kind` says what a run consists of."""
+    return graph_of(recorded_run(model, example, rules, kind), path)
+
+
+def recorded_run(model: Any, example: Example, rules: Rules, kind: type[Run] = Run) -> Run:
     target = Target(model) if isinstance(model, torch.nn.Module) else function_target(model, example.by_name)
-    run = successful_run(target, example, rules, kind)
+    with unsharded(target.root):
+        run = successful_run(target, example, rules, kind)
     if run.strangers:  # they get their names and their hooks in a second run
         target = function_target(model, example.by_name, run.strangers.values())
-        run = successful_run(target, example, rules, kind)
+        with unsharded(target.root):
+            run = successful_run(target, example, rules, kind)
     if run.recorder.elsewhere:
         raise ModelError(
             f"the module {run.recorder.elsewhere[0]!r} runs on another thread, where its work cannot be counted",
             hint="Cost the model without its parallel wrapper",
         )
+    return run
+
+
+def graph_of(run: Run, path: Path | None) -> Graph:
+    """The run's graph, with a warning for each thing that one run cannot show."""
     with collector_paused():
         graph = run.graph(path)
-    warn_if_data_decides(graph, example.made_up)
+    warn_if_data_decides(graph, run.example.made_up)
     warn_of_guesses(run.recorder.meta.elements.guesses)
     warn_if_work_leaves_torch(run.recorder.calls)
     return graph

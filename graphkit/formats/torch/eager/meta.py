@@ -57,14 +57,14 @@ class MetaDevice:
         """Which expert or token is chosen depends on the weights, but how much work follows hardly does."""
         scores, axis = given["self"], given.get("dim", None if op == "argmax" else -1)
         candidates = scores.numel() if axis is None or not scores.dim() else scores.size(axis)
-        choices = partial(_even_choices, indices.shape, axis if op == "topk" else -1, candidates)
+        choices = partial(_even_choices, indices.shape, given.get("dim", -1) if op == "topk" else -1, candidates)
         self.elements.assume(indices, choices, f"{op} {_CHOOSERS[op]}")
 
     def _on_meta(self, func: Any, signature: Signature, args: Any, kwargs: Any, *, is_mixed: bool) -> Any:
         """Real tensors that meet meta ones become meta, so inputs and buffers may stay where they are."""
         if signature.op == "index" and any(each.dtype == torch.bool for each in flat_tensors(args[1])):
             args, is_mixed = (args[0], self._without_masks(args[1])), True
-        kernel = _KERNELS.get(signature.op, func)
+        kernel = partial(_KERNELS[signature.op], func) if signature.op in _KERNELS else func
         if not is_mixed:
             return kernel(*args, **kwargs)
         moved = {id(tensor): tensor.to("meta") for tensor in flat_tensors([args, list(kwargs.values())])}
@@ -78,7 +78,7 @@ class MetaDevice:
 
     def _without_masks(self, indices: list[Any]) -> list[Any]:
         """A known mask becomes the positions that it picks, which fixes the size of the result."""
-        positions = []
+        positions: list[Any] = []
         for index in indices:
             is_mask = index is not None and index.dtype == torch.bool and self.elements.knows(index)
             positions += self.elements.on_cpu(index).nonzero(as_tuple=True) if is_mask else [index]
@@ -127,7 +127,7 @@ def _even_choices(shape: Any, axis: int, candidates: int) -> Any:
     return turns.reshape(*rows, shape[axis]).movedim(-1, axis)
 
 
-def _grouped_product(a: Any, b: Any, offs: Any = None, *_: Any, **__: Any) -> Any:
+def _grouped_product(func: Any, a: Any, b: Any, offs: Any = None, *_: Any, **__: Any) -> Any:
     """torch's own meta kernel refuses the types and strides that its CUDA kernel does, though the CPU takes them."""
     groups = () if a.dim() != b.dim() else a.shape[:1] if a.dim() == 3 else offs.shape
     return a.new_empty((*groups, a.shape[-2], b.shape[-1]), device="meta")
@@ -147,11 +147,26 @@ def cpu_fuses_attention(*args: Any, **kwargs: Any) -> bool:
     return bool(torch._fused_sdp_choice(*args, **kwargs) == SDPBackend.FLASH_ATTENTION.value)
 
 
-def _attention(query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+def _attention(func: Any, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
     """The fused kernel lays its result out like the query, which spares the model a copy afterwards."""
-    result = torch.ops.aten.scaled_dot_product_attention(query, key, value, *args, **kwargs)
+    result = func(query, key, value, *args, **kwargs)
     is_fused = type(result) is torch.Tensor and cpu_fuses_attention(query, key, value, *args, **kwargs)
     return torch.empty_like(query) if is_fused else result
 
 
-_KERNELS: dict[str, Callable[..., Any]] = {"_grouped_mm": _grouped_product, "scaled_dot_product_attention": _attention}
+def _recurrent(func: Any, *args: Any) -> Any:
+    """torch's meta kernel takes every step, which is slow. One step shows all the sizes."""
+    sequence, *others, is_batch_first = args
+    axis = 1 if is_batch_first else 0
+    if func._overloadname != "input" or sequence.dim() != 3 or sequence.size(axis) < 2:
+        return func(*args)
+    step, *states = func(sequence.narrow(axis, 0, 1), *others, is_batch_first)
+    steps = step.new_empty(sequence.size(axis), sequence.size(1 - axis), step.size(2))
+    return steps.transpose(0, axis), *states
+
+
+_KERNELS: dict[str, Callable[..., Any]] = {
+    "_grouped_mm": _grouped_product,
+    "scaled_dot_product_attention": _attention,
+    **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), _recurrent),
+}

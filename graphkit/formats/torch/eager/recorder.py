@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from graphkit.formats.torch.builder import Call, Ref, dtype_named
+from graphkit.formats.torch.builder import Call, Ref, Sizes, dtype_named
+from graphkit.formats.torch.eager.flop_formulas import FLOPS, Registered, registered_formula
 from graphkit.formats.torch.eager.meta import MetaDevice
 from graphkit.formats.torch.eager.schema import Signature, flat_tensors, signature_of
 from graphkit.formats.torch.eager.snapshot import Snapshot
@@ -41,6 +42,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.stack: tuple[str, ...] = ()
         self.classed: dict[str, Operator] = {}  # what the pack lacks, but torch's tags and schemas describe
         self.elsewhere: list[str] = []  # modules that ran on another thread, where nothing is seen
+        self.wrapper_types: set[type] = set()  # of the weights that hold their elements in other tensors
+        self.has_real_inputs = True  # made-up tokens are all alike, and would all go to the same experts
         self.is_in_script = False
         self.failure: Exception | None = None  # TorchScript's interpreter drops the message of one that passes it
         self._keys: dict[int, tuple[weakref.ref[Any], int]] = {}
@@ -63,12 +66,15 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.stack = self.stack[:-1]
 
     def ref(self, tensor: Any, *, is_result: bool = False) -> Ref:
+        """Describe a tensor. One that is first seen as anything but a result was there before, and is protected."""
         if not self._knows(tensor):
             self._keys[id(tensor)] = weakref.ref(tensor), next(self._numbers)
             if not is_result:
                 self.snapshot.keep_tensor(tensor)
-        shape = None if tensor.is_nested else tuple(tensor.shape)
-        return Ref(self._keys[id(tensor)][1], _dtype(tensor.dtype), shape)
+        return Ref(self._keys[id(tensor)][1], _dtype(tensor.dtype), self._shape_of(tensor))
+
+    def _shape_of(self, tensor: Any) -> Sizes | None:
+        return None if tensor.is_nested else tuple(tensor.shape)
 
     def _knows(self, tensor: Any) -> bool:
         entry = self._keys.get(id(tensor))
@@ -86,26 +92,41 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         tensors = list(flat_tensors(list(given.values())))
         if op.startswith(_BOOKKEEPING) or (self.is_in_script and self._is_size_arithmetic(signature, tensors)):
             return func(*args, **kwargs)
+        if not self.wrapper_types.isdisjoint(types):
+            return NotImplemented  # the wrapper then makes the calls on its parts, and those are recorded
         arguments = {name: self._described(item) for name, item in given.items()}
         if op.startswith("quantized::"):
             arguments |= self._unpacked(given)
-        for tensor in signature.written_in(args, kwargs):
-            self.snapshot.before_writing(tensor)
-        if rule is None and self.rules.key_for(op) is None:
-            if signature.by_tags is not None:
-                self.classed[op] = signature.by_tags
-            elif signature.is_composite:
-                return self._in_parts(func, args, kwargs, op, arguments)
+        has_rule = rule is not None or self.rules.key_for(op) is not None
+        formula = None if has_rule else registered_formula(func)
+        if formula is not None:
+            self.classed[op] = Registered()
+        elif not has_rule and signature.by_tags is not None:
+            self.classed[op] = signature.by_tags
+        elif not has_rule and signature.is_composite:
+            return self._in_parts(func, args, kwargs, op, arguments)
         try:
-            result = self.meta.run(func, signature, args, kwargs, tensors)
+            result = self.run(func, signature, args, kwargs, tensors)
         except Exception as error:
             self.failure = error
             raise
-        for name in (signature.arguments[index] for index in (rule.observes if rule else ())):
-            if torch.is_tensor(given.get(name)) and not given[name].is_meta:
+        if formula is not None:
+            arguments[FLOPS] = str(int(formula(*args, **kwargs, out_val=result)))  # it may not fit 64 bits
+        is_observed = rule is not None and (self.has_real_inputs or getattr(rule, "needs_observation", True))
+        for name in (signature.arguments[index] for index in (rule.observes if rule and is_observed else ())):
+            if torch.is_tensor(given.get(name)) and self._has_elements(given[name]):
                 arguments[f"{name}_elements"] = given[name].flatten().tolist()
         self._note(_usual_name(op, arguments), arguments, result)
         return result
+
+    def run(self, func: Any, signature: Signature, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
+        """Make a call that is being recorded. `tensors` are all those in its arguments."""
+        for tensor in signature.written_in(args, kwargs):
+            self.snapshot.before_writing(tensor)
+        return self.meta.run(func, signature, args, kwargs, tensors)
+
+    def _has_elements(self, tensor: Any) -> bool:
+        return not tensor.is_meta
 
     def _note(self, op: str, arguments: Mapping[str, Any], result: Any) -> None:
         results = [self.ref(tensor, is_result=True) for tensor in flat_tensors(result)]

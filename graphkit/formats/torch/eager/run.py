@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,8 +20,9 @@ from graphkit.formats.torch.eager.recorder import Recorder
 from graphkit.formats.torch.eager.script import is_frozen, run_marked
 from graphkit.formats.torch.eager.snapshot import Snapshot, tensors_in
 from graphkit.formats.torch.eager.target import Target, all_modules, joined, uncompiled
+from graphkit.formats.torch.eager.wrapped import is_wrapper, parts_of
 from graphkit.formats.torch.failure import NeedsWeights, in_brief
-from graphkit.formats.torch.inputs.examples import Example
+from graphkit.formats.torch.inputs.examples import DICT_HINT, Example, is_one_dict
 from graphkit.formats.torch.inputs.made_inputs import with_elements
 from graphkit.formats.torch.modules import Stored, add_modules, first_names, identities_by_weights
 from graphkit.formats.torch.rules import Rules
@@ -54,6 +55,7 @@ class Run:
         self.with_autograd, self.placement = with_autograd, placement
         self.snapshot = Snapshot()
         self.recorder = self.recorder_class(self.snapshot, rules)
+        self.recorder.has_real_inputs = not example.made_up
         self.modules = all_modules(target.root)
         self.weights = [
             (uncompiled(joined(name, key)), tensor, is_parameter)
@@ -85,10 +87,19 @@ class Run:
     def prepare(self, stack: ExitStack) -> Example:
         """Note the weights and the inputs, and hook the modules. Return the arguments to call the model with."""
         recorder, example = self.recorder, self.example
-        self.stored = [Stored(name, recorder.ref(tensor), is_parameter) for name, tensor, is_parameter in self.weights]
+        self.stored = [part for weight in self.weights for part in self._stored(*weight)]
+        with_grads = ((name, tensor) for name, tensor, _ in self.weights if tensor.is_leaf and tensor.grad is not None)
+        self.gradients = {recorder.ref(tensor.grad): f"{name}.grad" for name, tensor in with_grads}
         self.aliases = {name: uncompiled(first) for name, first in first_names(self._identities()).items()}
         self.aliases |= {uncompiled(name): first for name, first in self.aliases.items()}
         self.snapshot.keep_arguments(example.by_name)
+        example = self.placed(example, stack)
+        self.inputs = {name: recorder.ref(tensor) for name, tensor in tensors_in(example.by_name).items()}
+        self._watch_modules(stack)
+        return example
+
+    def placed(self, example: Example, stack: ExitStack) -> Example:
+        """The arguments as the model is to get them."""
         if self.placement == "fake":
             fake = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
             example = example.mapped(lambda tensor: fake.from_tensor(tensor.to("meta")))
@@ -96,16 +107,23 @@ class Run:
         elif self.has_meta_weights:
             self._assume_elements(example)
             if self.placement == "meta":
-                example = example.mapped(recorder.meta.moved_here)
-            stack.enter_context(KeepingLiterals(recorder.meta.elements))
-        self.inputs = {name: recorder.ref(tensor) for name, tensor in tensors_in(example.by_name).items()}
-        self._watch_modules(stack)
+                example = example.mapped(self.recorder.meta.moved_here)
+            stack.enter_context(KeepingLiterals(self.recorder.meta.elements))
         return example
 
     def execute(self, example: Example) -> Any:
         """Make the calls that are to be recorded, and return the model's result."""
         with self.recorder:
             return self.target(*example.args, **example.kwargs)
+
+    def _stored(self, name: str, tensor: Any, is_parameter: bool) -> list[Stored]:
+        """A quantized weight is stored as its parts. The largest stands for its parameters, and the rest are scales."""
+        if is_wrapper(tensor):
+            self.recorder.wrapper_types.add(type(tensor))
+        return [
+            Stored(part_name, self.recorder.ref(part), is_parameter and not position, tensor.numel())
+            for position, (part_name, part) in enumerate(parts_of(name, tensor))
+        ]
 
     def _assume_elements(self, example: Example) -> None:
         """An input on the meta device is taken to hold what a made-up one would, such as a mask that hides nothing."""
@@ -140,6 +158,10 @@ class Run:
         for name, ref in self.inputs.items():
             if ref.key not in weights:
                 builder.add_input(name, ref)
+        read = {ref for call in self.recorder.calls for ref in call.operands} if self.gradients else set()
+        for ref, name in self.gradients.items():  # a step that adds to them takes them as inputs; they are no weights
+            if ref in read:
+                builder.add_input(name, ref)
         for call in self.recorder.calls:
             builder.add_call(call)
         builder.set_outputs(dict.fromkeys([*self.outputs, *(ref for _, ref in self.state.values())]))
@@ -153,8 +175,8 @@ class Run:
         shown = ", ".join(f"{name} {str(t.dtype).removeprefix('torch.')}{list(t.shape)}" for name, t in inputs)
         where = f" in {self._failed_in[1]}" if self._failed_in[0] is error and self._failed_in[1] else ""
         problem = f"the model fails{where} on {shown[:300] or 'its arguments'}: {in_brief(error)}"
-        if any(isinstance(each, Mapping) and each for each in self.example.args[:1]) and len(self.example.args) == 1:
-            return ModelError(problem, hint="The dict was passed as one argument; to pass its items, write kwargs=")
+        if is_one_dict(self.example.args):
+            return ModelError(problem, hint=DICT_HINT)
         if self.is_meta and re.search("(?i)meta|DataDependent|DynamicOutput", repr(error)):
             hint = "What it does depends on its tensors' elements, so it needs real weights, not meta ones"
             return NeedsWeights(problem, hint=hint)

@@ -124,7 +124,7 @@ class Snapshot:
         for container in filter(None, self._empty):
             container.clear()
         for container, content in self._containers:
-            _refill(container, content)
+            refill(container, content)
         for undo in self._undo:
             undo()
 
@@ -160,7 +160,7 @@ def _put_back(compiled: Any, name: str, item: Any) -> None:
             compiled.setattr(name, item)
 
 
-def _refill(container: Any, content: dict[Any, Any] | list[Any]) -> None:
+def refill(container: Any, content: dict[Any, Any] | list[Any]) -> None:
     """A container that is unchanged is left alone, since it may be read-only."""
     is_same = len(container) == len(content) and all(map(is_, container, content))
     if is_same and (isinstance(content, list) or all(map(is_, container.values(), content.values()))):

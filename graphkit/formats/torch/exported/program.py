@@ -150,7 +150,7 @@ class Program:
         )
         keyless = [each for each in stored.values() if each.ref.key is None]
         ties = ties_by_use(keyless, uses) if keyless else {}
-        stored |= {name: Stored(name, ref._replace(key=ties.get(name, name)), flag) for name, ref, flag in keyless}
+        stored |= {name: Stored(name, ref._replace(key=ties.get(name, name)), flag) for name, ref, flag, _ in keyless}
         scope.update((local, stored[name].ref) for local, name in names.items())
         return list(stored.values())
 

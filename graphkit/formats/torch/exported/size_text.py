@@ -61,10 +61,14 @@ class SizeReader:
         text = saved["as_expr"]["expr_str"]
         if text not in self._sizes:
             try:
-                self._sizes[text] = _whole(self._value(ast.parse(text, mode="eval").body))
+                self._sizes[text] = self.formula(text)
             except (GraphkitError, ArithmeticError):  # what has no formula is a symbol of its own
                 self._sizes[text] = self._symbol(f"size_{len(self._sizes)}")
         return self._sizes[text]
+
+    def formula(self, text: str) -> Dim:
+        """Raises Unknown if the text is of something that graphkit has no formula for."""
+        return _whole(self._value(ast.parse(text, mode="eval").body))
 
     def _symbol(self, name: str) -> Dim:
         return variable(self.symbols.setdefault(name, Symbol(name)))

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_map_only
 
-from graphkit.errors import GraphkitWarning, UsageError, no_such
+from graphkit.errors import GraphkitWarning, UsageError, no_such, on_command_line
 from graphkit.formats.torch.eager.snapshot import tensors_in
 from graphkit.formats.torch.inputs.made_inputs import InputMaker, with_elements
 from graphkit.formats.torch.inputs.signature import Parameters, parameters_of
 from graphkit.formats.torch.inputs.traced import traced_inputs
 from graphkit.formats.torch.request import Request
+
+DICT_HINT = "The dict was passed as one argument. To pass its items by name, give it as kwargs="
 
 
 class Example(NamedTuple):
@@ -22,7 +24,8 @@ class Example(NamedTuple):
     kwargs: dict[str, Any]
     names: list[str]  # of `args`
     made_up: list[str]  # the inputs whose elements are arbitrary
-    open_sizes: dict[str, dict[int, str]]  # the formulas of the sizes that an export leaves dynamic, by input and axis
+    open_sizes: dict[str, dict[int, str]]  # the formulas of the sizes that stay open, by input and axis
+    numbers: Mapping[str, int] = {}  # what the names in those formulas stand for in these arguments
 
     @property
     def by_name(self) -> dict[str, Any]:
@@ -39,13 +42,19 @@ class Example(NamedTuple):
             return None
         return self.mapped(lambda tensor: with_elements(tensor) if id(tensor) in blanks else tensor)
 
+    def with_inputs(self, inputs: Mapping[str, Any]) -> Example:
+        """With these in the place of the arguments of the same names."""
+        args = tuple(inputs.get(name, item) for name, item in zip(self.names, self.args, strict=True))
+        return self._replace(args=args, kwargs={name: inputs.get(name, item) for name, item in self.kwargs.items()})
+
     def mapped(self, change: Callable[[Any], Any]) -> Example:
         """With `change` applied to each tensor in the arguments and in their lists and dicts."""
         args, kwargs = tree_map_only(torch.Tensor, change, (self.args, self.kwargs))
         return self._replace(args=args, kwargs=kwargs)
 
 
-def example_for(module: Any, request: Request, saved_inputs: list[Any]) -> Example:
+def example_for(module: Any, request: Request, saved_inputs: list[Any], attempt: int = 0) -> Example:
+    """Each `attempt` tries other numbers for the sizes that stay open."""
     is_script = isinstance(module, torch.jit.ScriptModule)
     parameters, (args, kwargs) = parameters_of(module), _own_arguments(request)
     names = parameters.positional + [f"input_{index}" for index in range(len(parameters.positional), len(args))]
@@ -57,10 +66,10 @@ def example_for(module: Any, request: Request, saved_inputs: list[Any]) -> Examp
     given = dict(zip(names, args, strict=False)) | kwargs
     traced = traced_inputs(module, saved_inputs) if is_script else {}
 
-    maker = InputMaker(request, parameters, names, required)
+    maker = InputMaker(request, parameters, names, required, attempt)
     filled = maker.filled(given or traced, like=traced)
     if missing := [name for name in required if name not in filled]:
-        raise UsageError(_lacking(missing, parameters))
+        raise _lacking(missing, parameters, args)
     _warn_of_other_shapes(filled, traced)
     made_up = maker.made_up + [name for name in traced if saved_inputs and filled[name] is traced[name]]
     count = len(args)
@@ -71,7 +80,8 @@ def example_for(module: Any, request: Request, saved_inputs: list[Any]) -> Examp
     while count < len(names) and names[count] in filled and names[count] not in kwargs:
         count += 1
     keywords = {name: item for name, item in filled.items() if name not in names[:count] or name in kwargs}
-    return Example(tuple(filled[name] for name in names[:count]), keywords, names[:count], made_up, maker.open_sizes)
+    positional = tuple(filled[name] for name in names[:count])
+    return Example(positional, keywords, names[:count], made_up, maker.open_sizes, maker.numbers)
 
 
 def _own_arguments(request: Request) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -88,11 +98,16 @@ def _warn_of_other_shapes(inputs: Mapping[str, Any], traced: Mapping[str, Any]) 
             warnings.warn(problem, GraphkitWarning, stacklevel=6)
 
 
-def _lacking(names: list[str], parameters: Parameters) -> str:
-    options = (
-        f"--value {name}=1" if name in parameters.plain_types else f"--shape {name}=1x3x224x224" for name in names
-    )
-    return (
-        f"the model needs {', '.join(map(repr, names))} to run, and does not say of what shape. "
-        f"Give that like {' '.join(options)}, or in Python as graphkit.analyze(model, (example, ...))"
-    )
+def _lacking(names: list[str], parameters: Parameters, args: tuple[Any, ...]) -> UsageError:
+    problem = f"the model needs {', '.join(map(repr, names))} to run, and does not say of what shape"
+    if is_one_dict(args):
+        return UsageError(problem, hint=DICT_HINT)
+    shapes = [f"--shape {name}=1x3x224x224" for name in names if name not in parameters.plain_types]
+    values = [f"--value {name}=1" for name in names if name in parameters.plain_types]
+    example = "" if on_command_line.get() else ", or as examples: graphkit.analyze(model, (example, ...))"
+    return UsageError(problem, hint=f"Give that like {' '.join(shapes + values)}{example}")
+
+
+def is_one_dict(args: tuple[Any, ...]) -> bool:
+    """Whether the only argument is a mapping, as when a tokenizer's result is passed as `args`."""
+    return len(args) == 1 and isinstance(args[0], Mapping)

@@ -11,11 +11,17 @@ from graphkit.analysis.inputs.spec import parse_shape
 from graphkit.errors import UsageError, no_such
 from graphkit.formats.torch.inputs.signature import Parameters
 from graphkit.formats.torch.request import Request, by_input
-from graphkit.symbolic import parse
+from graphkit.symbolic import Dim, Symbol, parse, substituter, variable
 
 _LARGE = 1 << 20  # elements of an input that is first tried without any, on the meta device
 _INTEGER_INPUT = re.compile(r"\w*(input|token_type|position)_ids|(\w*decoder_)?attention_mask")  # transformers' names
-_OPEN_SIZE = 2  # for a named size that nothing settles; torch takes a size of 1 to be fixed
+
+# The numbers that are tried, one attempt after another, for a size that has only a name.
+_TRIAL_BATCH = 2
+_TRIAL_CHANNELS = (3, 16)
+_TRIAL_SIDES = (224, 256, 32, 28, 384, 299, 512)
+_TRIAL_LENGTHS = (21, 128, 8, 2, 1024, 3000, 16_000)
+ATTEMPTS = len(_TRIAL_SIDES)
 
 
 def with_elements(blank: Any) -> Any:
@@ -34,7 +40,9 @@ def _dtype_named(name: object) -> Any:
 
 
 class InputMaker:
-    def __init__(self, request: Request, parameters: Parameters, names: list[str], required: list[str]) -> None:
+    def __init__(
+        self, request: Request, parameters: Parameters, names: list[str], required: list[str], attempt: int
+    ) -> None:
         options = (request.shapes, request.feeds, request.values, request.dtypes)
         extra = [name for option in options for name in option or () if name and parameters.takes_any_keyword]
         known = list(dict.fromkeys([*names, *parameters.keyword_only, *(request.kwargs or ()), *extra]))
@@ -44,11 +52,13 @@ class InputMaker:
         self.values: dict[str, object] = by_input(request.values, known, tensors)
         self.dtypes = {name: _dtype_named(text) for name, text in by_input(request.dtypes, known, tensors).items()}
         self.dims = {name: str(formula) for name, formula in (request.dims or {}).items()}
-        self.parameters, self.may_stay_open = parameters, request.export
+        self.parameters, self.is_for_export, self.attempt = parameters, request.export, attempt
+        self.usual_shapes = request.usual_shapes or {}
         self.made_up = [name for name in self.shapes if name not in self.feeds and name not in self.values]
         self.open_sizes: dict[str, dict[int, str]] = {}
         self._models: dict[str, Any] = {}  # tensors whose types and sizes stand in for those that are not given
-        self._unbound: dict[str, int] = {}
+        self.numbers: dict[str, int] = {}  # for the names that stay open
+        self._symbols: dict[str, Symbol] = {}
         self._used: set[str] = set()
 
     def filled(self, given: Mapping[str, Any], like: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,18 +75,20 @@ class InputMaker:
             inputs[name] = torch.full_like(old, value.item(), device="cpu") if fills else value
         inputs |= {name: [inputs[name]] for name in self.parameters.lists if torch.is_tensor(inputs.get(name))}
         if unused := [name for name in self.dims if name not in self._used]:
-            raise no_such("size", unused[0], sorted(self._used))
+            raise no_such("size", unused[0], sorted({*self._used, *self.numbers}))
         return inputs
 
     def _dtype(self, name: str, default: Any = None) -> Any:
         return self.dtypes.get(name, self._models[name].dtype if name in self._models else default)
 
     def _of_shape(self, name: str, formulas: list[str]) -> Any:
-        like = self._models[name].shape if name in self._models and self._models[name].dim() == len(formulas) else None
-        shape = [self._size(name, axis, text, like[axis] if like else _OPEN_SIZE) for axis, text in enumerate(formulas)]
+        shape = [
+            self._size(name, axis, text, self._trial_size(name, axis, len(formulas)))
+            for axis, text in enumerate(formulas)
+        ]
         dtype = self._dtype(name, torch.int64 if _INTEGER_INPUT.fullmatch(name) else torch.float32)
         blank = torch.empty(shape, dtype=dtype, device="meta")
-        return blank if blank.numel() > _LARGE and not self.may_stay_open else with_elements(blank)
+        return blank if blank.numel() > _LARGE and not self.is_for_export else with_elements(blank)
 
     def _of_array(self, name: str, data: Any) -> Any:
         try:
@@ -101,25 +113,38 @@ class InputMaker:
             raise UsageError(f"{given!r} is no value for the input {name!r}, which is of type {plain_type.__name__}")
         return plain_type(given)
 
-    def _size(self, name: str, axis: int, formula: str, fallback: int) -> int:
-        def lookup(symbol: str, within: tuple[str, ...] = ()) -> Any:
-            self._used.add(symbol)
+    def _size(self, name: str, axis: int, text: str, trial: int) -> int:
+        """The number for one axis. A name that nothing settles stays open, and stands for `trial` meanwhile."""
+
+        def lookup(symbol: str, within: tuple[str, ...] = ()) -> Dim:
             if symbol in within:
                 raise UsageError(f"the sizes {', '.join(within)} are defined by one another")
             if symbol in self.dims:
+                self._used.add(symbol)
                 return parse(self.dims[symbol], lambda inner: lookup(inner, (*within, symbol)))
-            if not self.may_stay_open:
-                raise UsageError(
-                    f"a PyTorch model is costed by running it, so {symbol!r} needs a number: add --dim {symbol}=1",
-                    hint="For formulas, cost a .pt2 file that was exported with dynamic_shapes",
-                )
-            self.open_sizes.setdefault(name, {})[axis] = formula
-            return self._unbound.setdefault(symbol, max(fallback, _OPEN_SIZE))
+            self.numbers.setdefault(symbol, trial)
+            return variable(self._symbols.setdefault(symbol, Symbol(symbol)))
 
-        size = int(parse(formula, lookup))
+        formula = parse(text, lookup)
+        if not isinstance(formula, int):
+            self.open_sizes.setdefault(name, {})[axis] = text if self.is_for_export else str(formula)
+        size = int(substituter({symbol: self.numbers[each] for each, symbol in self._symbols.items()})(formula))
         if size < 0:
             raise UsageError(f"the given sizes make axis {axis} of the input {name!r} {size}")
         return size
+
+    def _trial_size(self, name: str, axis: int, rank: int) -> int:
+        """A size at which the model may run. It is never 1, which torch treats as a special case."""
+        like = self._models[name].shape if name in self._models else self.usual_shapes.get(name, ())
+        if len(like) == rank and self.attempt == 0 and like[axis] > 1:
+            return int(like[axis])
+        if self.is_for_export and self.attempt == 0:
+            return _TRIAL_BATCH
+        if rank >= 4 and axis > 0:
+            return _TRIAL_SIDES[self.attempt] if axis >= rank - 2 else _TRIAL_CHANNELS[self.attempt % 2]
+        # Different names get different sizes at first, lest the model take them for one.
+        apart = len(self.numbers) if self.attempt == 0 else 0
+        return _TRIAL_BATCH + apart if axis == 0 and rank > 1 else _TRIAL_LENGTHS[self.attempt] + 2 * apart
 
 
 def _number(word: str) -> int | float:

@@ -22,7 +22,8 @@ def with_usual_inputs(model: Any, request: Request) -> Request:
     sizes = {name: list(map(str, each.shape)) for name, each in arrays.items() if hasattr(each, "shape")} | shapes
     given = {*sizes, *arrays, *(request.values or ())}
     batch = next((shape[0] for shape in sizes.values() if shape), "1")
-    usual = usual_shapes(model)
+    fitting = usual_shapes(model)
+    usual: dict[str, list[Any]] = dict(fitting)
     if "decoder_input_ids" in usual and len(sizes.get("input_ids", ())) == 2:
         usual["decoder_input_ids"] = sizes["input_ids"]
     if given & {"inputs_embeds", "arr_0"}:
@@ -30,10 +31,13 @@ def with_usual_inputs(model: Any, request: Request) -> Request:
     added = {name: [batch, *shape[1:]] for name, shape in usual.items() if name not in given}
     floats = [name for name in (*added, *shapes) if name.endswith(("_values", "_features", "_embeds"))]
     dtypes = {name or main: dtype for name, dtype in (request.dtypes or {}).items()}
-    return request._replace(shapes=added | shapes, dtypes=dict.fromkeys(floats, str(model.dtype)) | dtypes)
+    dtypes = dict.fromkeys(floats, str(model.dtype)) | dtypes
+    return request._replace(
+        shapes=added | shapes, dtypes=dtypes, usual_shapes={name: fitting[name] for name in floats if name in fitting}
+    )
 
 
-def usual_shapes(model: Any) -> dict[str, list[Any]]:
+def usual_shapes(model: Any) -> dict[str, list[int]]:
     """One sequence, image or sound, at the size that the config was made for if it has one."""
     takes, config = inspect.signature(model.forward).parameters, model.config
     main = model.main_input_name
