@@ -1,16 +1,14 @@
 """Moves the model to another opset or IR version."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 from graphkit.errors import UsageError, counted
-from graphkit.ir import Graph, Node, Value
+from graphkit.ir import Graph
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
-from graphkit.passes.decompose import Decompose
-from graphkit.passes.opset.conversion import Blocked, convert_opset
+from graphkit.passes.decompose_for_opset import convert_with_decomposing
+from graphkit.passes.opset.conversion import convert_opset
 from graphkit.passes.opset.ir_version import convert_ir_version, oldest_ir_version
 
 
@@ -42,10 +40,9 @@ class ConvertOpset(Pass):
             raise UsageError(f"the IR version must be {expected}, not {self.ir_version!r}") from None
 
     def run(self, graph: Graph, run: Run) -> Outcome:
-        model = graph.model
-        opset, ir_version = model.opsets.get(""), model.ir_version
-        notes = [] if self.version is None else list(self._convert(graph, self.version, run))
-        now = model.opsets.get("")
+        opset, ir_version = graph.opsets.get(""), graph.model.ir_version
+        notes = [] if self.version is None else self._convert(graph, self.version, run)
+        model, now = graph.model, graph.opsets.get("")
         if self.ir_version is not None:
             convert_ir_version(graph, self.ir_version)
         elif now and opset and now < opset and (oldest := oldest_ir_version(graph).version) < ir_version:
@@ -58,37 +55,11 @@ class ConvertOpset(Pass):
             summary += f", IR version {ir_version} to {model.ir_version}"
         return Outcome(summary, tuple(notes))
 
-    def _convert(self, graph: Graph, version: int, run: Run) -> Iterator[str]:
-        """Yields notes. A decomposition may bring in other composites, so it can take several rounds."""
-        decomposed: Counter[str] = Counter()
-        while True:
-            try:
-                convert_opset(graph, version)
-                break
-            except Blocked as blocked:
-                if not self.decompose:
-                    raise
-                before = {node.output: _kind(node) for node in blocked.composites}
-                outcome = _DecomposeOnly(results=before).run(graph, run)
-                done = [kind[1] for value, kind in before.items() if _kind(value.producer) != kind]
-                if not done:
-                    problem = "\n".join([blocked.problem, *(f"  {note}" for note in outcome.notes)])
-                    raise Blocked(problem, hint="Choose another opset") from None
-                decomposed.update(done)
-        if decomposed:
+    def _convert(self, graph: Graph, version: int, run: Run) -> list[str]:
+        """Returns notes."""
+        if not self.decompose:
+            convert_opset(graph, version)
+        elif decomposed := convert_with_decomposing(graph, version, run):
             kinds = ", ".join(f"{count:,} {op}" for op, count in decomposed.most_common())
-            yield f"{counted(decomposed.total(), 'node')} decomposed ({kinds})"
-
-
-@dataclass
-class _DecomposeOnly(Decompose):
-    """Decomposes single nodes. They are known by their first outputs, which outlast a change of opset."""
-
-    results: dict[Value, tuple[str, str]] = field(default_factory=dict)  # each with the operator that produces it
-
-    def wants(self, node: Node) -> bool:
-        return self.results.get(node.output) == _kind(node)
-
-
-def _kind(node: Node | None) -> tuple[str, str]:
-    return (node.domain, node.op) if node else ("", "")
+            return [f"{counted(decomposed.total(), 'node')} decomposed ({kinds})"]
+        return []

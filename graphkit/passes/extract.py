@@ -58,7 +58,7 @@ class Extract(Pass):
     def _ends(self, graph: Graph) -> tuple[list[Value], list[Value]]:
         if bool(self.module) == bool(self.inputs or self.outputs):
             raise UsageError("give either `module`, or `inputs`, `outputs` or both (--module, or --from and --to)")
-        infer(graph, trusts_declarations=True)
+        infer(graph)
         if self.module:
             nodes = nodes_of_modules(graph, self.module)
             return inputs_of(nodes), outputs_of(nodes)

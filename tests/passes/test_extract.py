@@ -1,10 +1,13 @@
 import numpy as np
 import onnx
 import pytest
+from typer.testing import CliRunner
 
+import graphkit
+from graphkit.cli import app
 from graphkit.errors import GraphkitError, UsageError
 from graphkit.passes.extract import Extract
-from tests.helpers import parsed, random, rewritten, run_onnx
+from tests.helpers import parsed, random, rewritten, run_onnx, whole_proto
 
 W = random(4, 4)
 MODEL = parsed(
@@ -60,3 +63,59 @@ def test_what_a_body_captures_is_needed():
 def test_wrong_names(outputs, problem):
     with pytest.raises(UsageError, match=problem):
         extracted(outputs=outputs)
+
+
+def test_a_node_is_kept_at_either_end():
+    model = extracted(("first",), ("first",))
+    assert ([node.name for node in model.graph.node], model.graph.input[0].name) == (["first"], "x")
+
+
+@pytest.mark.parametrize(("name", "found"), [("*i*", ["right", "joined"]), ("fir*", ["h"]), ("h,sum", ["h", "sum"])])
+def test_globs_and_lists(name, found):
+    assert [info.name for info in extracted(outputs=(name,)).graph.output] == found
+
+
+LAYERS = parsed(
+    """g (float[2,4] x) => (float[2,4] y) {
+        ["/Shape"] size = Shape(x)
+        ["/embed/Neg"] e = Neg(x)
+        ["/Transpose"] t = Transpose(w)
+        ["/layer.1/fc/MatMul"] h = MatMul(e, t)
+        ["/layer.1/Reshape"] r = Reshape(h, size)
+        ["/layer.1/Add"] out = Add(r, e)
+        ["/layer.10/Relu"] y = Relu(out)
+    }""",
+    w=W,
+)
+
+
+@pytest.mark.parametrize(
+    "options", [{"module": "layer.1"}, {"module": "/layer.1/"}, {"module": "l*.?"}, {"inputs": "e", "outputs": "out"}]
+)
+def test_a_part_takes_along_its_weights_and_fixed_sizes(options):
+    graph, e = graphkit.load(LAYERS), random(2, 4)
+    assert "largest difference" in graphkit.extract(graph, **options).steps[-1].summary
+    model = whole_proto(graph)
+    onnx.checker.check_model(model, full_check=True)
+    assert [info.name for info in (*model.graph.input, *model.graph.output)] == ["e", "out"]
+    np.testing.assert_allclose(run_onnx(model, {"e": e})[0], e @ W.T + e, atol=1e-5)
+    assert graphkit.analyze(model).total("layer.1.fc") == 2 * 4 * 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "text"),
+    [
+        (["--module", "layer.1"], 0, "verify: "),
+        (["--from", "/layer.1/fc/MatMul", "--to", "h", "--to", "out"], 0, "2 outputs"),
+        (["--module", "layer.2"], 2, "no module 'layer.2'"),
+        (["--to", "layer.1"], 2, "is a module"),
+        (["--module", "layer.1", "--to", "h"], 2, "either"),
+        (["--from", "h"], 1, "also depend on 'x'"),
+    ],
+)
+def test_the_command(tmp_path, arguments, status, text):
+    onnx.save(LAYERS, tmp_path / "m.onnx")
+    result = CliRunner().invoke(
+        app, ["extract", str(tmp_path / "m.onnx"), "-o", str(tmp_path / "part.onnx"), *arguments]
+    )
+    assert (result.exit_code, text in result.output, (tmp_path / "part.onnx").exists()) == (status, True, not status)

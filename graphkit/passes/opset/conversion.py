@@ -13,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unsupported, UsageError
+from graphkit.formats.onnx.metadata import ORIGIN
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import instantiate
 from graphkit.ir.model import FunctionKey, opsets_of
@@ -26,6 +27,7 @@ from graphkit.passes.opset.schemas import INTEGER_CONSTANTS_SINCE
 
 _Edits = dict[Node, list[NodeProto]]
 
+_Obstacles = dict[tuple[str, str], list[Node]]  # by operator and reason
 _OLD_CONSTANT_TYPES = (dtypes.FLOAT16, dtypes.FLOAT, dtypes.DOUBLE)
 
 
@@ -33,6 +35,7 @@ class Blocked(Unsupported):
     """Some nodes have no form in the wanted opset."""
 
     composites: tuple[Node, ...] = ()  # Those of the graph's nodes that decomposing would take out of the way.
+    despite_decomposing = ""  # The problem with the other nodes alone, if there are any.
 
 
 def convert_opset(graph: Graph, version: int) -> None:
@@ -74,7 +77,8 @@ def convert_function(function: FunctionProto, call: Node, version: int) -> Funct
 class _Conversion:
     def __init__(self, version: int, functions: Mapping[FunctionKey, FunctionProto]) -> None:
         self.version, self.functions = version, functions
-        self.obstacles: dict[tuple[str, str], list[Node]] = defaultdict(list)  # by operator and reason
+        self.obstacles: _Obstacles = defaultdict(list)
+        self.primitives: _Obstacles = defaultdict(list)  # those obstacles that cannot be decomposed
         self.variants: dict[FunctionKey, dict[bytes, FunctionProto]] = defaultdict(dict)
         self.composites: dict[Node, None] = {}
         self._calls: list[Node] = []  # whose functions are being converted, outermost first
@@ -103,6 +107,8 @@ class _Conversion:
             self.composites[self._calls[0]] = None
         elif has_function_body(node):
             self.composites[node] = None
+        else:
+            self.primitives[node.op, reason].append(node)
 
     def _plan_call(self, call: Node, key: FunctionKey) -> _Edits:
         """Calls with other attributes or ranks may need other bodies, and each body gets a name of its own."""
@@ -174,17 +180,24 @@ class _Conversion:
     def refuse_if_blocked(self, source: int | None) -> None:
         if not self.obstacles:
             return
-        lines = [f"cannot convert from opset {source} to {self.version}. In the way:"]
-        for (op, reason), nodes in self.obstacles.items():
-            more = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
-            lines.append(f"  {op} ({nodes[0].label!r}{more}): {reason}")
         hint = "Choose another opset"
         if self.composites:
             ops = ", ".join(dict.fromkeys(node.op for node in self.composites))
             hint = f"Set `decompose: true`, or put `decompose: {{ops: [{ops}]}}` first in the pipeline"
-        error = Blocked("\n".join(lines), hint=hint)
+        heading = f"cannot convert from opset {source} to {self.version}. In the way:\n"
+        error = Blocked(heading + _listed(self.obstacles), hint=hint)
         error.composites = tuple(self.composites)
+        error.despite_decomposing = heading + _listed(self.primitives) if self.primitives else ""
         raise error
+
+
+def _listed(obstacles: _Obstacles) -> str:
+    lines = []
+    for (op, reason), (node, *others) in obstacles.items():
+        origin = f" from {node.metadata[ORIGIN]}" if ORIGIN in node.metadata else ""
+        more = f" and {len(others):,} more" if others else ""
+        lines.append(f"  {op} ({node.label!r}{origin}{more}): {reason}")
+    return "\n".join(lines)
 
 
 def _needs_initializer(proto: NodeProto) -> bool:

@@ -94,3 +94,31 @@ def test_writing_over_a_model_in_a_cache_leaves_the_blobs_alone(tmp_path):
     assert sorted(path.name for path in snapshot.iterdir()) == ["m.onnx", "m.onnx.data"]
     x = random(1, 64)
     np.testing.assert_allclose(run_onnx(snapshot / "m.onnx", {"x": x})[0], x @ weight, atol=1e-4)
+
+
+def test_a_length_of_zero_stands_for_the_whole_tensor(tmp_path):
+    (tmp_path / "w.bin").write_bytes(WEIGHT.tobytes())
+    model = onnx.load(write_model(tmp_path / "m.onnx", "w.bin"), load_external_data=False)
+    model.graph.initializer[0].external_data.add(key="length", value="0")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert_saves_whole(tmp_path / "m.onnx", tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_what_the_runtime_reads_while_loading_stays_in_the_model(tmp_path, is_constant):
+    parts, ones, x = ", ".join(f"p{index}" for index in range(512)), np.ones(512, np.int64), random(1024)
+    split = f"sizes = Constant<value=int64[512] {{{', '.join('2' * 512)}}}>()" if is_constant else ""
+    text = f"g (float[1024] x) => (float[2] p511) {{ {split} t = Sum(x, w, sparse) {parts} = Split(t, sizes) }}"
+    model = parsed(text, w=x, **({} if is_constant else {"sizes": 2 * ones}))
+    values, indices = onnx.numpy_helper.from_array(x, "sparse"), onnx.numpy_helper.from_array(np.arange(1024))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [1024]))
+    graphkit.save(graphkit.load(model), tmp_path / "m.onnx", external_data=True)
+    assert (tmp_path / "m.onnx.data").read_bytes() == x.tobytes()
+    np.testing.assert_allclose(run_onnx(tmp_path / "m.onnx", {"x": x})[0], 3 * x[-2:], rtol=1e-6)
+
+
+def test_a_weight_file_needs_a_name_that_is_text(tmp_path):
+    graph = graphkit.load(parsed("g (float[1024] x) => (y) { y = Add(x, w) }", w=random(1024)))
+    with pytest.raises(graphkit.GraphkitError, match="not UTF-8"):
+        graphkit.save(graph, tmp_path / "m\udcff.onnx", external_data=True)
+    assert list(tmp_path.iterdir()) == []

@@ -1,4 +1,5 @@
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -123,3 +124,41 @@ def test_a_file_that_changed_under_a_graph_is_noticed(tmp_path):
     with pytest.raises(graphkit.GraphkitError, match="has changed"):
         graphkit.save(graph, tmp_path / "out.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["in.onnx"]
+
+
+def test_unknown_groups_are_kept_and_not_looked_into(tmp_path):
+    like_a_graph = b"\x3a\x88\x27" + b"\xff" * 5000
+    group = b"\xa3\x06" + like_a_graph + b"\xab\x06\x08\x01\xac\x06" + b"\xa4\x06"  # field 100, with field 101 in it
+    model = matmul(random(64, 48))
+    for part in (model, model.graph, model.graph.initializer[0]):
+        part.MergeFromString(group)
+    (tmp_path / "in.onnx").write_bytes(group + model.SerializeToString())
+    graphkit.save(graphkit.load(tmp_path / "in.onnx"), tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes().count(group) == 4
+    x = random(1, 64)
+    np.testing.assert_allclose(run_onnx(tmp_path / "out.onnx", {"x": x})[0], x @ random(64, 48), atol=1e-4)
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="it lists the open files as Linux does")
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_a_source_is_closed_before_it_is_replaced_and_its_graphs_still_work(tmp_path, monkeypatch, has_hard_links):
+    path, weight, replace, replaced = tmp_path / "m.onnx", random(64, 48), Path.replace, []
+
+    def replace_as_windows_does(source, target):
+        assert not any(each.exists() and each.samefile(target) for each in Path("/proc/self/fd").iterdir())
+        replaced.append(target.name)
+        return replace(source, target)
+
+    def refuse(*arguments):
+        raise PermissionError
+
+    onnx.save(matmul(weight), path, save_as_external_data=True, location="m.onnx.data")
+    untouched, edited = graphkit.load(path), graphkit.load(path)
+    edited.store(next(iter(edited.initializers)), -weight)
+    monkeypatch.setattr(Path, "replace", replace_as_windows_does)
+    if not has_hard_links:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    graphkit.save(edited, path, external_data=True)
+    assert sorted(replaced) == sorted(each.name for each in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
+    np.testing.assert_array_equal(next(iter(untouched.initializers)).tensor.array(), weight)
+    np.testing.assert_array_equal(numpy_helper.to_array(onnx.load(path).graph.initializer[0]), -weight)

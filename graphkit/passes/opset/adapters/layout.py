@@ -32,8 +32,14 @@ def _allowzero(draft: Draft, up: bool) -> None:
     if up or not draft.pop("allowzero"):
         return
     source, wanted = draft.node.inputs
-    sizes = draft.elements(1) if wanted.data is None else wanted.data
-    if sizes is None or _copies_wrong_size(source.dims or (), tuple(sizes.ravel().tolist())):
+    data = draft.elements(1) if wanted.data is None else wanted.data
+    sizes = () if data is None else tuple(data.ravel().tolist())
+    if data is not None and not _copies_wrong_size(source.dims or (), sizes):
+        return
+    with_one_open = [size if isinstance(size, int) and size > 0 else -1 for size in sizes]
+    if with_one_open.count(-1) == 1:
+        draft.set_input(1, draft.constant(with_one_open))
+    else:
         flat = draft.prepend("Reshape", source.name, draft.constant([-1]))
         draft.set_input(0, draft.prepend("Expand", flat, zero_marker(draft, wanted.name, 1)))
 

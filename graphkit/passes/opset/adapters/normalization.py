@@ -45,9 +45,10 @@ def _group_scales(draft: Draft, up: bool) -> None:
             draft.set_input(index, draft.prepend("Gather", draft.input(index), groups))
 
 
+@adapter(29, "MeanVarianceNormalization")
 @adapter(13, "MeanVarianceNormalization")
 def _default_axes(draft: Draft, up: bool) -> None:
-    """From 13 on, onnx's shape inference fails unless the axes are spelled out."""
+    """From 13 to 28, onnx's shape inference fails unless the axes are spelled out."""
     draft.set("axes", draft.get("axes", [0, 2, 3]))
 
 
