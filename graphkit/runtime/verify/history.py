@@ -156,6 +156,8 @@ class HistoryCheck:
         drawn_for, real = (link.new, self._real) if intent.is_cut else (link.old, real)
         try:
             samples = Search(drawn_for, extremes=intent.tolerance is None, frozen=step.frozen).samples(real)
+            if intent.is_cut and (more := _inputs_behind_cut(link)):
+                samples = replace(samples, all=[each._replace(feeds=each.feeds | more) for each in samples.all])
             pair = Pair(link, intent, samples, step.names, self._limits)
             fault = pair.judge()
         except CannotRun as error:
@@ -179,6 +181,19 @@ class HistoryCheck:
                 feeds = feeds | step.link.old.run(feeds, [name for name in needed if name not in feeds])
         taken = {value.name for value in step.link.new.graph.inputs}
         return {name: feeds[name] for name in feeds if name in taken} if feeds.keys() >= set(needed) else None
+
+
+def _inputs_behind_cut(link: Link) -> Feeds:
+    """Feeds for the inputs that only the whole needs, because it reads a fixed size there that the part has stored."""
+    from graphkit.ir.topology import nodes_between
+
+    whole, values = link.old.graph, link.old.values
+    fed = {values[value.name] for value in link.new.graph.inputs if value.name in values}
+    read = {
+        value for node in nodes_between(whole, fed, map(values.__getitem__, link.new.outputs)) for value in node.reads()
+    }
+    names = [value.name for value in whole.required_inputs if value in read and value not in fed]
+    return {name: data for name, data in first_guess(whole).items() if name in names} if names else {}
 
 
 def _mismatch(version: Version, pair: Pair, fault: Fault, changes: Sequence[str] = ()) -> Mismatch:
