@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from graphkit.analysis.inputs.spec import spec_of, update_spec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
-from graphkit.errors import GraphkitError, UsageError, counted
+from graphkit.errors import UsageError, counted
 from graphkit.ir import Graph, Value, format_shape
 from graphkit.passes import options
 from graphkit.passes.base import Intent, Outcome, Pass, Run, option
@@ -30,7 +30,7 @@ from graphkit.passes.dynamic_batch.interface import (
 from graphkit.passes.dynamic_batch.layout import Batch
 from graphkit.passes.dynamic_batch.preparation import decompose, prepare
 from graphkit.passes.dynamic_batch.tracing import Refusal, Tracer
-from graphkit.symbolic import Symbol, as_symbol, identifier, symbols_of, variable
+from graphkit.symbolic import Symbol, identifier, symbols_of, variable
 
 
 @dataclass
@@ -83,7 +83,7 @@ class DynamicBatch(Pass):
         return graph, Outcome(f"a batch of {batch.baked} is now {self.name!r}{added}", tuple(_notes(graph, tracer)))
 
     def _traced(self, graph: Graph, batch: Batch, run: Run) -> tuple[Graph, Tracer]:
-        """An operator without a batching rule is replaced by its decomposition, and the tracing starts again."""
+        """An operator that the batch cannot pass is replaced by its decomposition, and the tracing starts again."""
         while True:
             draft = graph.copy()
             infer(draft)
@@ -91,7 +91,7 @@ class DynamicBatch(Pass):
             try:
                 tracer.trace(draft)
             except Refusal as refusal:
-                if not (refusal.lacks_rule and decompose(graph, refusal.node, run)):
+                if not (refusal.may_decompose and decompose(graph, refusal.node, run)):
                     raise
             else:
                 return draft, tracer

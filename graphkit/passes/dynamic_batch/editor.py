@@ -5,6 +5,7 @@ Values keep the shapes that inference found in the original. `Editor.shape` says
 
 from collections.abc import Sequence
 
+from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unsupported
 from graphkit.ir import Graph, Node, Shape, Value, dtypes
 from graphkit.ir.value import ABSENT
@@ -19,6 +20,8 @@ class Editor:
         self.batch, self.sizes = batch, SizeNodes(graph)
         self.layouts: dict[Value, Layout] = {}  # of the batched tensors; all samples share the others
         self.transposes = 0
+        # Where a model runs at only one value of an open size, a -1 would let it take others for more samples.
+        self._may_abbreviate = not infer(graph).sizes.solved
         self._graph = graph
         self._before: Node | None = None
         self._like: Node | None = None
@@ -33,6 +36,12 @@ class Editor:
 
     def shape(self, value: Value) -> Shape:
         return self.batch.shape(value.shape, self.layouts.get(value))
+
+    def offer_sizes(self, values: Sequence[Value]) -> None:
+        """Let later nodes read sizes from these tensors of the main graph."""
+        for value in values:
+            if value.dims is not None:
+                self.sizes.read_from(value, self.shape(value))
 
     def add(self, op: str, inputs: Sequence[Value], shape: Shape, **attrs: object) -> Value:
         """The output of a new node, which has `shape` and the type of its first input."""
@@ -66,22 +75,21 @@ class Editor:
         for known in (value, source):
             if len(shape) == len(self.shape(known)) and all(map(same_size, shape, self.shape(known))):
                 return known
-        result = self.add("Reshape", [source, self._target(self.shape(source), shape)], shape)
+        target, allowzero = self._target(self.shape(source), shape)
+        result = self.add("Reshape", [source, target], shape, allowzero=allowzero)
         self._views[result] = source
         return result
 
     def make_reshape(self, node: Node, shape: Shape) -> None:
         """Let a Reshape, or another view that becomes one, give this shape."""
         source = node.inputs[0]
-        inputs = [source, self._target(self.shape(source), shape)]
+        target, allowzero = self._target(self.shape(source), shape)
         self._views[node.output] = self._views.get(source, source)
         if node.op == "Reshape":
-            node.graph.set_inputs(node, inputs)
-            may_be_empty = inputs[1].producer is not None or 0 in shape
-            if not may_be_empty and node.attrs.get("allowzero"):
-                node.set_attribute("allowzero", None)
+            self.set_input(node, 1, target)
+            node.set_attribute("allowzero", allowzero)
         else:
-            self.replace(node, "Reshape", inputs)
+            self.replace(node, "Reshape", [source, target], allowzero=allowzero)
 
     def replace(self, node: Node, op: str, inputs: Sequence[Value], **attrs: object) -> None:
         new = node.graph.add(op, inputs, attrs, outputs=node.outputs, name=node.name, before=node, like=node)
@@ -92,18 +100,20 @@ class Editor:
         """For a node that computes the right elements under the shape `actual`."""
         output, inner = node.output, Value(node.graph.fresh_name(node.output.name))
         node.graph.set_node_outputs(node, [inner, *node.outputs[1:]])
-        node.graph.add("Reshape", [inner, self._target(actual, wanted)], outputs=[output], before=node.next, like=node)
+        target, allowzero = self._target(actual, wanted)
+        attrs = {"allowzero": allowzero}
+        node.graph.add("Reshape", [inner, target], attrs, outputs=[output], before=node.next, like=node)
 
-    def _target(self, source: Shape, shape: Shape) -> Value:
-        """A constant where 0 and -1 can stand for the open sizes, since runtimes plan best with those."""
+    def _target(self, source: Shape, shape: Shape) -> tuple[Value, int | None]:
+        """A Reshape's target and `allowzero`. Runtimes plan best with a constant, where 0 and -1 allow one."""
         copied = [
             0 if isinstance(size, Expr) and axis < len(source) and same_size(size, source[axis]) else size
             for axis, size in enumerate(shape)
         ]
         open_sizes = sum(isinstance(size, Expr) for size in copied)
-        if 0 not in shape and (open_sizes == 0 or (open_sizes == 1 and 0 not in copied)):
-            return self.sizes.vector([-1 if isinstance(size, Expr) else size for size in copied])
-        return self.sizes.vector(shape)
+        if self._may_abbreviate and 0 not in shape and (open_sizes == 0 or (open_sizes == 1 and 0 not in copied)):
+            return self.sizes.vector([-1 if isinstance(size, Expr) else size for size in copied]), None
+        return self.sizes.vector(shape), 1 if self._graph.opsets[""] >= 14 else None
 
     # Layouts
 

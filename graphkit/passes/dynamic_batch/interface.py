@@ -10,6 +10,8 @@ from graphkit.errors import GraphkitError, UsageError, no_such
 from graphkit.ir import Graph, Value, format_shape
 from graphkit.passes import options
 from graphkit.passes.dynamic_batch.layout import STACKED, Layout
+from graphkit.passes.dynamic_batch.planning import batched_values
+from graphkit.passes.dynamic_batch.repeats import is_repeated
 from graphkit.passes.dynamic_batch.tracing import Tracer
 from graphkit.symbolic import Dim
 
@@ -66,7 +68,7 @@ def baked_batch(inputs: Mapping[Value, int]) -> int | None:
         listed = " and ".join(f"{size} in {value.name!r} {format_shape(value.dims)}" for size, value in sizes.items())
         raise GraphkitError(
             f"the inputs do not have one batch: it would be {listed}",
-            hint="Say in `axes` which input has its batch on another axis, or `none`, as in `axes: {h0: 1, scale: none}`",
+            hint="Say in `axes` where each input has its batch, as in `axes: {h0: 1, scale: none}`",
         )
     return next(iter(sizes), None)
 
@@ -100,9 +102,10 @@ def name_open_batch(graph: Graph, name: str) -> bool:
 def arrange_outputs(graph: Graph, tracer: Tracer) -> None:
     """Bring each output into the layout that a caller expects: one whole sample after another along one axis."""
     edit, arranged = tracer.edit, {}
+    given = batched_values(graph, [value for value in graph.inputs if value not in tracer.layouts])
     for value in dict.fromkeys(graph.outputs):
         edit.go_to(graph, None, value.producer)
-        layout = _output_layout(value, tracer)
+        layout = None if value in given and value not in tracer.layouts else _output_layout(value, tracer)
         if layout is not None and layout != tracer.layouts.get(value):
             result = edit.add("Identity", [tracer.fitted(value, layout)], value.shape)
             name, result.proto, value.proto = value.name, value.proto, None
@@ -114,8 +117,9 @@ def arrange_outputs(graph: Graph, tracer: Tracer) -> None:
 
 def _output_layout(value: Value, tracer: Tracer) -> Layout | None:
     layout, baked = tracer.layouts.get(value), tracer.batch.baked
-    if layout is None:  # A constant with a batch axis was an export's `zeros_like(x)` or the like.
-        return Layout(0) if value.is_fixed and value.rank > 1 and value.shape[0] == baked else None
+    if layout is None:  # An export's `zeros_like(x)` reads no sample, but has the batch.
+        has_batch = len(value.dims or ()) > 1 and value.shape[0] == baked
+        return Layout(0) if has_batch and is_repeated(value, Layout(0), tracer.batch) else None
     if baked > 1 or value.items is not None:
         return layout
     shape = value.shape

@@ -1,71 +1,48 @@
-"""Indices in which an export at a batch of 2 or more has baked each sample's number, as `x[arange(2), last]` does."""
+"""Indices into the batch that are computed from the samples, as in `x[arange(2), last]` at a batch of 2.
 
-from collections.abc import Sequence
+The baked numbers of the samples are taken out where they join the data, and the indexing node puts in the new batch's.
+"""
 
-import numpy as np
-
-from graphkit.errors import Unknown, Unsupported
-from graphkit.ir import Array, Node, Value, dtypes
-from graphkit.ops import array, axis_of, traits
+from graphkit.errors import Unsupported
+from graphkit.ir import Node, Value
 from graphkit.passes.dynamic_batch.editor import Editor
-from graphkit.passes.dynamic_batch.layout import Layout
-from graphkit.symbolic import Dim
-
-Steps = tuple[Dim, ...]  # how much each column of an index grows from one sample to the next
-
-
-def first_sample(value: Value, layout: Layout, baked: int) -> tuple[Array, Steps] | None:
-    """The first sample of constant integers and their steps, if every later sample is one step further."""
-    if not value.is_fixed or value.dtype not in dtypes.INTEGERS or value.shape[layout.axis] != baked or not value.size:
-        return None
-    try:
-        data = array(value)
-    except Unknown:
-        return None
-    differences = np.diff(data, axis=layout.axis)
-    steps = differences.reshape(-1, differences.shape[-1])[0]
-    if not (differences == steps).all():
-        return None
-    return data.take([0], layout.axis), tuple(steps.tolist())
-
-
-def are_same(found: Steps, wanted: Sequence[Dim]) -> bool:
-    """One step stands for all columns."""
-    return found == tuple(wanted) or len({*found, *wanted}) == 1
+from graphkit.passes.dynamic_batch.repeats import Steps, are_same, reads_own_sample, steps_after, steps_of
+from graphkit.passes.dynamic_batch.rules.base import Way
+from graphkit.passes.dynamic_batch.rules.indexing import Indexing
 
 
 class Offsets:
-    """The batched integers whose offsets were taken out. Only an indexing node can put them back."""
-
     def __init__(self, edit: Editor) -> None:
-        self.edit = edit
-        self.steps: dict[Value, Steps] = {}
+        self.batch, self.layouts = edit.batch, edit.layouts
+        self._steps: dict[Value, Steps] = {}  # of the batched tensors that lack their offsets
 
-    def take_out(self, node: Node, layouts: dict[int, Layout]) -> None:
-        """Follow offsets through a node that builds indices, and keep only the first sample of its constants."""
-        found: dict[int, Steps] = {}
-        for index, layout in layouts.items() if node.op in ("Add", "Concat") else ():
+    def take_out(self, node: Node, way: Way) -> list[int]:
+        """The shared inputs of which the node is to read only the first sample, though the others differ."""
+        steps, taken = [self._steps.get(value, (0,)) for value in node.inputs], []
+        for index, layout in way.inputs.items() if node.op in ("Add", "Concat") else ():
             value = node.inputs[index]
-            first = None if value in self.edit.layouts else first_sample(value, layout, self.edit.batch.baked)
-            if first is not None and any(first[1]):
-                repeated = np.repeat(first[0], self.edit.batch.baked, layout.axis)
-                self.edit.set_input(node, index, node.graph.root.add_initializer(value.name, repeated))
-                found[index] = first[1]
-        found |= {index: self.steps[value] for index, value in enumerate(node.inputs) if value in self.steps}
-        if found:
-            self.steps[node.output] = self._combined(node, found)
+            if value not in self.layouts and (found := steps_of(value, layout, self.batch)) and any(found):
+                steps[index] = found
+                taken.append(index)
+        if any(map(any, steps)):
+            result = steps_after(node, steps) if node.op != "Mul" else None
+            if result is None:
+                raise Unsupported("its result depends on a sample's place in the batch")
+            self._steps[node.output] = result
+        return taken
 
-    def _combined(self, node: Node, found: dict[int, Steps]) -> Steps:
-        if node.op == "Concat" and axis_of(node.attrs["axis"], node.output.rank) == node.output.rank - 1:
-            columns = [int(value.shape[-1]) for value in node.inputs]
-            parts = [found.get(index, (0,)) for index in range(len(columns))]
-            return tuple(
-                part[column % len(part)] for part, count in zip(parts, columns, strict=True) for column in range(count)
-            )
-        (index, steps), *others = found.items()
-        is_copy = (
-            traits(node).is_view or node.op == "Expand" or (node.op == "Cast" and node.output.dtype == dtypes.INT64)
-        )
-        if not others and len(set(steps)) == 1 and (node.op == "Add" or (is_copy and index == 0)):
-            return steps[:1]
-        raise Unsupported(f"it reads {node.inputs[index].name!r}, which depends on a sample's place in the batch")
+    def fit(self, node: Node, rule: Indexing, way: Way) -> bool:
+        """Whether each sample's indices point into that sample's part of the data."""
+        indices = node.inputs[1]
+        if not rule.shifts(node, way):
+            return indices not in self._steps
+        wanted = rule.steps(node, way, self.batch)
+        if indices in self.layouts:
+            return are_same(self._steps.get(indices), wanted)
+        return reads_own_sample(indices, way.inputs[1], wanted, self.batch)
+
+    def check_whole(self, values: list[Value]) -> None:
+        """For tensors that are read as they are."""
+        for value in values:
+            if value in self._steps:
+                raise Unsupported(f"{value.name!r}, from {value.producer}, depends on a sample's place in the batch")

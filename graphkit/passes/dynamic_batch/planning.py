@@ -21,6 +21,12 @@ def batched_inputs(node: Node, batched: Container[Value]) -> list[int]:
     return [index for index, value in enumerate(inputs) if value in batched]
 
 
+def noise_of(graph: Graph, batch: Batch) -> set[Value]:
+    """The random tensors that were drawn with the batch on their first axis."""
+    nodes = (node for node in graph.walk() if traits(node).takes_seed and traits(node).is_random(node))
+    return {value for node in nodes for value in node.outputs if value and (value.dims or ())[:1] == (batch.baked,)}
+
+
 def batched_values(graph: Graph, inputs: Iterable[Value]) -> set[Value]:
     """Every tensor that depends on the samples in these inputs."""
     batched, known = set(inputs), -1
@@ -37,16 +43,22 @@ def _spread(graph: Graph, batched: set[Value]) -> None:
         if not node.bodies and batched_inputs(node, batched):
             batched.update(filter(None, node.outputs))
         for body in node.bodies.values():
-            pairs = list(zip(node.inputs[::-1], body.inputs[::-1], strict=False))
-            if node.op in ("Loop", "Scan"):
-                states = body.inputs[1:] if node.op == "Loop" else body.inputs[: -node.attrs["num_scan_inputs"]]
-                pairs += zip(body.outputs, states, strict=False)
-                pairs += zip(states[node.op == "Loop" :], node.outputs, strict=False)
-            batched.update(inner for outer, inner in pairs if outer in batched)
+            links = _links(node, body)
+            batched.update(target for source, target in links if source in batched)
             _spread(body, batched)
-            batched.update(
-                outer for inner, outer in zip(body.outputs[::-1], node.outputs[::-1], strict=False) if inner in batched
-            )
+            batched.update(target for source, target in links if source in batched and target)
+
+
+def _links(node: Node, body: Graph) -> list[tuple[Value, Value]]:
+    """Each tensor that is handed into a body, out of it or on to its next trip, with the one that receives it."""
+    links = [*zip(node.inputs[::-1], body.inputs[::-1], strict=False)]
+    links += zip(body.outputs[::-1], node.outputs[::-1], strict=False)
+    if node.op == "Loop":
+        links += [*zip(body.outputs, body.inputs[1:], strict=False), *zip(body.inputs[2:], node.outputs, strict=False)]
+    elif node.op == "Scan":
+        states = body.inputs[: -node.attrs["num_scan_inputs"]]
+        links += [*zip(body.outputs, states, strict=False), *zip(states, node.outputs, strict=False)]
+    return links
 
 
 class Planner:

@@ -5,6 +5,7 @@ from collections import Counter
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError
 from graphkit.ir import Graph, Node
+from graphkit.ops import find
 from graphkit.passes.base import Run
 from graphkit.passes.decompose import Decompose
 from graphkit.passes.rules import RULES
@@ -33,10 +34,14 @@ def prepare(graph: Graph, run: Run) -> None:
 
 def decompose(graph: Graph, node: Node, run: Run) -> bool:
     """Decompose the nodes of this one's kind, and say whether there was a decomposition."""
-    revision = graph.model.revision
-    if not node.bodies:
+
+    def count() -> int:
+        return sum((each.domain, each.op) == (node.domain, node.op) for each in graph.walk())
+
+    before = count()
+    if find(node) is not None:
         Decompose(ops=(f"{node.domain or 'ai.onnx'}::{node.op}",)).run(graph, run)
-    return graph.model.revision != revision
+    return count() < before
 
 
 def _inline_settled_branches(graph: Graph) -> None:

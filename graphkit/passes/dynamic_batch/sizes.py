@@ -8,6 +8,7 @@ import numpy as np
 
 from graphkit.errors import Unsupported
 from graphkit.ir import Array, Graph, Node, Value, dtypes
+from graphkit.passes.rules.facts import is_proven
 from graphkit.symbolic import Dim, Expr, as_symbol, bounds
 from graphkit.symbolic.atoms import Atom, Extreme, Quotient
 
@@ -22,9 +23,9 @@ class SizeNodes:
         self._made: dict[Hashable, Value] = {}
 
     def read_from(self, value: Value, shape: Sequence[Dim]) -> None:
-        """Offer an input as the source of the symbols in its shape."""
+        """Offer a tensor as the source of the symbols in its shape."""
         for axis, size in enumerate(shape):
-            if (symbol := as_symbol(size)) is not None:
+            if (symbol := as_symbol(size)) is not None and is_proven([size]):
                 self._sources.setdefault(symbol, (value, axis))
 
     def constant(self, data: Array) -> Value:
@@ -41,7 +42,8 @@ class SizeNodes:
             return self._sum(sizes[0])
         pieces = []
         for is_formula, run in groupby(sizes, lambda size: isinstance(size, Expr)):
-            pieces += [self.vector([size]) for size in run] if is_formula else [self.vector(list(run))]
+            group = list(run)
+            pieces += [self.vector([size]) for size in group] if is_formula else [self.vector(group)]
         return self.node("Concat", *pieces, axis=0)
 
     def count_to(self, size: Dim) -> Value:

@@ -29,6 +29,9 @@ class Rule:
     mixes = ""
     """What it does along an axis that is no lane, if that would combine samples: "reduces", "normalizes"."""
 
+    multiplies = False
+    """It combines each position on a lane of one input with each position on a lane of another."""
+
     broadcasts = False
     """An input may have size 1 on a lane, so a shared one need not be repeated."""
 

@@ -71,7 +71,7 @@ class Quantizer(Rule):
 
 class MatMul(Rule):
     mixes = "sums"
-    broadcasts = True
+    multiplies = broadcasts = True
 
     def __init__(self, right: int, *addends: int) -> None:
         self.right, self.addends = right, addends
@@ -98,11 +98,8 @@ class MatMul(Rule):
             return
         a, b = node.inputs[0], node.inputs[self.right]
         left, right = (1, *a.shape) if a.rank == 1 else a.shape, (*b.shape, 1) if b.rank == 1 else b.shape
-        rows, columns = left[-2:-1], right[-1:]
-        rows, columns = (
-            (rows if a in edit.layouts or a.rank > 1 else ()),
-            (columns if b in edit.layouts or b.rank > 1 else ()),
-        )
+        rows = left[-2:-1] if a in edit.layouts or a.rank > 1 else ()
+        columns = right[-1:] if b in edit.layouts or b.rank > 1 else ()
         has_vector = any(value.rank == 1 and value in edit.layouts for value in (a, b))
         for index, value, shape in ((0, a, left), (self.right, b, right)):
             if value in edit.layouts:
@@ -126,12 +123,9 @@ class Gemm(MatMul):
         return [rows, columns] if node.op == "Gemm" else [rows]
 
     def stackable(self, node: Node) -> Sequence[int]:
-        is_plain_product = node.op == "Gemm" and not node.inputs[1].from_weights
-        return (
-            (0, 1, 2)
-            if is_plain_product or (node.op == "Gemm" and not node.input(2).from_weights and node.input(2))
-            else ()
-        )
+        """A linear layer stays one, since runtimes and quantizers look for it."""
+        is_linear = all(value.from_weights for value in node.inputs[1:] if value)
+        return (0, 1, 2) if node.op == "Gemm" and not is_linear else ()
 
     def rewrite(self, node: Node, way: Way, edit: Editor) -> None:
         if not is_stacked(way):
@@ -162,7 +156,7 @@ register(Gemm(3, 6), "QGemm", domain=MICROSOFT)
 @batches("Einsum")
 class Einsum(Rule):
     mixes = "sums"
-    broadcasts = True
+    multiplies = broadcasts = True
 
     def lanes(self, node: Node) -> list[Lane]:
         terms, result = self.spelled_out(node)

@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import axis_of
 from graphkit.passes.dynamic_batch.editor import Editor
-from graphkit.passes.dynamic_batch.layout import STACKED, Batch, Layout
+from graphkit.passes.dynamic_batch.layout import STACKED, Batch, Layout, exact_quotient
 from graphkit.passes.dynamic_batch.rules.base import MICROSOFT, Lane, Rule, Way, batches
+from graphkit.passes.rules.facts import is_stored, stored
 from graphkit.symbolic import Dim
 
 
@@ -34,14 +35,25 @@ class Indexing(Rule):
         ways = super().ways(node, index, layout, batch)
         if index == 0 and self.is_indexed(node, layout):
             ways += [self.per_sample(node, layout, each) for each in self.index_layouts(node, batch)]
-        elif index and layout in self.index_layouts(node, batch) and self.indexed(node):
-            ways += [self.per_sample(node, Layout(self.indexed(node)[0]), layout)]
+        elif index:
+            ways += [way for way in self.per_sample_ways(node, batch) if way.inputs.get(index) == layout]
         return ways
 
     def other_ways(self, node: Node, batch: Batch) -> Iterator[Way]:
         yield from super().other_ways(node, batch)
+        yield from self.per_sample_ways(node, batch)
+
+    def per_sample_ways(self, node: Node, batch: Batch) -> Iterator[Way]:
         for axis in self.indexed(node):
-            yield from self.ways(node, 0, Layout(axis), batch)
+            if exact_quotient(node.inputs[0].shape[axis], batch.baked):
+                yield from (self.per_sample(node, Layout(axis), each) for each in self.index_layouts(node, batch))
+
+    def shifts(self, node: Node, way: Way) -> bool:
+        return self.is_indexed(node, way.inputs.get(0))
+
+    def rewrite(self, node: Node, way: Way, edit: Editor) -> None:
+        if self.shifts(node, way):
+            self._shift(node, way, edit)
 
     def is_indexed(self, node: Node, layout: Layout | None) -> bool:
         return layout is not None and not layout.is_added and layout.outer == 1 and layout.axis in self.indexed(node)
@@ -55,18 +67,16 @@ class Indexing(Rule):
         data, shape = way.inputs[0], node.inputs[0].shape
         return [shape[axis] // batch.baked if axis == data.axis else 0 for axis in self.indexed(node)]
 
-    def shift(self, node: Node, way: Way, edit: Editor) -> None:
+    def _shift(self, node: Node, way: Way, edit: Editor) -> None:
         """Turn positions within a sample into positions within the batch."""
         batch, sizes, indices = edit.batch, edit.sizes, node.inputs[1]
         steps, rank = self.steps(node, way, batch), len(batch.shape(indices.shape, way.inputs[1]))
-        lengths = [step or node.inputs[0].shape[axis] for step, axis in zip(steps, self.indexed(node), strict=True)]
+        may_count_back = batch.baked == 1 and not (is_stored(indices) and stored(indices).min(initial=0) >= 0)
         shape = edit.shape(indices)
-        is_never_negative = (
-            indices.tensor is not None and indices.is_fixed and indices.tensor.array().min(initial=0) >= 0
-        )
         if indices.dtype != dtypes.INT64:
             indices = edit.add("Cast", [indices], shape, to=dtypes.INT64)
-        if not is_never_negative:
+        if may_count_back:
+            lengths = [node.inputs[0].shape[axis] for axis in self.indexed(node)]
             indices = edit.add("Mod", [indices, sizes.vector(lengths)], shape)
         column = [-1 if axis == way.inputs[1].axis else 1 for axis in range(rank)]
         samples = sizes.node("Reshape", sizes.count_to(batch.size), sizes.vector(column))
@@ -104,6 +114,7 @@ class Gather(Indexing):
         return Way({0: data, 1: indices}, [indices.on(data.axis + indices.axis)])
 
     def rewrite(self, node: Node, way: Way, edit: Editor) -> None:
+        super().rewrite(node, way, edit)
         if way.inputs.get(0) == STACKED:
             node.set_attribute("axis", self.indexed(node)[0] + 1)
 
@@ -134,6 +145,7 @@ class GatherND(Indexing):
         return Way({0: data, 1: indices}, [indices])
 
     def rewrite(self, node: Node, way: Way, edit: Editor) -> None:
+        super().rewrite(node, way, edit)
         if way.inputs.get(0) == STACKED:
             node.set_attribute("batch_dims", node.attrs["batch_dims"] + 1)
 

@@ -38,7 +38,6 @@ register(Layer(0, 1), "GridSample", domain=MICROSOFT)
 register(Layer(0, 3), "FusedConv", "NhwcFusedConv", domain=MICROSOFT)
 register(Layer(0, 4), "SkipGroupNorm", domain=MICROSOFT)
 register(Layer(0, masks={1: [2]}), "RotaryEmbedding", domain=MICROSOFT)
-register(Layer(0, masks={1: [3]}), "SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 register(Layer(0, 1, 7, masks={8: [2]}), "EmbedLayerNormalization", domain=MICROSOFT)
 register(Layer(0, 1, 2, 6, 7, masks={4: [1, 2, 3], 5: [4]}), "MultiHeadAttention", domain=MICROSOFT)
 register(Layer(0, 1, 2, 3, 4, 5, 9, masks={10: [4]}), "GroupQueryAttention", domain=MICROSOFT)
@@ -68,6 +67,13 @@ class BatchNorm(Rule):
 @batches("DynamicQuantizeMatMul", "DynamicQuantizeLSTM", domain=MICROSOFT)
 class DynamicQuantizer(Rule):
     mixes = "computes one scale"
+
+
+@batches("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+class SkipNorm(Rule):
+    def lanes(self, node: Node) -> list[Lane]:
+        x, skip = node.inputs[0].shape, node.inputs[1].shape
+        return [Lane({0: 0, 1: 0} if len(x) == len(skip) and x[0] == skip[0] else {0: 0}, [0])]
 
 
 @batches("RotaryEmbedding")
