@@ -27,7 +27,7 @@ from graphkit.ir.validation import fingerprint
 from graphkit.outputs import write_outputs, write_report
 from graphkit.pause import collector_paused
 from graphkit.report import Report
-from graphkit.runtime.observe import costs_of
+from graphkit.runtime.observe import costs_of, inference_of
 
 if TYPE_CHECKING:
     from graphkit.passes import Pass
@@ -107,19 +107,21 @@ def analyze(
     kwargs: Mapping[str, Any] | None = None,
     *,
     activation_costs: ActivationCosts = None,
+    memory_plan: bool | int = False,
     **options: Any,
 ) -> Report:
     """Cost a model as it is. It takes whatever `load` takes.
 
     It also takes a Graph, which stays unchanged. Sizes and values given here win over those given to `load`.
+    `memory_plan` adds the plan of `graphkit memory`; a number is the alignment of its offsets.
     """
     if isinstance(model, Graph):
         if args is not None or kwargs:
             raise UsageError("args and kwargs are for calling a PyTorch model", hint="A Graph takes `shapes`")
-        return _analyze_graph(model, activation_costs, **options)
+        return _report(*_question(model, **options), activation_costs, memory_plan)
     # A module's own code may leave large tensors in cycles, so the collector stays on for it.
     with collector_paused() if isinstance(model, str | PathLike | ModelProto) else nullcontext():
-        return Report(costs_of(load_privately(model, args, kwargs, **options), activation_costs))
+        return _report(load_privately(model, args, kwargs, **options), None, activation_costs, memory_plan)
 
 
 def convert(graph: Graph, **options: Any) -> Result:
@@ -161,16 +163,25 @@ def save(graph: Graph | Report, path: FilePath, *, external_data: bool = False) 
         raise UsageError(f"save takes a Graph or a Report, not a {type(graph).__name__}", hint="`load` gives a Graph")
 
 
-def _analyze_graph(
+def _report(graph: Graph, spec: InputSpec | None, activation_costs: ActivationCosts, memory_plan: bool | int) -> Report:
+    costs = costs_of(graph, activation_costs, spec)
+    if memory_plan is not False:
+        from graphkit.analysis.planning.plan import ALIGNMENT, with_memory_plan
+
+        costs = with_memory_plan(costs, inference_of(graph, spec), ALIGNMENT if memory_plan is True else memory_plan)
+    return Report(costs)
+
+
+def _question(
     graph: Graph,
-    activation_costs: ActivationCosts,
     shapes: Mapping[str, ShapeSpec] | ShapeSpec | None = None,
     dims: Mapping[str, int | str] | None = None,
     values: Mapping[str, object] | None = None,
     inputs: FilePath | Mapping[str, Array] | None = None,
     ops: FilePath | Sequence[FilePath] = (),
     **others: object,
-) -> Report:
+) -> tuple[Graph, InputSpec]:
+    """The graph to cost and its sizes, for the options of `analyze` on a graph that a program holds."""
     if others:
         raise UsageError(
             f"{next(iter(others))} is no option for a Graph", hint="It takes shapes, dims, values and inputs"
@@ -180,7 +191,7 @@ def _analyze_graph(
         graph = graph.copy()
         _add_operators(graph, ops)
     spec = spec_from(shapes, dims, values, inputs).over(spec_of(graph))
-    return Report(costs_of(graph, activation_costs, spec))
+    return graph, spec
 
 
 def spec_from(

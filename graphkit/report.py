@@ -121,6 +121,12 @@ class Report:
             )
         return roofline_figures(self.costs, machine)
 
+    def memory_plan(self) -> dict[str, Any]:
+        """What `graphkit memory --format json` prints. It needs `analyze(..., memory_plan=True)`."""
+        from graphkit.views.data.memory import plan_to_dict
+
+        return plan_to_dict(self.costs)
+
     def check_budget(self, **limits: float | str) -> BudgetCheck:
         """Whether each named total is proved to be within its limit, as in `check_budget(macs="5G")`."""
         from graphkit.analysis.cost.budget import Budget

@@ -14,6 +14,7 @@ from graphkit.cli.common import DebugOption, guarded
 COMMANDS = {
     "run": "pipelines",
     "cost": "cost",
+    "memory": "memory",
     "draw": "draw",
     "explain": "explain",
     "diff": "diff",

@@ -36,7 +36,9 @@ def cost(
     """Print a model's MACs, FLOPs, parameters and memory."""
     from graphkit.analysis.cost.budget import Budget
     from graphkit.analysis.cost.roofline import Machine, roofline_figures
+    from graphkit.cli.memory import planned
     from graphkit.formats.devices import find_device
+    from graphkit.runtime.observe import costs_of
     from graphkit.views.data.json import dumps, to_dict
     from graphkit.views.text.blocks import Paragraph
     from graphkit.views.text.budget import verdict_text
@@ -49,7 +51,10 @@ def cost(
     budgets = [Budget.parse(text) for text in budget or ()]
     machine = Machine.parse(peak_flops, bandwidth, device=None if device is None else find_device(device))
     with progress(f"costing {model.name}"):
-        costs = reading.costs(model)
+        graph = reading.load(model)
+        costs = costs_of(graph, reading.activation_costs)
+        if any(each.metric == "arena_bytes" for each in budgets):
+            costs = planned(costs, graph)
     verdicts = [each.check(costs) for each in budgets]
     if format == Format.json:
         show(dumps(to_dict(costs) | ({"roofline": roofline_figures(costs, machine)} if machine else {})))

@@ -121,6 +121,9 @@ class Operator:
     is_elementwise = False
     """Each output element depends only on the input elements at the same position, after broadcasting."""
 
+    is_clamp = False
+    """It limits its input to a range, which the saturation of an integer operator before it can do instead."""
+
     is_commutative = False
     """The order of its two inputs does not matter."""
 

@@ -25,13 +25,15 @@ def costs_of(graph: Graph, activation_costs: ActivationCosts = None, spec: Input
     if (costs := model.recall("costs", key)) is not None:
         return costs
     model.remember("costs", None, None)  # This frees the last result before the next one is built.
+    return model.remember("costs", key, measure(inference_of(graph, spec), activation_costs))
+
+
+def inference_of(graph: Graph, spec: InputSpec | None = None) -> Inference:
+    """The facts that the costs rest on. They are on a copy of the graph if the inputs change what there is to run."""
+    model, binding = graph.model, bind(graph, spec)
     if binding.values or (binding.feeds is not None and binding.is_pending):
-        costs = costs_of(specialized(graph, spec), activation_costs)  # Such inputs change what there is to run.
-    elif binding.feeds is not None:
-        costs = measure(graph, spec, activation_costs, _observed(binding, spec))
-    else:
-        costs = measure(graph, spec, activation_costs)
-    return model.remember("costs", key, costs)
+        return inference_of(model.recall("copy", binding) or model.remember("copy", binding, specialized(graph, spec)))
+    return infer(graph, spec, for_costs=True, observed=None if binding.feeds is None else _observed(binding, spec))
 
 
 def _observed(binding: Binding, spec: InputSpec | None) -> Observations:
@@ -42,7 +44,7 @@ def _observed(binding: Binding, spec: InputSpec | None) -> Observations:
 def _observe(binding: Binding, spec: InputSpec | None) -> Observations:
     inputs_alone = Observations()  # Inference then reads the small inputs' elements, which may settle everything.
     inference = infer(binding.graph, spec, for_costs=True, observed=inputs_alone)
-    if not _has_open_sizes(inference) and not measure(binding.graph, spec, None, inputs_alone).symbols:
+    if not _has_open_sizes(inference) and not measure(inference).symbols:
         return inputs_alone
     probed = ProbedGraph(inference)
     try:

@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from graphkit.analysis.cost.containers import with_containers
+from graphkit.analysis.cost.quantized import with_weights_at_users
 from graphkit.analysis.cost.result import Costs
 from graphkit.errors import no_such
 from graphkit.views.framing import Framing
@@ -35,7 +36,7 @@ def render(costs: Costs, suffix: str, framing: Framing | None = None) -> str | b
         module, function = _UNFRAMED[suffix]
         return getattr(import_module(f"graphkit.views.{module}"), function)(costs)
     costs.metric(framing.metric, "drawings")
-    costs = with_containers(costs)
+    costs = with_containers(with_weights_at_users(costs))
     if suffix in PICTURE_FORMATS:
         from graphkit.views.drawing.picture import to_picture
 

@@ -16,8 +16,7 @@ from graphkit.analysis.cost.node_work import Work, work_of
 from graphkit.analysis.cost.parameters import count_parameters, stored_bytes
 from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
 from graphkit.analysis.cost.symbols import bind_dims, named_symbols
-from graphkit.analysis.inputs.spec import InputSpec
-from graphkit.analysis.shapes.inference import Inference, Observations, infer
+from graphkit.analysis.shapes.inference import Inference
 from graphkit.analysis.shapes.reuse import Answer
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
@@ -30,16 +29,10 @@ from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 _name = attrgetter("name")
 
 
-def measure(
-    graph: Graph,
-    spec: InputSpec | None = None,
-    activation_costs: ActivationCosts = None,
-    observed: Observations | None = None,
-) -> Costs:
-    """The costs of the graph as it stands. `Costs.nodes` is in the order of `graph.walk()`."""
-    weights = activation_weights(activation_costs)
-    with collector_paused():
-        return _Costing(graph, infer(graph, spec, for_costs=True, observed=observed), weights).costs()
+@collector_paused()
+def measure(inference: Inference, activation_costs: ActivationCosts = None) -> Costs:
+    """The costs of an inferred graph. `Costs.nodes` is in the order of `graph.walk()`."""
+    return _Costing(inference.graph, inference, activation_weights(activation_costs)).costs()
 
 
 class _Figures(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import permutations
 
 from graphkit.analysis.cost.node_work import Findings
@@ -45,11 +45,19 @@ class ByteCounts(dict[tuple[int, Shape | None], Dim | None]):
 
 
 def live_bytes(
-    graph: Graph, findings: Findings, bind: Bind = unchanged, *, borrowed: Iterable[Value] = ()
+    graph: Graph,
+    findings: Findings,
+    bind: Bind = unchanged,
+    *,
+    borrowed: Iterable[Value] = (),
+    order: Sequence[Node] = (),
 ) -> dict[Node, Dim]:
-    """The bytes of activations alive while each node runs. `borrowed` tensors are counted in the calling graph."""
+    """The bytes of activations alive while each node runs, in the graph's order or another.
+
+    `borrowed` tensors are counted in the calling graph.
+    """
     last_use: dict[Value, Node | None] = {}
-    for node in graph.nodes:
+    for node in order or graph.nodes:
         for value in node.reads() if node.bodies else node.inputs:
             last_use[value] = node
     last_use.update(dict.fromkeys(graph.outputs))
@@ -57,23 +65,33 @@ def live_bytes(
     freed: dict[Node | None, Dim] = {}
     alive: Dim = 0
     during: dict[Node, Dim] = {}
-    for node in graph.nodes:
+    for node in order or graph.nodes:
         for value in node.outputs if during else (*graph.inputs, *node.outputs):
             if value.name and not value.from_weights and value not in skipped:
                 size, user = bytes_of(value) or 0, last_use.get(value, node)
                 alive += size
                 freed[user] = freed[user] + size if user in freed else size
-        during[node] = alive + _inside(node, findings, bind) if node.bodies or node in findings.expansions else alive
+        during[node] = (
+            alive + inner_bytes(node, findings, bind) if node.bodies or node in findings.expansions else alive
+        )
         if node in freed:
             alive -= freed.pop(node)
     return during
 
 
-def peak_bytes(graph: Graph, findings: Findings, bind: Bind = unchanged, *, borrowed: Iterable[Value] = ()) -> Dim:
-    return highest(live_bytes(graph, findings, bind, borrowed=borrowed).values())
+def peak_bytes(
+    graph: Graph,
+    findings: Findings,
+    bind: Bind = unchanged,
+    *,
+    borrowed: Iterable[Value] = (),
+    order: Sequence[Node] = (),
+) -> Dim:
+    return highest(live_bytes(graph, findings, bind, borrowed=borrowed, order=order).values())
 
 
-def _inside(node: Node, findings: Findings, bind: Bind) -> Dim:
+def inner_bytes(node: Node, findings: Findings, bind: Bind) -> Dim:
+    """The peak within a node's bodies or its function."""
     if node in findings.expansions:
         body = findings.expansions[node]
         is_local = node.graph.model.function_of(node) is not None

@@ -69,6 +69,7 @@ METRICS = {
         Metric("params", "Parameters", short_title="Params"),
         Metric("weight_bytes", "Weights", "bytes", WHOLE_MODEL),
         Metric("peak_activation_bytes", "Peak activations", "bytes", WHOLE_MODEL),
+        Metric("arena_bytes", "Arena", "bytes", WHOLE_MODEL, added_by="memory_plan=True"),
         Metric("output_bytes", "Output size", "bytes", ("details", "metadata")),
         Metric("traffic_bytes", "Memory traffic", "bytes", ("totals", "details"), node_title="Traffic"),
         Metric("state_bytes", "State (KV cache)", "bytes", WHOLE_MODEL, is_hidden_if_zero=True),

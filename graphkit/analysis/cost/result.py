@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from graphkit.analysis.cost.metrics import METRICS, Metric, Use, find_metric, metrics_for
 from graphkit.errors import UsageError, no_such
@@ -12,6 +12,9 @@ from graphkit.ir import ModuleTable
 from graphkit.ops import Cost
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 from graphkit.symbolic.conditions import Condition
+
+if TYPE_CHECKING:
+    from graphkit.analysis.planning.plan import MemoryPlan
 
 FORMAT = 1  # of the JSON report and of the metadata in a written model
 
@@ -146,6 +149,7 @@ class Costs:
     partial: frozenset[str] = frozenset()  # those of them that are unknown for some node
     declared_shapes: list[str] = field(default_factory=list)  # the tensors whose shapes only the file vouches for
     conditions: tuple[Condition, ...] = ()  # the formulas hold only for sizes that meet them all
+    memory_plan: MemoryPlan | None = None
 
     def __post_init__(self) -> None:
         if self.modules is not None and self.modules.parameters is not None:
@@ -158,6 +162,17 @@ class Costs:
     @property
     def uncounted(self) -> list[NodeCost]:
         return [node for node in self.nodes if node.uncounted]
+
+    @property
+    def main_nodes(self) -> list[NodeCost]:
+        """The nodes of the main graph, without those in bodies."""
+        return [node for node in self.nodes if not node.parent]
+
+    def plan(self) -> MemoryPlan:
+        """The memory plan. If there is none, the error says how to add one."""
+        self.metric("arena_bytes", "totals")
+        assert self.memory_plan is not None
+        return self.memory_plan
 
     def metrics(self, *uses: Use) -> list[Metric]:
         """The metrics with any of these uses that it has values for, in the order of the table."""

@@ -3,8 +3,8 @@
 from collections import Counter
 from operator import attrgetter
 
-from graphkit.analysis.cost.memory import Bind, unchanged
-from graphkit.analysis.cost.node_work import Work
+from graphkit.analysis.cost.memory import Bind, ByteCounts, unchanged
+from graphkit.analysis.cost.node_work import Work, work_of
 from graphkit.analysis.shapes.inference import Inference
 from graphkit.errors import UsageError, no_such
 from graphkit.ir import Node
@@ -39,6 +39,14 @@ def named_symbols(inference: Inference, works: dict[Node, Work]) -> list[Symbol]
             if symbol.name not in taken:
                 break
     return symbols
+
+
+def byte_counts(inference: Inference) -> ByteCounts:
+    """The sizes of tensors as a report has them, with `--dim` applied."""
+    if not inference.binding.free_dims:
+        return ByteCounts(unchanged)
+    symbols = named_symbols(inference, work_of(inference.graph, inference.findings))
+    return ByteCounts(bind_dims(inference, symbols)[0])
 
 
 def bind_dims(inference: Inference, symbols: list[Symbol]) -> tuple[Bind, list[Symbol]]:

@@ -42,6 +42,7 @@ class Activation(Operator):
 
 @op("Relu")
 class Relu(Activation):
+    is_clamp = True
     takes_formulas = True
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
@@ -59,6 +60,7 @@ class PRelu(Activation):
 
 @op("Clip")
 class Clip(Activation):
+    is_clamp = True
     has_macs = False
     settings = (1, 2)
     takes_formulas = True

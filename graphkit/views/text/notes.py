@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from graphkit.analysis.cost.estimates import Estimator
+from graphkit.analysis.cost.quantized import has_qdq_activations
 from graphkit.analysis.cost.result import Costs, NodeCost, TensorInfo
 from graphkit.errors import counted
 from graphkit.symbolic import symbols_of
@@ -120,6 +121,18 @@ def _meaning(costs: Costs, name: str) -> str:
             if str(size) == name:
                 return f"axis {axis} of the input {input_name!r}"
     return "a size of the inputs"
+
+
+def qdq_blocks(costs: Costs, *, has_moved_weights: bool) -> list[Block]:
+    sentences = []
+    if has_qdq_activations(costs):
+        sentences.append(
+            "This is a QDQ model: peak activations, traffic and FLOPs count the float tensors between DequantizeLinear "
+            "and QuantizeLinear, which an integer runtime never makes. `graphkit memory` plans without them."
+        )
+    if has_moved_weights:
+        sentences.append("Quantized weights are shown at the nodes that use them; JSON has them at DequantizeLinear.")
+    return [Paragraph(" ".join(sentences), "note")] if sentences else []
 
 
 def solved_blocks(costs: Costs) -> list[Block]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.metrics import METRICS
+from graphkit.analysis.cost.quantized import with_weights_at_users
 from graphkit.analysis.cost.result import Amount, Costs, Group
 from graphkit.analysis.cost.roofline import Machine, Roofline, has_numbers
 from graphkit.errors import counted
@@ -24,9 +25,9 @@ LEFT_OUT = "a long formula; the JSON report has it"
 
 @collector_paused()
 def summarize(costs: Costs, selection: Selection | None = None, machine: Machine | None = None) -> list[Block]:
-    selection, breakdown = selection or Selection(), Breakdown(costs, machine)
+    selection, breakdown = selection or Selection(), Breakdown(with_weights_at_users(costs), machine)
     blocks: list[Block] = [Paragraph(status_line(costs), "title")]
-    blocks += _inputs(costs)
+    blocks += input_blocks(costs)
     blocks += _totals(costs, breakdown.estimate)
     blocks += breakdown.roofline_blocks()
     if selection.by is None:
@@ -36,6 +37,7 @@ def summarize(costs: Costs, selection: Selection | None = None, machine: Machine
     blocks += [table for table in tables if table.rows]
     if selection.by == "module" and not tables[0].rows:
         blocks.append(Paragraph("Nothing in this model names a module. Try --by op or --by node.", "note"))
+    blocks += notes.qdq_blocks(costs, has_moved_weights=breakdown.costs is not costs)
     blocks += notes.estimate_blocks(breakdown.estimate)
     blocks += notes.symbol_blocks(costs, notes.symbols_in_totals(costs), breakdown.estimate)
     return blocks + notes.solved_blocks(costs) + notes.incomplete_blocks(costs)
@@ -45,7 +47,7 @@ def status_line(costs: Costs) -> str:
     return f"{costs.name or 'model'}: {counted(len(costs.nodes), 'node')}, {costs.status}"
 
 
-def _inputs(costs: Costs) -> list[Block]:
+def input_blocks(costs: Costs) -> list[Block]:
     described = [f"{name}: {notes.type_of(costs.tensors[name])}" for name in costs.inputs if name in costs.tensors]
     if len(described) > _MOST_INPUTS + 1:
         described[_MOST_INPUTS:] = [f"and {len(described) - _MOST_INPUTS:,} more"]
