@@ -14,6 +14,7 @@ NAMES = (
     "convert_opset",
     "dynamic_batch",
     "extract",
+    "schedule",
     "edit_io",
     "rewrite",
     "surgeon",
