@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from onnx import ValueInfoProto, helper
 
 from graphkit.analysis.inputs.spec import spec_of, update_spec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, UsageError, counted
-from graphkit.ir import Graph, Node, Value, dtypes
+from graphkit.ir import Graph, Node, Value
 from graphkit.ir.to_proto import model_proto
 from graphkit.ops.functions import operators_within
 from graphkit.passes import options
 from graphkit.passes.base import Intent, Outcome, Pass, Run, option
-from graphkit.passes.cut_points import inputs_of, is_known, nodes_of_modules, outputs_of, tensors_named
+from graphkit.passes.cutting.ends import inputs_of, nodes_of_modules, outputs_of, tensors_named
+from graphkit.passes.cutting.sizes import PartSizes
 from graphkit.runtime.session import CannotRun
 from graphkit.runtime.verify.opened import OpenedModel
 
@@ -34,20 +34,22 @@ class Extract(Pass):
         from graphkit.ir.topology import nodes_between
 
         inputs, outputs = self._ends(graph)
-        kept = nodes_between(graph, set(inputs), outputs)
+        is_closed = bool(self.inputs or self.module)  # Otherwise the part takes the model's inputs that it needs.
+        sizes = PartSizes(graph, inputs)
+        if is_closed:
+            sizes.choose(nodes_between(graph, set(inputs), outputs))
+        kept = nodes_between(graph, {*inputs, *sizes.rebuilt}, outputs)
         read = {*outputs, *(value for node in kept for value in node.reads())}
-        inputs = [value for value in inputs if value in read or value.name in self.inputs]
-        is_closed = bool(self.inputs or self.module)
-        if is_closed and _store_known_sizes(graph, kept, inputs):
-            kept = nodes_between(graph, set(inputs), outputs)
-            read = {*outputs, *(value for node in kept for value in node.reads())}
         missing = [value for value in graph.required_inputs if value in read and value not in inputs]
         if is_closed and missing:
             raise _still_needed(missing, kept)
-        inputs = inputs or missing
+        read |= sizes.sources(read)
+        inputs = [value for value in inputs if value in read or value.name in self.inputs] + missing
         _declare(graph, [*inputs, *outputs])
         _feed_new_inputs(graph, inputs)
-        _cut(graph, inputs, outputs, read)
+        _set_ends(graph, inputs, outputs, read)
+        sizes.rebuild(read)
+        _remove_the_rest(graph)
         notes = tuple(f"no output depends on the input {value.name!r}" for value in inputs if value not in read)
         ends = f"{_listed('input', inputs)} and {_listed('output', outputs)}"
         return Outcome(f"kept {counted(len(graph.nodes), 'node')}, with {ends}", notes)
@@ -61,30 +63,20 @@ class Extract(Pass):
         infer(graph)
         if self.module:
             nodes = nodes_of_modules(graph, self.module)
-            return inputs_of(nodes), outputs_of(nodes)
+            return _without_sizes(graph, inputs_of(nodes)), outputs_of(nodes)
         outputs = tensors_named(graph, self.outputs, outputs_of) or list(graph.outputs)
-        return tensors_named(graph, self.inputs, inputs_of), outputs
+        return tensors_named(graph, self.inputs, lambda nodes: _without_sizes(graph, inputs_of(nodes))), outputs
+
+
+def _without_sizes(graph: Graph, inputs: list[Value]) -> list[Value]:
+    """Leave out the lists of sizes that follow from the shapes of the other inputs."""
+    derivable = PartSizes(graph, [value for value in inputs if value.data is None]).derivable()
+    return [value for value in inputs if value not in derivable]
 
 
 def _listed(kind: str, values: Sequence[Value]) -> str:
     names = ", ".join(repr(value.name) for value in values[:3]) + (", ..." if len(values) > 3 else "")
     return counted(len(values), kind) + (f" ({names})" if names else "")
-
-
-def _store_known_sizes(graph: Graph, kept: set[Node], inputs: list[Value]) -> bool:
-    """Where the part would reach back to the model's inputs only for a size that is fixed, store that size."""
-    upstream = {value for value in graph.required_inputs if value not in inputs}
-    known = {}
-    for node in graph:
-        if node in kept and not upstream.isdisjoint(node.reads()):
-            for value in node.outputs:
-                if value and value not in inputs and is_known(value):
-                    known[value] = value.data
-                elif value not in inputs:
-                    upstream.add(value)
-    for value, data in known.items():
-        graph.store(value, np.asarray(data).astype(dtypes.to_numpy(value.dtype)))
-    return bool(known)
 
 
 def _still_needed(missing: list[Value], kept: set[Node]) -> GraphkitError:
@@ -117,13 +109,16 @@ def _declare(graph: Graph, ends: list[Value]) -> None:
             value.proto = ValueInfoProto(name=value.name, type=kind)
 
 
-def _cut(graph: Graph, inputs: list[Value], outputs: list[Value], read: set[Value]) -> None:
+def _set_ends(graph: Graph, inputs: list[Value], outputs: list[Value], read: set[Value]) -> None:
     defaults = [value for value in graph.inputs if value.tensor is not None and value in read and value not in inputs]
     for value in inputs:
         if value in graph.initializers:
             graph.remove_initializer(value)
     graph.set_graph_inputs([*inputs, *defaults])
     graph.set_outputs(outputs)
+
+
+def _remove_the_rest(graph: Graph) -> None:
     graph.remove_dead_code()
     called, functions = operators_within(graph.model, graph.walk()), graph.model.functions
     for unused in functions.keys() - called.keys():

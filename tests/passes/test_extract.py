@@ -102,6 +102,20 @@ def test_a_part_takes_along_its_weights_and_fixed_sizes(options):
     assert graphkit.analyze(model).total("layer.1.fc") == 2 * 4 * 4
 
 
+@pytest.mark.parametrize("inputs", [None, {"ids": np.int64([[0, 1, 3]])}])
+def test_a_part_reads_open_sizes_from_its_own_inputs(inputs):
+    text = """g (int64[batch,length] ids) => (y) {
+        ["/Shape"] size = Shape(ids)  ["/Concat"] heads = Concat<axis=0>(size, two, two)
+        ["/Gather"] n = Gather(size, one)  ["/Mul"] square = Mul(n, n)  ["/embed/Gather"] e = Gather(w, ids)
+        ["/layer/Reshape"] r = Reshape(e, heads)  ["/layer/Cast"] f = Cast<to=1>(square)
+        ["/layer/Mul"] y = Mul(r, f) }"""
+    graph = graphkit.load(parsed(text, w=W, two=np.int64([2]), one=np.int64(1)), inputs=inputs)
+    assert graphkit.extract(graph, module="layer").steps[-1].summary.startswith("largest difference 0")
+    e = random(1, 3, 4) if inputs else random(3, 5, 4)
+    [y] = run_onnx(whole_proto(graph), {"e": e})
+    np.testing.assert_allclose(y, e.reshape(*e.shape[:2], 2, 2) * e.shape[1] ** 2, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "text"),
     [

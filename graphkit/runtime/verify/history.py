@@ -152,17 +152,16 @@ class HistoryCheck:
             link.new.watch([])
         else:
             watch_changed_limits(link.old, link.new)
-        # At a cut the whole is fed the part's inputs, so what lies before the cut need not run.
-        drawn_for, real = (link.new, self._real) if intent.is_cut else (link.old, real)
         try:
-            samples = Search(drawn_for, extremes=intent.tolerance is None, frozen=step.frozen).samples(real)
-            if intent.is_cut and (more := _inputs_behind_cut(link)):
-                samples = replace(samples, all=[each._replace(feeds=each.feeds | more) for each in samples.all])
+            if intent.is_cut:
+                samples = _samples_at_cut(link, real, self._real)
+            else:
+                samples = Search(link.old, extremes=intent.tolerance is None, frozen=step.frozen).samples(real)
             pair = Pair(link, intent, samples, step.names, self._limits)
             fault = pair.judge()
         except CannotRun as error:
             subject = "the part" if intent.is_cut else "the model before that"
-            self.evidence.gaps.append(f"{version.title}, since {subject} does not run: {_reason(drawn_for, error)}")
+            self.evidence.gaps.append(f"{version.title}, since {subject} does not run: {_reason(link.old, error)}")
             return
         if fault is None:
             self._accept(pair)
@@ -183,17 +182,23 @@ class HistoryCheck:
         return {name: feeds[name] for name in feeds if name in taken} if feeds.keys() >= set(needed) else None
 
 
-def _inputs_behind_cut(link: Link) -> Feeds:
-    """Feeds for the inputs that only the whole needs, because it reads a fixed size there that the part has stored."""
+def _samples_at_cut(link: Link, real: Feeds | None, real_at_cut: Feeds | None) -> Samples:
+    """The whole is fed the part's inputs where it can be, so that what lies before the cut need not run.
+
+    It cannot if it reads sizes from before the cut, or if no seeded input suits the part.
+    """
     from graphkit.ir.topology import nodes_between
 
     whole, values = link.old.graph, link.old.values
     fed = {values[value.name] for value in link.new.graph.inputs if value.name in values}
-    read = {
-        value for node in nodes_between(whole, fed, map(values.__getitem__, link.new.outputs)) for value in node.reads()
-    }
-    names = [value.name for value in whole.required_inputs if value in read and value not in fed]
-    return {name: data for name, data in first_guess(whole).items() if name in names} if names else {}
+    needed = nodes_between(whole, fed, [values[name] for name in link.new.outputs])
+    if (set(whole.required_inputs) - fed).isdisjoint(value for node in needed for value in node.reads()):
+        with suppress(CannotRun):
+            return Search(link.new).samples(real_at_cut)
+    samples = Search(link.old).samples(real)
+    names = [value.name for value in link.new.graph.required_inputs]
+    at_cut = [each._replace(feeds=link.old.run(each.feeds, names) | each.feeds) for each in samples.all]
+    return replace(samples, all=at_cut)
 
 
 def _mismatch(version: Version, pair: Pair, fault: Fault, changes: Sequence[str] = ()) -> Mismatch:

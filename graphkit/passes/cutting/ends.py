@@ -13,21 +13,22 @@ def is_known(value: Value) -> bool:
     return value.data is not None and (value.data.dtype != object or all(type(n) is int for n in value.data.flat))
 
 
-def _varies(value: Value) -> bool:
+def varies(value: Value) -> bool:
+    """Whether it depends on what the model is fed."""
     return bool(value) and not (value.is_fixed or value.from_weights or is_known(value))
 
 
 def inputs_of(nodes: Collection[Node]) -> list[Value]:
     """What these nodes read from others. Weights and constants are left out, since they go with the part."""
     read = (value for node in nodes for value in node.reads())
-    return list(dict.fromkeys(value for value in read if value.producer not in nodes and _varies(value)))
+    return list(dict.fromkeys(value for value in read if value.producer not in nodes and varies(value)))
 
 
 def outputs_of(nodes: Collection[Node]) -> list[Value]:
-    """What the rest of the model reads from these nodes, without constants unless there is nothing else."""
+    """What the rest of the model reads from these nodes, without constants and sizes unless there is nothing else."""
     made = [value for node in nodes for value in node.outputs if value]
     leaving = [value for value in made if value.exports or any(_outermost(user) not in nodes for user in value.users)]
-    return [value for value in leaving if _varies(value) or value.exports] or leaving or made
+    return [value for value in leaving if (varies(value) and value.data is None) or value.exports] or leaving or made
 
 
 def _outermost(node: Node) -> Node:
@@ -45,7 +46,7 @@ def tensors_named(
             found.append(by_name[name])
         elif nodes := {node: None for node in graph if node.name == name and name}:
             found += of_nodes(nodes)
-        elif tensors := [value for value in by_name.values() if fnmatchcase(value.name, name) and _varies(value)]:
+        elif tensors := [value for value in by_name.values() if fnmatchcase(value.name, name) and varies(value)]:
             found += tensors
         elif nodes := {node: None for node in graph if node.name and fnmatchcase(node.name, name)}:
             found += of_nodes(nodes)
