@@ -25,7 +25,7 @@ from graphkit.runtime.gauges import NEVER, Gauges
 from graphkit.runtime.rounding import inline_functions, round_after_each_node
 from graphkit.runtime.session import Session
 
-_STAGE_BYTES = 128 << 20
+STAGE_BYTES = 128 << 20
 _UNKNOWN_BYTES = 4 << 20  # assumed for a tensor whose size depends on data
 _OPSET_FOR_GAUGES = 13  # of a model that has no standard node
 
@@ -122,7 +122,7 @@ class Evaluator:
 
 
 def stream_tensors(
-    graph: Graph, feeds: Mapping[str, Any], names: Collection[str], *, stage_bytes: int = _STAGE_BYTES
+    graph: Graph, feeds: Mapping[str, Any], names: Collection[str], *, stage_bytes: int | None = None
 ) -> Iterator[tuple[str, Any]]:
     """The named tensors of the main graph, in running order. Raises CannotRun.
 
@@ -135,7 +135,7 @@ def stream_tensors(
     _infer_at(graph, feeds)
     last_reader = {value.name: index for index, node in enumerate(graph) for value in node.reads()}
     known, done = dict(feeds), 0
-    for nodes in _stages(graph, wanted, stage_bytes):
+    for nodes in _stages(graph, wanted, stage_bytes or STAGE_BYTES):
         done += len(nodes)
         made = [value for node in nodes for value in node.outputs if value]
         # What comes from weights alone is computed anew by each stage that needs it.

@@ -65,7 +65,7 @@ class Tolerance:
                 allowed: Any = self.atol or 0.0
             else:
                 has_share = self.atol is None or self.adds_typical
-                floor = (self.atol or 0.0) + (self.rtol * _typical(expected) if has_share else 0.0)
+                floor = (self.atol or 0.0) + (self.rtol * typical(expected) if has_share else 0.0)
                 allowed = floor + self.rtol * np.abs(old.astype(wide))
             excess = np.nan_to_num(gaps / allowed, nan=inf, posinf=inf)
         worst, largest = int(np.argmax(np.where(excess == excess.max(), gaps, -1))), float(gaps.max())
@@ -164,7 +164,8 @@ def shows_anything(result: Any) -> bool:
     return any((data == data).any() for data in map(plain, arrays_in(result)))
 
 
-def _typical(data: Array) -> float:
+def typical(data: Array) -> float:
+    """The median magnitude of a flat array, without its zeros and the huge numbers of masks."""
     sample = data if data.size <= _SAMPLE else data[np.random.default_rng(0).integers(0, data.size, _SAMPLE)]
     sizes = np.abs(sample).astype(np.float64)
     sizes = np.sort(sizes[(sizes > 0) & (sizes < _HUGE)])

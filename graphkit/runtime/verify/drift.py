@@ -7,12 +7,13 @@ import numpy as np
 
 from graphkit.ir import Node, Value, dtypes
 from graphkit.runtime.evaluate import stream_tensors
-from graphkit.runtime.verify.difference import error_between, is_float, plain
+from graphkit.runtime.verify.difference import error_between, is_float, plain, typical
 from graphkit.runtime.verify.draws import Feeds
 from graphkit.runtime.verify.link import Link
 
 _MASKED = -9_000  # Each type has its own number for "minus infinity" in a mask, from -10,000 down.
 _HUGE = -1e9
+_NOISE = 1e-5  # of the magnitude of a node's inputs
 
 
 class Drift(NamedTuple):
@@ -56,6 +57,7 @@ def _errors(link: Link, feeds: Feeds, partners: dict[Value, Value]) -> Iterator[
     wanted = {value.name: partner.name for value, partner in partners.items()}
     theirs = stream_tensors(link.new.runnable(), link.forward(feeds), set(wanted.values()))
     waiting: dict[str, Any] = {}
+    magnitudes: dict[Value, float] = {}
     for name, data in stream_tensors(link.old.runnable(), feeds, wanted):
         while wanted[name] not in waiting:
             waiting.update([next(theirs)])
@@ -63,9 +65,21 @@ def _errors(link: Link, feeds: Feeds, partners: dict[Value, Value]) -> Iterator[
         if name in link.old.outputs:
             yield error_between(data, link.back({wanted[name]: other}, [name]).get(name, other)).relative_error
         elif isinstance(data, np.ndarray) and isinstance(other, np.ndarray) and data.ndim == other.ndim:
-            yield error_between(*_without_masked(data, other)).relative_error
+            data, other = _without_masked(data, other)
+            value, error = link.old.values[name], error_between(data, other)
+            if is_float(data):
+                magnitudes[value] = typical(plain(data).ravel())
+            sources = value.producer.inputs if value.producer else ()
+            # Where terms cancel, as in the mean of a centred tensor, nothing but rounding noise is left to compare.
+            noise = _NOISE * min((magnitudes[source] for source in sources if source in magnitudes), default=0.0)
+            is_noise = error.max_error <= noise and _may_cancel(value)
+            yield 0.0 if is_noise else error.relative_error
         else:
             yield None
+
+
+def _may_cancel(value: Value) -> bool:
+    return value.producer is not None and value.producer.op.startswith(("Reduce", "Sub", "Add", "GlobalAverage"))
 
 
 def _without_masked(a: Any, b: Any) -> tuple[Any, Any]:

@@ -61,6 +61,7 @@ class Pair:
         self.evidence = Evidence()
         self._old_runs: list[Evaluation] = []
         self._new_runs: list[Evaluation] = []
+        self._judged: list[int] = []  # positions in those lists
         self._piecewise = 0
         self._is_sensitive = False
 
@@ -76,9 +77,10 @@ class Pair:
         with closing(self.link.new):
             results = [self._run_new(self.link.forward(trial.feeds), trial) for _, trial in trials]
         with closing(self.link.old):
-            for (sample, trial), found in zip(trials, results, strict=True):
-                if difference := self._judge_sample(sample, trial, found):
-                    return Fault(difference, sample)
+            for index, found in enumerate(results):
+                if difference := self._judge_sample(index, found):
+                    return Fault(difference, trials[index][0])
+        self.evidence.runs = len(self._judged)
         return None
 
     @cached_property
@@ -108,23 +110,27 @@ class Pair:
         found = self.link.back(self._new_runs[-1].tensors, self.names)
         return found | {name: _in_old_type(found[name], trial.expected[name]) for name in self._retyped & found.keys()}
 
-    def _judge_sample(self, sample: Sample, trial: Trial, found: dict[str, Any] | Difference) -> Difference | None:
+    def _judge_sample(self, index: int, found: dict[str, Any] | Difference) -> Difference | None:
+        """A sample that rounding or overflow makes inconclusive is no fault, and does not count as judged."""
+        sample, trial = self._trials[index]
         if isinstance(found, Difference):
             return found
-        if sample.is_extreme and self._is_sensitive and not self.samples.is_small:
-            return None
         if self.intent.tolerance is not None:
             found = self._without_flipped_choices(trial, found)
+        is_spent = self._piecewise >= (4 if self.samples.is_small else 2)
+        is_futile = self._is_sensitive and sample.is_extreme and not self.samples.is_small
+        if is_futile and any(each.excess > 1 for each in trial.differences(found)):
+            return None
         verdict = trial.judge(found)
         if verdict.fault:
             is_void = sample.is_extreme and trial.overflows_before(verdict.fault.tensor, self.samples.all[0].feeds)
             return None if is_void else verdict.fault
-        self.evidence.runs += 1
-        if not verdict.moved or sample.is_extreme:
+        if verdict.moved and (sample.is_extreme or is_spent):
+            return None
+        self._judged.append(index)
+        if not verdict.moved:
             # A difference grows with the inputs, so only those on ordinary inputs are worth quoting.
             self.evidence.compared += (e._replace(largest=0.0) if sample.is_extreme else e for e in verdict.compared)
-            return None
-        if self._piecewise >= (4 if self.samples.is_small else 2):
             return None
         pieces = self._judge_pieces(trial)
         if not pieces.fault and not self._is_sensitive:
@@ -159,9 +165,10 @@ class Pair:
                 f"the model is random ({old.random_nodes[0]}{more}): both versions drew the same seeded numbers for "
                 "this check. Other draws were not compared"
             )
-        gaps += unreached(old, self._old_runs) or unreached(new, self._new_runs)
+        olds, news = ([runs[index] for index in self._judged] for runs in (self._old_runs, self._new_runs))
+        gaps += unreached(old, olds) or unreached(new, news)
         gaps += self.samples.unvaried
-        dull = dull_outputs(old, self._old_runs, has_new_draws=not self.samples.is_real and len(self._old_runs) > 1)
+        dull = dull_outputs(old, olds, has_new_draws=not self.samples.is_real and len(olds) > 1)
         if not dull:
             return None
         before = len(self.evidence.compared)

@@ -65,7 +65,7 @@ def steering_values(steering: Steering, name: str, data: Array, random: np.rando
         around = [each for each in (number, number + margin, number - margin) if _fits(each, data)]
         if data.size > KNOB and around:
             yield np.where(random.random(data.shape) < 0.3, random.choice(around, data.shape), data).astype(data.dtype)
-        yield from (np.full_like(data, each) for each in around[: 3 if data.size <= KNOB else 1])
+        yield from (np.full_like(data, each) for each in around[: 1 if data.size > KNOB and is_float(data) else 3])
         if data.size > KNOB and is_float(data):  # These steer a mean or a sum too.
             spread = np.abs(plain(data)) * margin
             yield from ((number + sign * (margin + spread)).astype(data.dtype) for sign in (1, -1))
