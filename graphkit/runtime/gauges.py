@@ -26,7 +26,7 @@ class Gauges:
 
     def add_presence(self, key: Hashable, body: Graph) -> None:
         """A gauge that reads 1 if `body` runs."""
-        self._own.setdefault(body, []).append((key, _constant(body, np.float32([1]))))
+        self._own.setdefault(body, []).append((key, _constant(body, np.ones(1, np.float32))))
 
     def add_magnitude(self, peak_key: Hashable, overflow_key: Hashable, value: Value) -> None:
         """Two gauges: the largest finite magnitude in `value`, and 1 if any element is inf or NaN, else 0."""
@@ -38,7 +38,7 @@ class Gauges:
         def add(op: str, *inputs: Value, **attrs: Any) -> Value:
             return graph.add(op, inputs, attrs, before=before).output
 
-        zero, infinity = (_constant(graph, np.float32([number]), before) for number in (0, np.inf))
+        zero, infinity = (_constant(graph, np.array([number], np.float32), before) for number in (0, np.inf))
         flat = add("Reshape", add("Cast", value, to=dtypes.FLOAT), _integers(graph, [-1], before))
         sizes = add("Abs", add("Concat", flat, zero, axis=0))  # An empty tensor has no maximum.
         is_finite = add("Less", sizes, infinity)

@@ -20,7 +20,8 @@ _MOST_NUMBERS = 8
 
 def distinct_sizes(groups: Iterable[list[Symbol]], sizes: Sizes, roles: dict[Symbol, str], taken: set[int]) -> Sizes:
     """A new value for each group of symbols, which is none of `taken` and no other group's."""
-    taken, found = set(taken), {}
+    taken = set(taken)
+    found: Sizes = {}
     for group in groups:
         step = _STEPS.get(roles[group[0]], 3)
         size = next(size for size in count(sizes[group[0]] + step, step) if size not in taken)

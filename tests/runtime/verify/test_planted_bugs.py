@@ -66,12 +66,21 @@ BUGS = {
     "frozen height": (IMAGE, reshaped(0, 0, 0, 0), "[0, 0, 0, 0]", "[0, 0, 64, -1]"),
     "frozen width": (IMAGE, reshaped(0, 0, 0, 0), "[0, 0, 0, 0]", "[0, 0, -1, 96]"),
     "frozen channels": ("float[N,chans,H,W] x", reshaped(0, 0, 0, 0), "[0, 0, 0, 0]", "[0, 3, 0, 0]"),
-    "two lengths mixed up": ("float[B,S] x, float[B,T] z", "s = Shape(x) y = ConstantOfShape(s)", "Shape(x)", "Shape(z)"),
+    "two lengths mixed up": (
+        "float[B,S] x, float[B,T] z",
+        "s = Shape(x) y = ConstantOfShape(s)",
+        "Shape(x)",
+        "Shape(z)",
+    ),
     "two axes mixed up": ("float[B,S,T] x", "y = Transpose<perm=[0,1,2]>(x)", "0,1,2", "0,2,1"),
     "two axes taken for one": ("float[B,S,T] x", f"{size(1)} y = Abs(n)", "int=1", "int=2"),
     "squeezes a batch of one": ("float[N,1,4] x", "a = Constant<value_ints=[1]>() y = Squeeze(x, a)", "x, a", "x"),
     "odd sizes": (IMAGE, "y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)", "mode=1", "mode=0"),
-    "sample rate": (f"{VECTOR}, int64 sr", f"{number('k', 16000)} c = Equal(sr, k) {branch('c', 'Abs(x)')}", *WRONG_ABS),
+    "sample rate": (
+        f"{VECTOR}, int64 sr",
+        f"{number('k', 16000)} c = Equal(sr, k) {branch('c', 'Abs(x)')}",
+        *WRONG_ABS,
+    ),
     "sample rate as a float": (
         f"{VECTOR}, int64[1] sr",
         f"{number('k', 16000.0)} f = Cast<to=1>(sr) c = Equal(f, k) {branch('c', 'Abs(x)')}",
@@ -110,15 +119,30 @@ BUGS = {
     "lower limit": (VECTOR, f"{number('a', -9e4)} y = Max(x, a)", "Max(x, a)", "Identity(x)"),
     "a new limit": (VECTOR, f"{number('a', 0.0)} {number('b', 6.0)} y = Clip(x, a)", "a)", "a, b)"),
     "limit on integers": ("int64[9] x", f"{number('a', 500)} y = Min(x, a)", "Min(x, a)", "Identity(x)"),
-    "padding id": ("int64[2,9] x", f"{number('k', 50256)} {number('z', 0)} c = Equal(x, k) y = Where(c, z, x)", "z, x", "x, x"),
-    "zero output": (VECTOR, f"{number('k', 50.0)} d = Sub(x, k) r = Relu(d) {number('f', 1.0)} y = Mul(r, f)", "=1.0", "=100.0"),
-    "epsilon": (VECTOR, "s = Constant<value_floats=[1.,1.,1.,1.,1.,1.,1.,1.]>() y = LayerNormalization<epsilon=1e-5>(x, s)", "1e-5", "1e-6"),
+    "padding id": (
+        "int64[2,9] x",
+        f"{number('k', 50256)} {number('z', 0)} c = Equal(x, k) y = Where(c, z, x)",
+        "z, x",
+        "x, x",
+    ),
+    "zero output": (
+        VECTOR,
+        f"{number('k', 50.0)} d = Sub(x, k) r = Relu(d) {number('f', 1.0)} y = Mul(r, f)",
+        "=1.0",
+        "=100.0",
+    ),
+    "epsilon": (
+        VECTOR,
+        "s = Constant<value_floats=[1.,1.,1.,1.,1.,1.,1.,1.]>() y = LayerNormalization<epsilon=1e-5>(x, s)",
+        "1e-5",
+        "1e-6",
+    ),
     "unstable softmax": (VECTOR, "e = Exp(x) s = ReduceSum(e) y = Softmax(x)", "Softmax(x)", "Div(e, s)"),
     "lost mask": ("float[1,8] x, float[1,8] mask", "y = Mul(x, mask)", "Mul(x, mask)", "Identity(x)"),
     "a detour through float16": (VECTOR, "h = Cast<to=1>(x) y = Cast<to=1>(h)", "h = Cast<to=1>", "h = Cast<to=10>"),
     "bfloat16": ("bfloat16[8] x", "y = Add(x, x)", "Add", "Mul"),
     "float16 overflow": ("float16[64] x", "s = Mul(x, x) y = Abs(x)", "Abs(x)", "Sqrt(s)"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", BUGS)
@@ -184,10 +208,20 @@ UNCHECKED = {
     "the then_branch of If node 'y', which never ran": (VECTOR, f"{NEVER} {branch('c', 'Abs(x)')}", *WRONG_ABS),
     "'y', which came out constant": (VECTOR, f"{NEVER} y = Cast<to=1>(c)", "=2.0", "=3.0"),
     "'y', which came out empty": (VECTOR, f"{NEVER} y = NonZero(c)", "=2.0", "=3.0"),
-    "'y', which came out not finite": (VECTOR, "a = Abs(x) z = Sub(x, x) y = Div(a, z)", "Div(a", "Reciprocal(z) u = Div(a"),
+    "'y', which came out not finite": (
+        VECTOR,
+        "a = Abs(x) z = Sub(x, x) y = Div(a, z)",
+        "Div(a",
+        "Reciprocal(z) u = Div(a",
+    ),
     "the limit 2 of Min node 'y', which no input reached": (VECTOR, f"{NEVER} y = Min(s, k)", "Min(s, k)", "Sin(x)"),
-    "the size 'N' at any value but 2": ("float[N] x", "i = Constant<value_ints=[0, 1]>() r = Gather(x, i) c = Compress(r, b) y = Add(c, x)", "Add(c, x)", "Add(x, c)"),
-}  # fmt: skip
+    "the size 'N' at any value but 2": (
+        "float[N] x",
+        "i = Constant<value_ints=[0, 1]>() r = Gather(x, i) c = Compress(r, b) y = Add(c, x)",
+        "Add(c, x)",
+        "Add(x, c)",
+    ),
+}
 
 
 @pytest.mark.parametrize("words", UNCHECKED)
@@ -237,6 +271,7 @@ CHANNELS_LAST = Intent(
 )
 
 
+@pytest.mark.filterwarnings("ignore:ONNX Runtime cannot run")  # This pass leaves the real inputs under the old name.
 @pytest.mark.parametrize("options", [{}, {"inputs": {"x": random(1, 3, 4, 4)}}])
 def test_a_renamed_retyped_and_transposed_interface(options):
     def nhwc(order):
@@ -269,5 +304,5 @@ def test_a_change_of_precision_is_judged_in_true_16_bits(gain, agrees):
     if agrees:
         assert report(norm(1), norm(10), Intent(tolerance=0.01), Verify(require="full"))
     else:
-        with pytest.raises(Mismatch, match="'y' has a relative error of 1, over 0.01"):
+        with pytest.raises(Mismatch, match=r"'y' has a relative error of 1, over 0\.01"):
             report(norm(1), norm(10), Intent(tolerance=0.01))
