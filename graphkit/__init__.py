@@ -7,7 +7,7 @@ from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 
 if TYPE_CHECKING:
     from graphkit.agreement import Agreement, compare
-    from graphkit.api import analyze, convert, extract, load, save
+    from graphkit.api import analyze, convert, extract, llm, load, save
     from graphkit.formats.devices import devices
     from graphkit.ir import Graph, Node, Value
     from graphkit.ops import Cost, Operator, op
@@ -37,6 +37,7 @@ __all__ = [
     "decomposition",
     "devices",
     "extract",
+    "llm",
     "load",
     "op",
     "save",
@@ -45,7 +46,7 @@ __all__ = [
 # Imported on first use, so that `graphkit --help` need not wait for onnx.
 _HOMES = {
     "agreement": ("Agreement", "compare"),
-    "api": ("analyze", "convert", "extract", "load", "save"),
+    "api": ("analyze", "convert", "extract", "llm", "load", "save"),
     "formats.devices": ("devices",),
     "ir": ("Graph", "Node", "Value"),
     "ops": ("Cost", "Operator", "op"),

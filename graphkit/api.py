@@ -30,8 +30,10 @@ from graphkit.report import Report
 from graphkit.runtime.observe import costs_of, inference_of
 
 if TYPE_CHECKING:
+    from graphkit.formats.devices import DeviceSource
     from graphkit.passes import Pass
     from graphkit.pipeline import Result
+    from graphkit.serving.result import Serving
 
 FilePath = str | PathLike[str]
 Names = str | Sequence[str]
@@ -122,6 +124,45 @@ def analyze(
     # A module's own code may leave large tensors in cycles, so the collector stays on for it.
     with collector_paused() if isinstance(model, str | PathLike | ModelProto) else nullcontext():
         return _report(load_privately(model, args, kwargs, **options), None, activation_costs, memory_plan)
+
+
+def llm(
+    model: FilePath | ModelProto | Graph | Any,
+    *,
+    prompt: int = 512,
+    generate: int = 128,
+    batch: int = 1,
+    weights: str | None = None,
+    cache: str | None = None,
+    device: DeviceSource | None = None,
+    devices: int = 1,
+    arguments: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    values: Mapping[str, object] | None = None,
+    ops: FilePath | Sequence[FilePath] = (),
+) -> Serving:
+    """What it takes to serve a language model. The options are those of `graphkit llm`.
+
+    `model` is an ONNX decoder, or a transformers config by name, as an object or within a model.
+    """
+    from graphkit.formats.devices import find_device
+    from graphkit.serving.onnx.decoder import OnnxDecoder
+    from graphkit.serving.plan import Workload, serve
+    from graphkit.serving.sources import transformers_decoder
+
+    found = None if device is None else find_device(device)
+    workload = Workload(prompt, generate, batch, weights, cache, found, devices)
+    source = Path(model) if isinstance(model, str | PathLike) else model
+    if isinstance(source, Graph):
+        if arguments or dims or values or ops:
+            raise UsageError("a Graph has been read already", hint="Give dims, values and ops to `load`")
+        source.validate()
+        return serve(OnnxDecoder(source.copy()), workload)
+    if isinstance(source, ModelProto) or (isinstance(source, Path) and detect(source) != "torch"):
+        return serve(OnnxDecoder(load(source, dims=dims, values=values, ops=ops, arguments=arguments)), workload)
+    if dims or values or ops:
+        raise UsageError("dims, values and ops are for an ONNX decoder", hint="A config's fields are arguments")
+    return serve(transformers_decoder(source, arguments), workload)
 
 
 def convert(graph: Graph, **options: Any) -> Result:

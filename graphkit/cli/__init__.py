@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "pipelines",
     "cost": "cost",
     "memory": "memory",
+    "llm": "llm",
     "draw": "draw",
     "explain": "explain",
     "diff": "diff",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,14 @@ class Device:
     def rate(self, compute_type: str) -> int:
         return self.peak_flops[self.runs_as(compute_type)]
 
+    def rates_in_words(self, types: Iterable[str]) -> list[str]:
+        """Such as `65 TFLOP/s for float16`, with the type that stands in for one that the device lacks."""
+        return [
+            f"{self.rate(each) / 1e12:g} TFLOP/s for {each}"
+            + ("" if each in self.peak_flops else f" (the rate of {self.runs_as(each)}, as it has none for {each})")
+            for each in types
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"peak_flops": dict(self.peak_flops)}
 
@@ -46,10 +54,10 @@ class Device:
 def compute_type(costs: Costs, node: NodeCost) -> str:
     """The type of the node's first operand. Indices, masks and other wide integers are computed as float32 is.
 
-    A weight counts only if there is no other operand, since a runtime widens narrow weights to meet the activations.
+    Weights come last, after the results too, since a runtime widens narrow weights to meet the activations.
     """
-    inputs = sorted((costs.tensors[name] for name in node.inputs), key=lambda tensor: tensor.kind == "weight")
-    for tensor in (*inputs, *(costs.tensors[name] for name in node.outputs)):
+    tensors = (costs.tensors[name] for name in (*node.inputs, *node.outputs))
+    for tensor in sorted(tensors, key=lambda tensor: tensor.kind == "weight"):
         dtype = tensor.dtype or ""
         if dtype in COMPUTE_TYPES:
             return dtype

@@ -43,11 +43,20 @@ def _stored_in(function: FunctionProto) -> Iterator[tuple[str, Tensor]]:
 
 def count_parameters(graph: Graph, findings: Findings) -> dict[Node, int]:
     """Count each parameter once, at the first node that computes with it. Branches that never run come last."""
+    return _counter_after(graph, findings).counts
+
+
+def parameter_tensors(graph: Graph, findings: Findings) -> dict[Value, int]:
+    """The stored tensors that hold parameters, with how many each one holds."""
+    return _counter_after(graph, findings).counted
+
+
+def _counter_after(graph: Graph, findings: Findings) -> _ParameterCounter:
     counter = _ParameterCounter(graph, findings)
     counter.visit(graph, None)
     for body in counter.idle:  # the list grows meanwhile
         counter.visit(body, None)
-    return counter.counts
+    return counter
 
 
 class _ParameterCounter:
@@ -57,14 +66,14 @@ class _ParameterCounter:
         self.counts: dict[Node, int] = {}
         self.idle: list[Graph] = []
         self._origins: dict[Value, dict[Value, None]] = {}  # the stored tensors whose elements a value holds
-        self._counted: set[Value] = set()
+        self.counted: dict[Value, int] = {}
         self._in_functions: dict[tuple[int, int], Value] = {}
         self._originals: dict[Value, Value] = {}  # for a function's tensor, the one of its first call
         self._setting_makers = setting_makers(graph, findings)
 
     def visit(self, graph: Graph, call: Node | None) -> None:
         """Whatever lies in a function's body counts at its outermost `call`."""
-        expansions, origins, counted = self.findings.expansions, self._origins, self._counted
+        expansions, origins, counted = self.findings.expansions, self._origins, self.counted
         for node in graph.nodes:
             for value in node.inputs:
                 if value in origins or (value.tensor is not None and value not in counted):
@@ -110,7 +119,7 @@ class _ParameterCounter:
         for index, value in enumerate(node.inputs):
             for stored in self._uncounted_in(value) if value.tensor is not None or value in self._origins else ():
                 if count := self._parameters_in(stored, node, operator, index):
-                    self._counted.add(stored)
+                    self.counted[stored] = count
                     self.counts[owner] = self.counts.get(owner, 0) + count
                 elif stored.dims and stored.dtype in _QUANTIZED_TYPES and index in operator.moves:
                     for output in node.outputs:  # only the node that takes integers says that they are a weight
@@ -118,9 +127,9 @@ class _ParameterCounter:
 
     def _uncounted_in(self, value: Value) -> list[Value]:
         if value.tensor is None:
-            return [stored for stored in self._origins.get(value, ()) if stored not in self._counted]
+            return [stored for stored in self._origins.get(value, ()) if stored not in self.counted]
         stored = self._originals.get(value, value)
-        return [] if stored in self._counted else [stored]
+        return [] if stored in self.counted else [stored]
 
     def _pass_on(self, sources: Iterable[Value], targets: Iterable[Value]) -> None:
         for source, target in zip(sources, targets, strict=False):

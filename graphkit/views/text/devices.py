@@ -1,12 +1,11 @@
-"""The list of devices, and the words for the rates that a model gets on one."""
+"""The list of devices."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from graphkit.analysis.cost.device import COMPUTE_TYPES, Device
 from graphkit.views.text.blocks import Block, Column, Paragraph, Table
-from graphkit.views.units import scaled
 
 
 def listed_types(devices: Sequence[Device]) -> list[str]:
@@ -32,12 +31,3 @@ def device_blocks(devices: Sequence[Device], sources: str) -> list[Block]:
     ]
     columns = [Column("Device", "name"), *map(Column, (*types, "GB/s", "GB"))]
     return [Table(columns, rows), *(Paragraph(note, "note") for note in notes if note)]
-
-
-def rates_in_words(device: Device, types: Iterable[str]) -> list[str]:
-    """Such as `65.0 TFLOP/s for float16`, with the type that stands in for one that the device lacks."""
-    return [
-        f"{scaled(device.rate(each), 'FLOP/s')} for {each}"
-        + ("" if each in device.peak_flops else f" (the rate of {device.runs_as(each)}, as it has none for {each})")
-        for each in types
-    ]

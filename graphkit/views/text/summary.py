@@ -12,7 +12,6 @@ from graphkit.pause import collector_paused
 from graphkit.symbolic import Expr
 from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Share, Table, Verbatim, facts
-from graphkit.views.text.devices import rates_in_words
 from graphkit.views.text.rows import HEADINGS, By, ModuleTree, Row, Selection, node_rows, op_rows
 from graphkit.views.units import at_least, duration, exact, human, is_bytes, scaled, shown_totals
 
@@ -160,7 +159,7 @@ class Breakdown:
         mark = "" if has_numbers(costs.nodes) else "≈"
         basis = ", of what is counted" if costs.status == "incomplete" else ""
         peak_flops, bandwidth, device = roofline.machine
-        rates = rates_in_words(device, roofline.rates) if device else []
+        rates = device.rates_in_words(roofline.rates) if device else []
         rates += [scaled(rate, unit) for rate, unit in ((peak_flops, "FLOP/s"), (bandwidth, "B/s")) if rate]
         machine = (f"on {device.name}, at " if device else "at ") + " and ".join(rates)
         alone = (

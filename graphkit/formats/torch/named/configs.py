@@ -35,7 +35,11 @@ def model_from_config(
     `arguments` replace fields of the config. The class is the one that the config names or, with `language_model`,
     its causal or sequence-to-sequence language model. Off the meta device, the weights are random.
     """
-    config = read_config(source, arguments)
+    return build_model(read_config(source, arguments), language_model=language_model, device=device)
+
+
+def build_model(config: Any, *, language_model: bool = False, device: str = "meta") -> Any:
+    """As `model_from_config`, for a config that has been read."""
     import torch
 
     with _building(config):

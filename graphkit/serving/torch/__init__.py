@@ -1,0 +1,1 @@
+"""The passes of a transformers model, recorded on the meta device."""
