@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphkit.analysis.inputs.bind import bind
 from graphkit.analysis.inputs.fix import specialized
@@ -17,7 +17,7 @@ from graphkit.runtime.verify.coverage import dull_outputs, unreached
 from graphkit.runtime.verify.difference import Error, error_between
 from graphkit.runtime.verify.drift import Drift, first_drift
 from graphkit.runtime.verify.intent import Intent
-from graphkit.runtime.verify.link import Link, paired
+from graphkit.runtime.verify.link import Link, declared_sizes, paired
 from graphkit.runtime.verify.opened import OpenedModel
 from graphkit.runtime.verify.pair import Limits, Pair
 from graphkit.runtime.verify.precision import FLOAT32, Precision, precisions
@@ -132,8 +132,10 @@ def _sizes_fixed_in_new(link: Link) -> dict[Symbol, int]:
     """A model with open sizes can be compared with a static export of it."""
     sizes = {}
     for name, port in link.inputs.items():
-        for own, other in zip(link.old.values[name].dims or (), link.new.values[port.name].dims or (), strict=False):
-            if isinstance(other, int) and (symbol := as_symbol(own)) is not None:
+        for own, other in zip(
+            link.old.values[name].dims or (), declared_sizes(link.new.values[port.name]), strict=False
+        ):
+            if other is not None and (symbol := as_symbol(own)) is not None:
                 sizes[symbol] = other
     return sizes
 
@@ -188,11 +190,12 @@ def _output_error(link: Link, name: str, runs: Sequence[_Run], tolerance: float)
 
 def _interface_notes(link: Link) -> list[str]:
     notes = []
-    ports: Any
     for kind, ports in (("Inputs", link.inputs), ("Outputs", link.outputs)):
         if renamed := [f"{name!r} with {port.name!r}" for name, port in ports.items() if port.name != name]:
             more = f" and {len(renamed) - 3:,} more" if len(renamed) > 3 else ""
             notes.append(f"{kind} matched by position: {', '.join(renamed[:3])}{more}.")
+    if fixed := _sizes_fixed_in_new(link):
+        notes.append(f"B takes only {', '.join(f'{symbol.name}={size}' for symbol, size in fixed.items())}.")
     if unused := [value.name for value in link.old.graph.required_inputs if value.name not in link.inputs]:
         notes.append(f"Only A has the input {some(unused)}.")
     return notes

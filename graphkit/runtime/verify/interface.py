@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphkit.errors import GraphkitError
 from graphkit.ir import Graph, Value, dtypes, format_shape
 from graphkit.runtime.verify.intent import Intent, Port
-from graphkit.runtime.verify.link import Link, paired
+from graphkit.runtime.verify.link import Link, declared_sizes, paired
 from graphkit.runtime.verify.opened import OpenedModel
 from graphkit.runtime.verify.trial import some
 
@@ -80,12 +80,5 @@ def _changes_of(old: Value, new: Value, port: Port, intent: Intent) -> Iterator[
     if old.dtype != new.dtype and intent.tolerance is None:
         before, after = (dtypes.NAMES.get(value.dtype, "?") for value in (old, new))
         yield f"changed the type of the input {old.name!r} from {before} to {after}"
-    if old.name not in intent.batch_axes and _fixed_sizes(old) != _fixed_sizes(new):
+    if old.name not in intent.batch_axes and declared_sizes(old) != declared_sizes(new):
         yield f"changed the shape of the input {old.name!r} from {format_shape(old.dims)} to {format_shape(new.dims)}"
-
-
-def _fixed_sizes(value: Value) -> list[int | None]:
-    """As declared, since a rewrite may leave a size open that a node of the original forces."""
-    if value.proto is None:
-        return []
-    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.proto.type.tensor_type.shape.dim]

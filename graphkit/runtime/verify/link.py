@@ -29,6 +29,13 @@ def paired(old: Sequence[Value], new: Sequence[Value], declared: Mapping[str, Po
     return ports | {a.name: Port(b.name) for a, b in zip(old, new, strict=False) if a.name in rest and b.name in free}
 
 
+def declared_sizes(value: Value) -> list[int | None]:
+    """An input's sizes as declared, with None for the open ones. Inference also fills in those that a node forces."""
+    if value.proto is None:
+        return []
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.proto.type.tensor_type.shape.dim]
+
+
 @dataclass
 class Link:
     """`new`, seen through the interface of `old`. A name without a Port is the same in both."""
