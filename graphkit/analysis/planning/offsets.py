@@ -12,8 +12,9 @@ from itertools import accumulate
 
 from graphkit.analysis.planning.buffers import Buffer
 
-_CLOSE_ENOUGH = 1.01  # times the lower bound
-_SEARCH_WORK = 1_500_000  # pairs of buffers that the search for a better order may look at
+_CLOSE_ENOUGH, _ACCEPTABLE = 1.01, 1.04  # times the lower bound
+_SEARCH_WORK = 1_500_000  # pairs of buffers that the search may look at once the arena is acceptable
+_LEAST_ATTEMPTS = 45  # while it is not
 _MOST_NEIGHBOURS = 200  # on average; a wider graph is placed in one sweep, which needs no list of pairs
 
 
@@ -34,22 +35,24 @@ def assign_offsets(buffers: Sequence[Buffer], alignment: int) -> int:
     sizes = [-(-buffer.bytes // alignment) * alignment for buffer in buffers]
     bound = max(alive_by_node(buffers, sizes))
     best, offsets = None, [0] * len(buffers)
-    for found in _placements(buffers, sizes, bound):
+    pairs = _pairs(buffers)
+    affordable = min(1200, _SEARCH_WORK // (2 * pairs + 8 * len(buffers)))
+    for attempt, found in enumerate(_placements(buffers, sizes, bound, pairs)):
         top = max(offset + buffer.bytes for offset, buffer in zip(found, buffers, strict=True))
         if best is None or top < best:
             best, offsets = top, found
-        if best <= bound * _CLOSE_ENOUGH:
+        attempts = affordable if best <= bound * _ACCEPTABLE else max(3 * affordable, _LEAST_ATTEMPTS)
+        if best <= bound * _CLOSE_ENOUGH or attempt >= attempts:
             break
     for buffer, offset in zip(buffers, offsets, strict=True):
         buffer.offset = offset
     return best or 0
 
 
-def _placements(buffers: Sequence[Buffer], sizes: list[int], bound: int) -> Iterator[list[int]]:
-    """Ever more costly attempts, for as long as the caller wants a better one and the work stays bounded."""
+def _placements(buffers: Sequence[Buffer], sizes: list[int], bound: int, pairs: int) -> Iterator[list[int]]:
+    """Ever more costly attempts, for as long as the caller wants a better one."""
     yield _swept(buffers, sizes, bound)
     count = len(buffers)
-    pairs = _pairs(buffers)
     if pairs > max(_MOST_NEIGHBOURS * count, _SEARCH_WORK):
         return
     neighbours, spans = _neighbours(buffers), [buffer.last - buffer.first + 1 for buffer in buffers]
@@ -58,13 +61,13 @@ def _placements(buffers: Sequence[Buffer], sizes: list[int], bound: int) -> Iter
         [size * span for size, span in zip(sizes, spans, strict=True)],
         [span + size / bound for size, span in zip(sizes, spans, strict=True)],
     ]
-    rounds, draw = max(2, min(400, _SEARCH_WORK // (len(starts) * (2 * pairs + 8 * count)))), random.Random(0).random
-    for _ in range(rounds):
+    draw = random.Random(0).random
+    while True:
         for priorities in starts:
             offsets = _first_fit(sorted(range(count), key=priorities.__getitem__, reverse=True), sizes, neighbours)
             yield offsets
             for index, offset in enumerate(offsets):
-                if offset + sizes[index] > bound:
+                if offset + sizes[index] > bound * (1 + 0.03 * draw()):
                     priorities[index] *= 1.2 + draw()
 
 
