@@ -44,6 +44,7 @@ bench: corpus .venv/bench/ready .venv/release/ready
 	$(BENCH)/python -m compileall -q graphkit opsets
 	$(BENCH)/python scripts/bench.py $(CORPUS)
 	$(BENCH)/python scripts/bench_scale.py .venv/release/bin/graphkit
+	$(BENCH)/python scripts/bench_memory.py $(CORPUS)
 
 .venv/release/ready:
 	$(PYTHON) -m venv .venv/release

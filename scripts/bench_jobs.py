@@ -28,18 +28,32 @@ def onnx_tool_cost(path: Path, feeds: Feeds) -> int:
     return int(sum(node.macs[0] for node in graph.nodemap.values() if any(w in node.op_type for w in CONTRACTING)))
 
 
-def onnxsim_run(path: Path, feeds: Feeds) -> str:
-    """Simplify, annotate and save."""
+def with_shapes(path: Path, feeds: Feeds) -> Any:
     import onnx
-    import onnxsim
-    from onnxsim.model_info import annotate_metadata
 
     model = onnx.load(path)
     for value in model.graph.input:
         for dim, size in zip(value.type.tensor_type.shape.dim, np.shape(feeds.get(value.name, 0)), strict=False):
             dim.dim_value = size
     del model.graph.value_info[:]
-    model = annotate_metadata(onnxsim.simplify(model)[0])
+    return model
+
+
+def onnxsim_plan(path: Path, feeds: Feeds) -> int | None:
+    """The size of its arena, or None if it leaves tensors unplanned."""
+    import onnxsim
+
+    plan = onnxsim.plan_activation_memory(with_shapes(path, feeds))
+    return None if plan.unplanned else int(plan.arena_bytes)
+
+
+def onnxsim_run(path: Path, feeds: Feeds) -> str:
+    """Simplify, annotate and save."""
+    import onnx
+    import onnxsim
+    from onnxsim.model_info import annotate_metadata
+
+    model = annotate_metadata(onnxsim.simplify(with_shapes(path, feeds))[0])
     onnx.save(model, sys.argv[3])
     return next(entry.value for entry in model.metadata_props if entry.key == "onnxsim.macs")
 
@@ -74,6 +88,7 @@ JOBS: dict[str, Callable[[Path, Feeds], Any]] = {
     "onnx-tool": onnx_tool_cost,
     "onnx-tool-warm": warmed_up(onnx_tool_cost),
     "onnxsim": onnxsim_run,
+    "onnxsim-plan": onnxsim_plan,
     "graphkit-warm": warmed_up(graphkit_cost),
     "graphkit-observed": graphkit_observed,
 }

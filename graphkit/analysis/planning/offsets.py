@@ -12,7 +12,7 @@ from itertools import accumulate
 
 from graphkit.analysis.planning.buffers import Buffer
 
-_CLOSE_ENOUGH, _ACCEPTABLE = 1.01, 1.04  # times the lower bound
+_CLOSE, _ACCEPTABLE = 1.01, 1.04  # times the lower bound
 _SEARCH_WORK = 1_500_000  # pairs of buffers that the search may look at once the arena is acceptable
 _LEAST_ATTEMPTS = 45  # while it is not
 _MOST_NEIGHBOURS = 200  # on average; a wider graph is placed in one sweep, which needs no list of pairs
@@ -41,8 +41,11 @@ def assign_offsets(buffers: Sequence[Buffer], alignment: int) -> int:
         top = max(offset + buffer.bytes for offset, buffer in zip(found, buffers, strict=True))
         if best is None or top < best:
             best, offsets = top, found
-        attempts = affordable if best <= bound * _ACCEPTABLE else max(3 * affordable, _LEAST_ATTEMPTS)
-        if best <= bound * _CLOSE_ENOUGH or attempt >= attempts:
+        if best > bound * _ACCEPTABLE:
+            attempts = max(3 * affordable, _LEAST_ATTEMPTS)
+        else:
+            attempts = affordable if best > bound * _CLOSE else affordable // 8
+        if best <= bound or attempt >= attempts:
             break
     for buffer, offset in zip(buffers, offsets, strict=True):
         buffer.offset = offset
@@ -67,7 +70,7 @@ def _placements(buffers: Sequence[Buffer], sizes: list[int], bound: int, pairs: 
             offsets = _first_fit(sorted(range(count), key=priorities.__getitem__, reverse=True), sizes, neighbours)
             yield offsets
             for index, offset in enumerate(offsets):
-                if offset + sizes[index] > bound * (1 + 0.03 * draw()):
+                if offset + sizes[index] > bound * (1 + 0.03 * draw() ** 4):
                     priorities[index] *= 1.2 + draw()
 
 
