@@ -28,7 +28,7 @@ def running_file(path: Path) -> Iterator[ModuleType]:
     source = read_bytes(path, _MAX_BYTES)
     module = ModuleType(f"graphkit_user_file_{next(_numbers)}")
     module.__file__ = str(path.absolute())
-    sys.modules[module.__name__] = module  # onnxscript and dataclasses look their module up
+    sys.modules[module.__name__] = module  # onnxscript and dataclasses look their module up there.
     folder = str(path.absolute().parent)
     imported = set(sys.modules)
     sys.path.append(folder)
@@ -38,7 +38,7 @@ def running_file(path: Path) -> Iterator[ModuleType]:
         yield module
     finally:
         sys.path.remove(folder)
-        for name in set(sys.modules) - imported:  # a neighbour must run again for the next file that imports it
+        for name in set(sys.modules) - imported:  # A neighbour must run again for the next file that imports it.
             if _is_neighbour(name, Path(folder)):
                 del sys.modules[name]
 

@@ -54,7 +54,9 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.v
 
 
 def read_yaml(path: Path) -> Any:
-    text = read_text(path, MAX_BYTES).replace("\u00a0", " ")  # as text that is pasted from a web page has it
+    text = read_text(path, MAX_BYTES).replace("\u00a0", " ")  # Text that is pasted from a web page has these.
+    if fenced := re.fullmatch(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", text, re.DOTALL):  # It was copied from Markdown.
+        text = fenced[1] + fenced[2]
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -73,7 +75,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def normal(name: object) -> str:
-    """The same for `fold_constants`, `Fold-Constants` and `FoldConstants`."""
+    """Give `fold_constants`, `Fold-Constants` and `FoldConstants` one spelling."""
     return re.sub(r"[-_\s]", "", str(name)).lower()
 
 
@@ -86,7 +88,7 @@ def choose(name: object, choices: Iterable[str], kind: str, where: str = "") -> 
 
 
 def with_keys(mapping: object, keys: Iterable[str], kind: str, where: str) -> dict[str, Any]:
-    """`mapping` with each key spelled as in `keys`. Nothing counts as an empty mapping."""
+    """Respell each key of `mapping` as in `keys`. None is taken for an empty mapping."""
     if mapping is None:
         return {}
     if not isinstance(mapping, Mapping):

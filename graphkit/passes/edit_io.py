@@ -20,6 +20,7 @@ from graphkit.analysis.inputs.spec import spec_of, update_spec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import Unsupported, UsageError, no_such
 from graphkit.ir import Array, Graph, Node, Value, dtypes
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ops.schema import schema_of
 from graphkit.passes import options
 from graphkit.passes.base import Intent, Outcome, Pass, Port, Run, option
@@ -68,12 +69,14 @@ class EditIo(Pass):
         edits = self._edits(graph)
         summary = "; ".join(_described(value, edit) for value, edit in list(edits.items())[:4])
         _convert_real_inputs(graph, edits)
+        old_names = {value: value.name for value in named_elsewhere(graph)}
         _free_names(graph, edits)
         for value, edit in edits.items():
             if edit.dtype or edit.permutation:
                 (_wrap_input if value in graph.inputs else _wrap_output)(graph, value, edit)
             else:
                 graph.rename(value, edit.name)
+        _rename_in_annotations(graph, {name: value.name for value, name in old_names.items() if name != value.name})
         more = f"; and {len(edits) - 4:,} more" if len(edits) > 4 else ""
         return Outcome(summary + more or "the inputs and outputs are as asked already")
 
@@ -95,6 +98,8 @@ class EditIo(Pass):
             if count > 1 or not name:
                 problem = f"two inputs or outputs would be named {name!r}" if name else "a new name is empty"
                 raise UsageError(problem, hint="Choose another name")
+        if graph.model.proto.training_info:
+            raise Unsupported("the model has a training graph, which refers to its inputs and outputs by name")
         layouts = {name: _channels_last(ports[name]) for name in _matching(self.channels_last, ports)}
         types = {
             name: _new_type(ports[name], wanted)
@@ -198,6 +203,16 @@ def _free_names(graph: Graph, edits: Mapping[Value, _Edit]) -> None:
     for value in [value for each in graph.graphs() for value in each.values()]:
         if value.name in wanted and value not in edits:
             graph.rename(value, graph.fresh_name(value.name))
+
+
+def _rename_in_annotations(graph: Graph, new_names: Mapping[str, str]) -> None:
+    for each in graph.graphs() if new_names else ():
+        if each.proto.quantization_annotation:
+            each.proto = deepcopy(each.proto)  # The proto may be the caller's.
+        for annotation in each.proto.quantization_annotation:
+            annotation.tensor_name = new_names.get(annotation.tensor_name, annotation.tensor_name)
+            for entry in annotation.quant_parameter_tensor_names:
+                entry.value = new_names.get(entry.value, entry.value)
 
 
 def _outer_value(graph: Graph, inner: Value, edit: _Edit) -> Value:

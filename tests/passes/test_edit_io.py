@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import onnx
 import pytest
@@ -53,6 +55,13 @@ def test_names_can_be_swapped():
     model, _ = rewritten(MODEL, EditIo(rename={"y": "z", "z": "y", "x": "w"}))
     assert (len(model.graph.node), [info.name for info in model.graph.output]) == (4, ["z", "next", "y"])
     np.testing.assert_array_equal(run_onnx(model, {"w": X, "ids": IDS})[0], Y)
+
+
+def test_a_quantization_annotation_follows_its_tensor():
+    model = deepcopy(MODEL)
+    model.graph.quantization_annotation.add(tensor_name="x")
+    result, _ = rewritten(model, EditIo(rename={"x": "image"}))
+    assert [each.graph.quantization_annotation[0].tensor_name for each in (model, result)] == ["x", "image"]
 
 
 def test_an_input_that_a_body_reads_and_that_is_also_an_output():

@@ -56,7 +56,7 @@ def _check_tensor(name: str, tensor: Tensor, is_from_file: bool) -> None:
 
 
 def _bytes_held(proto: TensorProto) -> int | None:
-    """None where only reading a large tensor would tell."""
+    """The number of bytes that a tensor holds, or None if only reading a large one would tell."""
     if proto.HasField("raw_data"):
         span = Span.of(raw := proto.raw_data)
         if span is None:

@@ -19,7 +19,7 @@ from graphkit.formats.onnx.external import all_tensors
 from graphkit.ir import dtypes
 from graphkit.ops.functions import nodes_within
 
-_REMARKS = {
+_UNPRINTED = {
     "doc_string": "doc strings",
     "metadata_props": "metadata",
     "denotation": "denotations",
@@ -40,8 +40,8 @@ def parse_text(text: str, where: object) -> ModelProto:
 
 
 def to_text(model: ModelProto, where: object) -> str:
-    """`model` holds all its weights, and is used up."""
-    lost = dict.fromkeys(_strip_remarks(model))
+    """Print a model that holds all its weights. `model` is changed on the way, so pass a copy."""
+    lost = dict.fromkeys(_strip_unprinted(model))
     _drop_constant_names(model)
     try:
         text = _printed(model)
@@ -58,8 +58,8 @@ def to_text(model: ModelProto, where: object) -> str:
     return text
 
 
-def _strip_remarks(message: Message) -> Iterator[str]:
-    if isinstance(message, TensorProto):  # listing its fields would copy its bytes
+def _strip_unprinted(message: Message) -> Iterator[str]:
+    if isinstance(message, TensorProto):  # Listing its fields would copy its bytes.
         fields: Sequence[Any] = [
             (message.DESCRIPTOR.fields_by_name[n], getattr(message, n)) for n in ("doc_string", "metadata_props")
         ]
@@ -67,19 +67,19 @@ def _strip_remarks(message: Message) -> Iterator[str]:
         fields = message.ListFields()
     for field, content in fields:
         is_printed = isinstance(message, ModelProto) and field.name in ("doc_string", "metadata_props")
-        if field.name in _REMARKS and not is_printed:
+        if field.name in _UNPRINTED and not is_printed:
             if content:
-                yield f"{_REMARKS[field.name]} of {message.DESCRIPTOR.name.removesuffix('Proto').lower()}s"
+                yield f"{_UNPRINTED[field.name]} of {message.DESCRIPTOR.name.removesuffix('Proto').lower()}s"
             message.ClearField(field.name)
         elif field.message_type is not None:
             for child in [content] if isinstance(content, Message) else content:
-                yield from _strip_remarks(child)
+                yield from _strip_unprinted(child)
 
 
 def _drop_constant_names(model: ModelProto) -> None:
     for node in nodes_within([*model.graph.node, *(node for function in model.functions for node in function.node)]):
         for attribute in node.attribute:
-            if attribute.t.name:  # it means nothing, and the parser trips over a quoted one
+            if attribute.t.name:  # The name has no meaning, and the parser fails on a quoted one.
                 attribute.t.ClearField("name")
 
 
@@ -132,7 +132,7 @@ def _printed_attribute(attribute: AttributeProto) -> str:
 
 
 def _first_difference(written: Any, read: Any, path: str = "model") -> str:
-    """Where two messages mean something else, or nothing."""
+    """The path of the first field in which two messages differ in meaning. It is empty if there is none."""
     if written == read and not isinstance(written, float):
         return ""
     if isinstance(written, TensorProto):
@@ -158,5 +158,5 @@ def _first_difference(written: Any, read: Any, path: str = "model") -> str:
 
 
 def _are_equal(old: Any, new: Any) -> bool:
-    """Text has one NaN for all of them."""
+    """Compare elements, with all NaNs equal, since text does not tell them apart."""
     return bool(((old == new) | ((old != old) & (new != new))).all())

@@ -16,14 +16,14 @@ _WithMetadata = GraphProto | ModelProto | NodeProto | TensorProto | ValueInfoPro
 
 
 def lend(graph: Graph) -> ModelProto:
-    """A copy with every shape declared, since users' code asks for them."""
+    """Copy the model with every shape declared, since users' code asks for shapes."""
     original = model_proto(graph)
     copy = from_model_proto(original)
     copy.model.operators = graph.model.operators
     declare_shapes(copy)
     proto = model_proto(copy)
     del proto.graph.output[:]
-    proto.graph.output.extend(original.graph.output)  # as declared, for they are the contract
+    proto.graph.output.extend(original.graph.output)  # They are the contract, so they stay as declared.
     return proto
 
 
@@ -31,7 +31,7 @@ def take_back(graph: Graph, edited: ModelProto) -> None:
     """Make `graph` the edited model, with the original's metadata, doc strings and the like."""
     original = model_proto(graph)
     _restore_graph(original.graph, edited.graph)
-    _restore_notes(original, edited)
+    _restore_metadata(original, edited)
     for field in ("functions", "opset_import", "metadata_props"):
         original.ClearField(field)
     original.metadata_props.extend(edited.metadata_props)
@@ -57,7 +57,7 @@ def adopt(graph: Graph, proto: ModelProto) -> None:
 
 
 def _renew_declarations(new: Graph, old: Graph) -> None:
-    """An edit may have outdated declared shapes. Those that were only lent go again."""
+    """Update the declared shapes, and drop the value_info entries that were added for the round trip."""
     declared = {value.name for node in old.walk() for value in node.outputs if value.proto is not None}
     contract = {value: value.proto for value in new.outputs}
     declare_shapes(new)
@@ -82,16 +82,16 @@ def _restore_modules(old: Graph, new: Graph) -> None:
     by_name = {node.name: node for node in old.walk() if node.name}
     by_output = {value.name: node for node in old.walk() for value in node.outputs if value}
     for node in reversed(list(new.walk())):
-        model: Node | None = by_name.get(node.name) or by_output.get(node.output.name)
-        if model is None and not node.module:
-            model = next(iter(node.output.users), None)
-        if model is not None:
-            node.module, node.callers = model.module, model.callers
+        relative: Node | None = by_name.get(node.name) or by_output.get(node.output.name)
+        if relative is None and not node.module:
+            relative = next(iter(node.output.users), None)
+        if relative is not None:
+            node.module, node.callers = relative.module, relative.callers
 
 
 def _restore_graph(original: GraphProto, edited: GraphProto) -> None:
     edited.name = edited.name or original.name
-    _restore_notes(original, edited)
+    _restore_metadata(original, edited)
     if not edited.quantization_annotation:
         edited.quantization_annotation.extend(original.quantization_annotation)
     by_output = {name: node for node in original.node for name in node.output if name}
@@ -109,7 +109,7 @@ def _restore_graph(original: GraphProto, edited: GraphProto) -> None:
 
 
 def _restore_node(old: NodeProto, node: NodeProto) -> None:
-    _restore_notes(old, node)
+    _restore_metadata(old, node)
     if (old.domain, old.op_type) != (node.domain, node.op_type):
         return
     if old.overload and not node.overload:
@@ -127,27 +127,27 @@ def _restore_initializers(original: GraphProto, edited: GraphProto) -> None:
     stored = {tensor.name: tensor for tensor in original.initializer}
     for tensor in edited.initializer:
         if tensor.name in stored:
-            _restore_notes(stored[tensor.name], tensor)
+            _restore_metadata(stored[tensor.name], tensor)
     present = {each.name for each in (*edited.initializer, *(s.values for s in edited.sparse_initializer))}
     inputs = [info.name for info in edited.input]
     taken = present.union(inputs, (name for node in edited.node for name in node.output))
     edited.sparse_initializer.extend(each for each in original.sparse_initializer if each.values.name not in taken)
-    for position, info in enumerate(original.input):  # inputs with a default, which graphsurgeon takes for constants
+    for position, info in enumerate(original.input):  # graphsurgeon takes inputs with a default for constants.
         if info.name in stored and info.name in present and info.name not in inputs:
             edited.input.insert(min(position, len(edited.input)), info)
 
 
 def _restore_declaration(old: ValueInfoProto, info: ValueInfoProto) -> None:
-    def outline(each: ValueInfoProto) -> object:
+    def type_and_shape(each: ValueInfoProto) -> object:
         kind = each.type.tensor_type
         return kind.elem_type, [dim.dim_param or dim.dim_value for dim in kind.shape.dim]
 
-    if not info.HasField("type") or outline(old) == outline(info):
+    if not info.HasField("type") or type_and_shape(old) == type_and_shape(info):
         info.type.CopyFrom(old.type)
-    _restore_notes(old, info)
+    _restore_metadata(old, info)
 
 
-def _restore_notes(old: _WithMetadata, new: _WithMetadata) -> None:
+def _restore_metadata(old: _WithMetadata, new: _WithMetadata) -> None:
     if old.doc_string and not new.doc_string:
         new.doc_string = old.doc_string
     entries = {entry.key: entry.value for entry in (*old.metadata_props, *new.metadata_props)}

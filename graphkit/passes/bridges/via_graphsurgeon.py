@@ -12,7 +12,7 @@ from graphkit.ir import Array, Graph, Tensor
 from graphkit.ops.functions import nodes_within
 from graphkit.passes.bridges.round_trip import lend, take_back
 
-_CARRIED = {
+_SUPPORTED_TYPES = {
     AttributeProto.FLOAT,
     AttributeProto.INT,
     AttributeProto.STRING,
@@ -38,22 +38,22 @@ class _OnDisk(LazyValues):  # type: ignore[misc]
 def operate(graph: Graph, function: Callable[[Any], Any]) -> bool:
     """`function` edits its argument, or returns another graph or a ModelProto. Returns whether anything changed."""
     lent = lend(graph)
-    awkward = _set_aside(lent.graph.node)
-    theirs = gs.import_onnx(lent)
-    untouched = _exported(theirs, graph)
-    for constant in _constants(theirs):
+    unsupported = _set_aside(lent.graph.node)
+    gs_graph = gs.import_onnx(lent)
+    untouched = _exported(gs_graph, graph)
+    for constant in _constants(gs_graph):
         if type(constant._values) is LazyValues:
             constant.values = _OnDisk(constant._values)
-    result = function(theirs)
+    result = function(gs_graph)
     if isinstance(result, ModelProto):
         result = gs.import_onnx(result)
-    edited = _exported(result if isinstance(result, gs.Graph) else theirs, graph)
+    edited = _exported(result if isinstance(result, gs.Graph) else gs_graph, graph)
     if edited == untouched:
         return False
     _keep_functions(edited, untouched.functions, lent.functions)
     for node in nodes_within(edited.graph.node):
         present = {attribute.name for attribute in node.attribute}
-        node.attribute.extend(each for each in awkward.get(_key(node), ()) if each.name not in present)
+        node.attribute.extend(each for each in unsupported.get(_key(node), ()) if each.name not in present)
     take_back(graph, edited)
     return True
 
@@ -65,50 +65,50 @@ def _key(node: NodeProto) -> tuple[str, str]:
 def _set_aside(nodes: Iterable[NodeProto]) -> dict[tuple[str, str], list[AttributeProto]]:
     """Take out the attributes that graphsurgeon drops or fails on: empty lists, binary text, rare types."""
 
-    def is_awkward(attribute: AttributeProto) -> bool:
+    def is_unsupported(attribute: AttributeProto) -> bool:
         if any(text.decode(errors="ignore").encode() != text for text in (attribute.s, *attribute.strings)):
             return True
-        return attribute.type not in _CARRIED and not (attribute.ints or attribute.floats or attribute.strings)
+        return attribute.type not in _SUPPORTED_TYPES and not (attribute.ints or attribute.floats or attribute.strings)
 
     aside: dict[tuple[str, str], list[AttributeProto]] = {}
     for node in nodes_within(nodes):
         for index in reversed(range(len(node.attribute))):
-            if is_awkward(node.attribute[index]):
+            if is_unsupported(node.attribute[index]):
                 aside.setdefault(_key(node), []).append(node.attribute.pop(index))
     return aside
 
 
-def _graphs(theirs: Any) -> Iterator[Any]:
-    for top in (theirs, *theirs.functions):
+def _graphs(gs_graph: Any) -> Iterator[Any]:
+    for top in (gs_graph, *gs_graph.functions):
         yield from (top, *top.subgraphs(recursive=True))
 
 
-def _tensors(theirs: Any) -> Iterator[Any]:
-    for each in _graphs(theirs):
+def _tensors(gs_graph: Any) -> Iterator[Any]:
+    for each in _graphs(gs_graph):
         yield from (*each.inputs, *each.outputs)
         for node in each.nodes:
             yield from (*node.inputs, *node.outputs, *node.attrs.values())
 
 
-def _constants(theirs: Any) -> Iterator[Any]:
-    return (each for each in _tensors(theirs) if isinstance(each, gs.Constant))
+def _constants(gs_graph: Any) -> Iterator[Any]:
+    return (each for each in _tensors(gs_graph) if isinstance(each, gs.Constant))
 
 
-def _exported(theirs: Any, graph: Graph) -> ModelProto:
-    for each in _graphs(theirs):
-        each.nodes = [node for node in each.nodes if node.outputs]  # cut loose, as is the custom before `cleanup`
-    for constant in _constants(theirs):
+def _exported(gs_graph: Any, graph: Graph) -> ModelProto:
+    for each in _graphs(gs_graph):
+        each.nodes = [node for node in each.nodes if node.outputs]  # Users clear a node's outputs to remove it.
+    for constant in _constants(gs_graph):
         if isinstance(constant._values, _OnDisk):
             constant.values = constant._values.lazy
         elif isinstance(constant._values, np.ndarray) and constant.export_dtype == constant.dtype:
             constant.values = LazyValues(Tensor.from_array(constant.values, graph.model.scratch).proto)
-    for each in _tensors(theirs):
+    for each in _tensors(gs_graph):
         if isinstance(each, gs.Variable) and each.type not in ("tensor_type", "sequence_type"):
-            each.dtype = None  # it cannot write such a type; the original's declaration comes back
-    proto: ModelProto = gs.export_onnx(theirs, do_type_check=False)
+            each.dtype = None  # graphsurgeon cannot write this type. The original's declaration is restored later.
+    proto: ModelProto = gs.export_onnx(gs_graph, do_type_check=False)
     opsets = {entry.domain: entry.version for entry in proto.opset_import}
-    if theirs.opset and "" in opsets:
-        opsets[""] = theirs.opset
+    if gs_graph.opset and "" in opsets:
+        opsets[""] = gs_graph.opset
     del proto.opset_import[:]
     proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
     return proto

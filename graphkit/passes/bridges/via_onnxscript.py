@@ -12,7 +12,7 @@ from graphkit.ir import Array, Graph, Tensor
 from graphkit.ir.storage import Span
 from graphkit.passes.bridges.round_trip import lend, take_back
 
-_MAX_REWRITES_PER_NODE = 20  # only rules that match their own results reach it
+_MAX_REWRITES_PER_NODE = 20  # Only rules that match their own results reach it.
 
 
 class _OnDisk(ir.serde.TensorProtoTensor):
@@ -42,7 +42,7 @@ def rule_set(given: object, reference: str) -> pattern.RewriteRuleSet:
 
 
 def apply_rules(graph: Graph, rules: pattern.RewriteRuleSet) -> int:
-    """Returns how often one applied."""
+    """Apply the rules until none matches, and return the number of rewrites."""
     lent = lend(graph)
     _stand_in_for_sparse(lent)
     model = ir.serde.deserialize_model(lent)
@@ -60,7 +60,7 @@ def apply_rules(graph: Graph, rules: pattern.RewriteRuleSet) -> int:
 
 
 def _limited(rules: pattern.RewriteRuleSet, limit: int) -> pattern.RewriteRuleSet:
-    """onnxscript also visits the nodes that a rule makes, and would go on for ever."""
+    """Make each rule fail after `limit` rewrites. onnxscript visits the nodes that a rule makes, so it may loop."""
 
     def counting(rule: pattern.RewriteRule) -> pattern.RewriteRule:
         count = 0
@@ -84,7 +84,7 @@ def _limited(rules: pattern.RewriteRuleSet, limit: int) -> pattern.RewriteRuleSe
 
 
 def _stand_in_for_sparse(proto: ModelProto) -> None:
-    """onnxscript has no sparse initializers, so it sees inputs."""
+    """List the sparse initializers as inputs, since onnxscript cannot hold them."""
     listed = {info.name for info in proto.graph.input}
     for sparse in proto.graph.sparse_initializer:
         if sparse.values.name not in listed:

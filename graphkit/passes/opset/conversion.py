@@ -16,6 +16,7 @@ from graphkit.errors import Unsupported, UsageError
 from graphkit.formats.onnx.metadata import ORIGIN
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
 from graphkit.ir.from_proto import instantiate
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ir.model import FunctionKey, opsets_of
 from graphkit.ir.to_proto import write_node
 from graphkit.ir.value import ABSENT
@@ -54,7 +55,8 @@ def convert_opset(graph: Graph, version: int) -> None:
     unneeded = [value for node in edits for value in node.inputs if value]
     for node, protos in edits.items():
         _replace(node, protos)
-    _remove_unused(unneeded)
+    with graph.keeping(named_elsewhere(graph)):
+        _remove_unused(unneeded)
     model.functions.clear()
     model.functions.update(functions)
     model.opsets[""] = version
