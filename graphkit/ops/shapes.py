@@ -7,6 +7,7 @@ from graphkit.errors import ShapeError
 from graphkit.ir import Shape, Value, format_shape
 from graphkit.ir.value import is_unknown
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, maximum, minimum, variable
+from graphkit.symbolic.fitting import expect_zero
 
 
 def data_size(hint: str, at_most: Dim | None = None, at_least: int = 0) -> Dim:
@@ -55,6 +56,7 @@ def equate(a: Dim, b: Dim, what: str = "sizes") -> Dim:
         raise ShapeError(f"{what} {a} and {b} differ")
     difference = a - b
     assert isinstance(difference, Expr)
+    expect_zero(difference)
     (atom, *more), slope = next(iter(difference.terms.items()))
     offset = difference.terms.get((), 0)
     if isinstance(atom, Symbol) and not more and len(difference.terms) == 1 + bool(offset):
@@ -92,6 +94,7 @@ def check_multiple(size: Dim, divisor: Dim, what: str) -> None:
     """Refuse a size that does not split evenly."""
     if divisor == 0 or _differ(size % divisor, 0):
         raise ShapeError(f"{what}, {size}, is not a multiple of {divisor}")
+    expect_zero(size % divisor)
 
 
 def _differ(a: Dim, b: Dim) -> bool:
@@ -127,6 +130,8 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim:
         return b
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
     a_may_stretch, b_may_stretch = a_low <= 1 <= a_high, b_low <= 1 <= b_high
+    if a_may_stretch != b_may_stretch:
+        expect_zero(a - b)
     if not a_may_stretch:
         return a if b_may_stretch else equate(a, b)
     if not b_may_stretch:

@@ -47,7 +47,7 @@ class Symbol(Atom):
     That keeps what one analysis learns about a symbol from reaching any other.
     """
 
-    __slots__ = ("_node", "forced", "is_size", "limit", "name", "origin", "reason")
+    __slots__ = ("_node", "conditions", "forced", "is_size", "limit", "name", "origin", "reason")
 
     def __init__(
         self,
@@ -68,6 +68,7 @@ class Symbol(Atom):
         self.is_size = is_size  # False for the element of a tensor, which may be any integer
         self._node: weakref.ref[object] | None = None
         self.forced: int | None = None  # the only value at which the model can run
+        self.conditions: tuple[Dim, ...] = ()  # formulas that are zero at the values that the model is made for
 
     @property
     def node(self) -> object:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from graphkit.analysis.cost.result import Amount, Costs
 from graphkit.symbolic import Dim, Expr, Symbol, as_symbol, substituter, symbols_of
+from graphkit.symbolic.fitting import fitted
 
 _TYPICAL_BY_NAME = (
     (re.compile("batch"), 1),
@@ -63,14 +64,17 @@ class Estimator:
         return next(taken, self._typical(name))
 
     def _learn(self, symbols: list[Symbol]) -> None:
-        for symbol in symbols:
-            if symbol in self._sizes or symbol in self._conditions:
+        new = [symbol for symbol in symbols if symbol not in self._sizes and symbol not in self._conditions]
+        guesses = {symbol: int(max(symbol.low, self._typical(symbol.name))) for symbol in new}
+        guesses = fitted(self._sizes | guesses, new) if new else {}
+        for symbol in new:
+            if symbol in self._sizes or symbol in self._conditions:  # It was met in the limit of another.
                 continue
             if (symbol.low, symbol.high) == (0, 1):
                 self._conditions[symbol] = None
             else:
                 limit = symbol.high if symbol.limit is None else min(symbol.high, self(symbol.limit))
-                self._sizes[symbol] = int(max(symbol.low, min(self._typical(symbol.name), limit)))
+                self._sizes[symbol] = int(max(symbol.low, min(guesses[symbol], limit)))
             self._cases = [substituter(self._sizes | dict.fromkeys(self._conditions, truth)) for truth in (0, 1)]
 
     def _typical(self, name: str) -> int:

@@ -5,10 +5,12 @@ from operator import attrgetter
 
 from graphkit.analysis.cost.memory import Bind, ByteCounts, unchanged
 from graphkit.analysis.cost.node_work import Work, work_of
+from graphkit.analysis.inputs.steering import steering_of
 from graphkit.analysis.shapes.inference import Inference
 from graphkit.errors import UsageError, no_such
 from graphkit.ir import Node
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, parse, read_syntax, substituter, symbols_of, variable
+from graphkit.symbolic.fitting import expect_zero
 
 
 def named_symbols(inference: Inference, works: dict[Node, Work]) -> list[Symbol]:
@@ -38,6 +40,11 @@ def named_symbols(inference: Inference, works: dict[Node, Work]) -> list[Symbol]
             symbol.name = f"{stem}_{numbers[stem]}"
             if symbol.name not in taken:
                 break
+    if fed := set(symbols).intersection(inference.sizes.elements.values()):
+        # An input such as a sample rate is best advised at a value that the graph compares it with.
+        for difference in steering_of(inference.graph).differences:
+            if difference.symbols <= fed:
+                expect_zero(difference)
     return symbols
 
 

@@ -13,6 +13,7 @@ from graphkit.ir import Array, Graph, Value, dtypes
 from graphkit.ops import traits
 from graphkit.runtime.session import CannotRun
 from graphkit.symbolic import Symbol, as_symbol, substituter, symbols_of
+from graphkit.symbolic.fitting import fitted
 
 Feeds = dict[str, Any]
 Sizes = dict[Symbol, int]
@@ -63,7 +64,9 @@ class Drawer:
         self.roles = {symbol: role for symbol, role in roles.items() if role != "total" and symbol not in self.fixed}
 
     def sizes(self, guess: Guess) -> Sizes:
-        return {symbol: getattr(guess, role) for symbol, role in self.roles.items()}
+        """As guessed, except where the graph shows that it needs others."""
+        sizes = {symbol: int(max(getattr(guess, role), symbol.low)) for symbol, role in self.roles.items()}
+        return fitted(sizes, sizes)
 
     def all_sizes(self, sizes: Sizes) -> Sizes:
         """With the fixed sizes, and those that span the cache and the new tokens."""

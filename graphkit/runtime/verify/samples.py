@@ -22,6 +22,7 @@ from graphkit.runtime.verify.difference import is_float, is_informative, plain
 from graphkit.runtime.verify.draws import GUESSES, Drawer, Feeds, Guess, Sizes, is_mask
 from graphkit.runtime.verify.opened import OpenedModel
 from graphkit.symbolic import Symbol
+from graphkit.symbolic.fitting import unmet_conditions
 
 _SMALL_MODEL = 300_000  # elements of its inputs and weights
 _MOST_ELEMENTS = 1 << 22  # of the inputs that a steering size may lead to
@@ -264,6 +265,7 @@ class Search:
             size, usual = first[group[0]], together[group[0]]
             choices = [first | dict.fromkeys(group, each) for each in (usual, *variations.other_sizes(size))]
             choices.insert(1, first | shortest | dict.fromkeys(group, usual))
+            choices.sort(key=lambda sizes: unmet_conditions(sizes, sizes))
             for sizes in choices[: 1 if varied.issuperset(group) else None if self._found.is_small else 3]:
                 if retries > 0 and self._try(self._draw(sizes)):
                     varied.update(group)
