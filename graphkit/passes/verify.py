@@ -69,11 +69,11 @@ class Verify(Pass):
 
 def _versions(history: Sequence[Snapshot], graph: Graph) -> list[Version]:
     versions: list[Version] = []
-    names = Counter(snapshot.after.name for snapshot in history if snapshot.after)
+    names = Counter(snapshot.after.label for snapshot in history if snapshot.after)
     seen: Counter[str] = Counter()
     for snapshot in history:
         maker = snapshot.after
-        title = maker.name if maker else ""
+        title = maker.label if maker else ""
         seen[title] += 1
         if reference := getattr(maker, "function", None) or getattr(maker, "rules", None):
             title = f"{title} ({reference})"

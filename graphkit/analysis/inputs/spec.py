@@ -35,6 +35,7 @@ class InputSpec:
     known_dims: frozenset[str] = frozenset()  # These symbols may be named even if a rewrite has removed them.
     fixed: frozenset[Setting] | None = None  # What `fix_inputs` has written into the graph, if it has run.
     has_resized: bool = False  # Whether that changed an input.
+    rules_out_empty: bool = False  # Even a rewrite may take it that no open size is 0, unless it is a cache's.
 
     @staticmethod
     def of(

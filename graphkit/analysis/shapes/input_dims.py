@@ -36,7 +36,7 @@ class Sizes:
             value.forget()
             self._describe_input(value)
         for value in inputs:
-            if for_costs:
+            if for_costs or self.binding.checked_spec.rules_out_empty:
                 self._rule_out_empty(value)
             if (is_tracked(value) and value.size) or _is_condition(value):
                 value.data = symbols_for(value)

@@ -86,7 +86,10 @@ class DynamicBatch(Pass):
         """An operator that the batch cannot pass is replaced by its decomposition, and the tracing starts again."""
         while True:
             draft = graph.copy()
-            infer(draft)
+            if (inference := infer(draft)).has_doubts and inference.sizes.symbols:
+                # A 0 in a Reshape's target copies a size, so proved shapes are lost wherever a length may be 0.
+                update_spec(draft, rules_out_empty=True)
+                infer(draft)
             tracer = Tracer(draft, batch, batch_axes(draft, self.axes))
             try:
                 tracer.trace(draft)
@@ -114,6 +117,8 @@ class DynamicBatch(Pass):
 
 
 def _notes(graph: Graph, tracer: Tracer) -> Iterator[str]:
+    if spec_of(graph).rules_out_empty:
+        yield "open sizes are taken to be at least 1, except a cache's length"
     for value in graph.outputs:
         layout = tracer.layouts.get(value)
         if layout is None:

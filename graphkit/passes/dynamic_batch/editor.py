@@ -42,6 +42,8 @@ class Editor:
         for value in values:
             if value.dims is not None:
                 self.sizes.read_from(value, self.shape(value))
+            if value not in self.layouts:
+                self.sizes.read_elements_from(value)
 
     def add(self, op: str, inputs: Sequence[Value], shape: Shape, **attrs: object) -> Value:
         """The output of a new node, which has `shape` and the type of its first input."""

@@ -18,8 +18,8 @@ from graphkit.passes.dynamic_batch.rules.views import UnitAxes, View
 WRONG_AXIS = "If an input has its batch on another axis, or has none, say so in `axes`"
 
 
-def mixing(action: str) -> Unsupported:
-    return Unsupported(f"it {action}, which mixes samples", hint=WRONG_AXIS)
+def mixing(action: str, remedy: str = "") -> Unsupported:
+    return Unsupported(f"it {action}, which mixes samples", hint=remedy or WRONG_AXIS)
 
 
 class BatchAxes:
@@ -43,7 +43,7 @@ class BatchAxes:
         if isinstance(rule, Gather) and self.batch.baked == 1 and layouts.get(0) == Layout(rule.indexed(node)[0]):
             crosses = node.inputs[1].size != 1 or not node.inputs[1].rank  # Only `x[arange(1)]` keeps the axis.
         if crosses:
-            raise mixing(f"{rule.mixes} across the batch")
+            raise mixing(f"{rule.mixes} across the batch", rule.remedy)
         if rule.multiplies and len(own) > 1 and all(len(ways) == 1 for ways in own.values()):
             first, *others = (ways[0] for ways in own.values())
             if any(not first.inputs.keys() & other.inputs.keys() for other in others):

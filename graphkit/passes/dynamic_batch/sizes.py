@@ -20,6 +20,8 @@ class SizeNodes:
         self.graph = graph
         self.before: Node | None = None  # the main graph's node that is being rewritten
         self._sources: dict[Atom, tuple[Value, int]] = {}
+        self._elements: dict[Atom, tuple[Value, int]] = {}
+        self._formulas: dict[Atom, Dim] = {}
         self._made: dict[Hashable, Value] = {}
 
     def read_from(self, value: Value, shape: Sequence[Dim]) -> None:
@@ -27,6 +29,18 @@ class SizeNodes:
         for axis, size in enumerate(shape):
             if (symbol := as_symbol(size)) is not None and is_proven([size]):
                 self._sources.setdefault(symbol, (value, axis))
+
+    def read_elements_from(self, value: Value) -> None:
+        """Offer a shared tensor as the source of the integers that inference could not compute."""
+        is_int64 = value.dtype == dtypes.INT64 and value.data is not None and value.data.dtype == object
+        for position, element in enumerate(value.data.flat if is_int64 and value.data is not None else ()):
+            if (symbol := as_symbol(element)) is not None and not symbol.is_size and symbol.origin != "unknown":
+                self._elements.setdefault(symbol, (value, position))
+
+    def define(self, size: Dim, formula: Dim, node: Node) -> None:
+        """Say how to compute a size for which inference has made a new symbol at this node."""
+        if (symbol := as_symbol(size)) is not None and symbol.node is node:
+            self._formulas.setdefault(symbol, formula)
 
     def constant(self, data: Array) -> Value:
         key = data.dtype, data.shape, data.tobytes()
@@ -82,6 +96,11 @@ class SizeNodes:
                 return self.node(op, *options)
             floats = (self.node("Cast", option, to=dtypes.DOUBLE) for option in options)
             return self.node("Cast", self.node(op, *floats), to=dtypes.INT64)
+        if atom in self._formulas:
+            return self.vector([self._formulas[atom]])
+        if atom in self._elements:
+            value, position = self._elements[atom]
+            return self.node("Gather", self.node("Reshape", value, self.vector([-1])), self.vector([position]))
         if atom not in self._sources:
             raise Unsupported("one of its sizes does not follow from the shapes of the model's inputs")
         value, axis = self._sources[atom]

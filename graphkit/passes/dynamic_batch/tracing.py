@@ -135,7 +135,7 @@ class Tracer:
         if isinstance(rule, View) and indices == [0]:
             return mixing("spreads the batch over several axes")
         if rule.mixes and not rule.lanes(node) and not rule.stackable(node):
-            return mixing(f"{rule.mixes} across the batch")
+            return mixing(f"{rule.mixes} across the batch", rule.remedy)
         for index in indices:
             value = node.inputs[index]
             if not rule.ways(node, index, self.layouts[value], self.batch):

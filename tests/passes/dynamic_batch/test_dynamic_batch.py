@@ -97,6 +97,35 @@ def test_shape_arithmetic_beside_an_open_length(n, opset):
         assert declared(opened(model, seq=length).graph.input[0]) == ["batch", "seq", 6]
 
 
+@both_batches
+def test_a_length_that_moves_to_another_axis_of_a_target(n):
+    text = f"""g (float[{n},2,seq,3] x) => (float[{n},2,3,seq] y) {{
+        length = Shape<start = 2, end = 3>(x)
+        merged = Concat<axis = 0>(any, length, three)
+        heads = Reshape(x, merged)
+        turned = Transpose<perm = [0, 2, 1]>(heads)
+        target = Concat<axis = 0>(front, length)
+        y = Reshape(turned, target) }}"""
+    opened(parsed(text, any=[-1], three=[3], front=[n, 2, 3]), seq=5)
+
+
+@both_batches
+def test_sizes_that_come_from_float_arithmetic(n):
+    text = f"""g (float[{n},2,width] x) => (float[{n},?,2] y, float[{n},2,?] z) {{
+        small = Resize(x, , scales)
+        length = Shape<start = 2>(small)
+        target = Concat<axis = 0>(baked, length, two)
+        y = Reshape(small, target)
+        real = Cast<to = 1>(length)
+        scaled = Mul(real, factor)
+        whole = Cast<to = 7>(scaled)
+        sizes = Concat<axis = 0>(baked, two, whole)
+        z = Resize(x, , , sizes) }}"""
+    model = parsed(text, scales=np.float32([1, 1, 0.7]), baked=[n], two=[2], factor=np.float32(1.1))
+    for width in (10, 30):
+        opened(model, width=width)
+
+
 def test_a_cache_may_be_empty():
     text = """g (float[1,2,past,3] cache, float[1,2,1,3] new) => (float[1,2,?,3] y) {
         length = Shape<start = 2, end = 3>(cache)

@@ -29,6 +29,9 @@ class Rule:
     mixes = ""
     """What it does along an axis that is no lane, if that would combine samples: "reduces", "normalizes"."""
 
+    remedy = ""
+    """What a user can do about that, if it is not that an input has its batch on another axis."""
+
     multiplies = False
     """It combines each position on a lane of one input with each position on a lane of another."""
 

@@ -67,6 +67,7 @@ class BatchNorm(Rule):
 @batches("DynamicQuantizeMatMul", "DynamicQuantizeLSTM", domain=MICROSOFT)
 class DynamicQuantizer(Rule):
     mixes = "computes one scale"
+    remedy = "Open the batch before quantizing, or quantize statically"
 
 
 @batches("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)

@@ -5,9 +5,10 @@ after:  Reshape([197, batch, 768], [197, -1, 64]), or [-1, 12, 64] if later node
 """
 
 from collections.abc import Iterator, Sequence
+from math import prod
 
 from graphkit.ir import Node, Value
-from graphkit.ops import axis_of, setting
+from graphkit.ops import axis_of, elements, setting
 from graphkit.passes.dynamic_batch.editor import Editor
 from graphkit.passes.dynamic_batch.layout import STACKED, Batch, Layout
 from graphkit.passes.dynamic_batch.rules.base import Lane, Rule, Way, batches, is_stacked
@@ -34,6 +35,16 @@ class View(Rule):
         return [(node.inputs[0], places[0])] if places else None
 
     def rewrite(self, node: Node, way: Way, edit: Editor) -> None:
+        if node.op == "Reshape" and not node.output.is_static:
+            source, wanted = node.inputs[0], elements(node.inputs[1])
+            known = [size if size != 0 else node.output.shape[axis] for axis, size in enumerate(wanted)]
+            for size, formula in zip(node.output.shape, known, strict=True):
+                if formula != size and 0 not in known:
+                    edit.sizes.define(
+                        size,
+                        source.size // prod(each for each in known if each != -1) if formula == -1 else formula,
+                        node,
+                    )
         edit.make_reshape(node, edit.shape(node.output))
 
 
