@@ -184,3 +184,20 @@ def test_without_transformers_the_extra_is_named(monkeypatch):
     monkeypatch.setattr("graphkit.formats.torch.extras.find_spec", lambda name: None if name == "transformers" else 1)
     with pytest.raises(GraphkitError, match=r"\.\[transformers\]"):
         graphkit.analyze("tiny")
+
+
+def test_a_folder_converts_with_its_saved_weights(folder):
+    runtime, transformers = pytest.importorskip("onnxruntime"), pytest.importorskip("transformers")
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA | {"num_hidden_layers": 1})).eval()
+    model.save_pretrained("saved")
+    result = run("convert", "saved", "--shape", "batch,seq", "-o", "saved.onnx")
+    assert result.exit_code == 0 and "random" not in result.stderr
+    tokens = torch.arange(15).reshape(3, 5)
+    (logits,) = runtime.InferenceSession("saved.onnx").run(None, {"input_ids": tokens.numpy()})
+    np.testing.assert_allclose(logits, model(tokens).logits.detach(), atol=1e-5)
+
+
+def test_weights_that_cannot_fit_are_not_built():
+    pytest.importorskip("transformers")
+    with pytest.raises(ModelError, match="more than this machine's memory"):
+        graphkit.load("tiny", arguments={"vocab_size": 10**13}, export=True)

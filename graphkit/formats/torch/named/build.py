@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -88,6 +89,11 @@ def _constructor(name: Name, arguments: Mapping[str, Any]) -> Iterator[Callable[
 
 
 def _from_config(name: Name, arguments: Mapping[str, Any], stack: ExitStack, device: str) -> Any:
+    if device != "meta" and hasattr(os, "sysconf"):
+        needed = sum(each.nbytes for each in model_from_config(name, arguments).parameters())
+        if needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+            problem = f"the weights of {name.title} take {needed / 1e9:,.0f} GB, more than this machine's memory"
+            raise ModelError(problem, hint="It can still be costed")
     with _seeded():
         model = saved_model(name, arguments) if device != "meta" else None
         model = model_from_config(name, arguments, device=device) if model is None else model

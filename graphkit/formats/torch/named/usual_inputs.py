@@ -14,6 +14,8 @@ _AUDIO_FRAMES = 100
 
 def with_usual_inputs(model: Any, request: Request) -> Request:
     """The request, with a shape for each input that the model needs and the user left out."""
+    if request.export and "use_cache" in inspect.signature(model.forward).parameters:
+        request = request._replace(kwargs={"use_cache": False, **(request.kwargs or {})})  # torch cannot export a cache
     if request.args is not None:
         return request
     main = model.main_input_name if isinstance(model.main_input_name, str) else model.main_input_name[0]
@@ -29,6 +31,10 @@ def with_usual_inputs(model: Any, request: Request) -> Request:
     if given & {"inputs_embeds", "arr_0"}:
         given.add(main)
     added = {name: [batch, *shape[1:]] for name, shape in usual.items() if name not in given}
+    end = getattr(model.config, "eos_token_id", None)
+    is_classifier = "decoder_input_ids" in usual and hasattr(model, "classification_head")
+    if is_classifier and isinstance(end, int) and "input_ids" in {*added, *shapes}:
+        request = request._replace(values={"input_ids": end, **(request.values or {})})  # it reads the result at that token
     floats = [name for name in (*added, *shapes) if name.endswith(("_values", "_features", "_embeds"))]
     dtypes = {name or main: dtype for name, dtype in (request.dtypes or {}).items()}
     dtypes = dict.fromkeys(floats, str(model.dtype)) | dtypes
@@ -54,11 +60,13 @@ def usual_shapes(model: Any) -> dict[str, list[int]]:
 def _usual_shape(name: str, config: Any) -> list[int]:
     parts = [getattr(config, part, None) for part in ("vision_config", "audio_config", "encoder", "backbone_config")]
 
-    def field(*keys: str, within: list[Any] = [*parts, config]) -> Any:  # noqa: B006
-        return next((found for part in within for key in keys if (found := getattr(part, key, None))), None)
+    holders = [config.get_text_config()] if name.endswith("input_ids") else [*parts, config]
+
+    def field(*keys: str) -> Any:
+        return next((found for part in holders for key in keys if (found := getattr(part, key, None))), None)
 
     if name.endswith("input_ids"):
-        limit = field("max_position_embeddings", "max_target_positions", within=[config.get_text_config()])
+        limit = field("max_position_embeddings", "max_target_positions")
         return [min(_TOKENS, limit) if isinstance(limit, int) and limit > 0 else _TOKENS]
     if name == "pixel_values":
         size, frames = field("image_size") or _IMAGE_SIDE, field("num_frames")
