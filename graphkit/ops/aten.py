@@ -39,7 +39,7 @@ def results(node: Node) -> list[Value]:
 
 
 def numbers(node: Node, name: str, count: int = 1) -> list[Any]:
-    """A list of numbers, in which one may stand for all `count`."""
+    """Read an argument as a list of numbers. A single number is repeated `count` times."""
     given = node.attrs.get(name, [])
     items = given if isinstance(given, list) else [given]
     if any(isinstance(item, str) for item in items):
@@ -48,19 +48,19 @@ def numbers(node: Node, name: str, count: int = 1) -> list[Any]:
 
 
 def plain_name(name: str) -> str:
-    """`relu` for `relu_`, and `__and__` for `__iand__`."""
+    """Return the name of an in-place operator's plain form: `relu` for `relu_`, and `__and__` for `__iand__`."""
     if name.startswith("__"):
         return "__" + name[3:] if name.startswith("__i") else name
     return name.removesuffix("_")
 
 
 def rule_for(name: str) -> Operator | None:
-    """The pack's rule. An operator that works in place shares that of its plain form."""
+    """Look up the rule in the aten pack. An operator that works in place shares that of its plain form."""
     return lookup(plain_name(name), DOMAIN)
 
 
 class Aten(Operator):
-    """Its outputs have the shapes that were recorded."""
+    """An operator of torch's. It needs no shape rule, since its outputs have the shapes that were recorded."""
 
     is_carried = False
 

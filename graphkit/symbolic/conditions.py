@@ -39,6 +39,8 @@ class Condition(NamedTuple):
             return bool(_RELATIONS[relation](1 if at_most(1, difference) else -1, 0))
         if (relation == ">=" and at_most(0, difference)) or (relation == "<=" and at_most(difference, 0)):
             return True
+        if relation == "!=" and at_most(0, difference):
+            difference, relation = difference - 1, ">="
         constant = difference.terms.get((), 0) if isinstance(difference, Expr) else 0
         return Condition(str(difference - constant), relation, str(-constant))
 

@@ -14,5 +14,5 @@ def aten(*names: str) -> Callable[[OperatorClass], OperatorClass]:
 
 
 def family(node: Node) -> str:
-    """`relu` for `relu_` and for `quantized::relu`."""
+    """Return the operator's plain name: `relu` for `relu_` and for `quantized::relu`."""
     return plain_name(node.op.removeprefix("quantized::"))

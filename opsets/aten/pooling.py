@@ -13,7 +13,7 @@ from . import aten
 
 
 def spatial_axes(node: Node) -> int:
-    """The 2 of `max_pool2d`."""
+    """Read the number of spatial axes from the operator's name: 2 for `max_pool2d`."""
     return int(re.findall(r"(\d)d", node.op)[0])
 
 

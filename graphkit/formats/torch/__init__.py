@@ -1,4 +1,4 @@
-"""PyTorch models: a graph of aten calls to cost or, through torch's exporters, an ONNX graph to rewrite."""
+"""Reads a PyTorch model, as a graph of aten calls to cost or, through torch's exporters, as an ONNX graph."""
 
 import sys
 from pathlib import Path

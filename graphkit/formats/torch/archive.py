@@ -68,7 +68,7 @@ class Archive:
 
     @property
     def kind(self) -> Kind:
-        """Raises ModelError, saying what the file is, if it is neither."""
+        """Whether it holds an exported program or TorchScript. For any other file, the error says what it is."""
         if self.programs:
             return "program"
         if "constants.pkl" in self.names and any(name.startswith("code/") for name in self.names):
@@ -128,7 +128,7 @@ def is_plain_data(name: str) -> bool:
 def _describe_pickle(stream: IO[bytes], count: int, is_torchs: bool) -> str:
     names: list[str] = []
     words: set[str] = set()
-    with suppress(ValueError, MemoryError, OverflowError):  # a damaged one is described by as much as can be read
+    with suppress(ValueError, MemoryError, OverflowError):  # a damaged pickle is described by its readable part
         for _ in range(count):
             for name in pickled_globals(stream, words):
                 names.append(name)

@@ -13,10 +13,10 @@ from graphkit.ir import Graph, Model, Node, Tensor, Value, dtypes
 from graphkit.ir.node import encode_attribute
 from graphkit.ops.aten import DOMAIN, TENSOR_NAMES, VIEWED, plain_name, rule_for
 
-Sizes = tuple[int | str, ...]  # a str is a formula
+Sizes = tuple[int | str, ...]  # A string is a formula.
 BRANCHES = ("then_branch", "else_branch")
 _INT64 = range(-(2**63), 2**63)
-_STAND_INS = {
+_SAME_WIDTH_TYPES = {
     "qint8": "int8", "quint8": "uint8", "qint32": "int32", "quint4x2": "uint4", "quint2x4": "uint2",
     "complex32": "float32", "float8_e8m0fnu": "float8e8m0", "float4_e2m1fn_x2": "uint8",
 }  # fmt: skip
@@ -25,11 +25,11 @@ _STAND_INS = {
 def dtype_named(name: str) -> int:
     """ONNX's number for one of torch's types, or for a type of the same width."""
     name = name.removeprefix("torch.")
-    return dtypes.BY_NAME.get(_STAND_INS.get(name, name).replace("_", ""), dtypes.UNDEFINED)
+    return dtypes.BY_NAME.get(_SAME_WIDTH_TYPES.get(name, name).replace("_", ""), dtypes.UNDEFINED)
 
 
 def operator_name(qualified: str) -> str:
-    """`linear` for `aten::linear`. Other libraries keep their prefix, so that their names cannot clash."""
+    """Shorten `aten::linear` to `linear`. Other libraries keep their prefix, so that their names cannot clash."""
     return qualified.removeprefix("aten::").removeprefix("torchvision::")
 
 
@@ -57,8 +57,8 @@ class GraphBuilder:
         self.graph = Graph(Model(path=path), proto=GraphProto(name=name))
         self.graph.opsets.update({"": defs.onnx_opset_version(), DOMAIN: 1})
         self._latest: dict[Hashable, Value] = {}
-        self._bases: dict[Hashable, Ref] = {}  # of views
-        self._writers: dict[Hashable, list[Node]] = {}  # of a base through its views, since it was last read
+        self._bases: dict[Hashable, Ref] = {}  # for each view, the tensor whose memory it shares
+        self._writers: dict[Hashable, list[Node]] = {}  # for each base, the calls that changed it through a view
         # Layers repeat, and protos are slow to make.
         self._declarations: dict[tuple[int, Sizes | None], ValueInfoProto] = {}
         self._protos: dict[tuple[str, str], NodeProto] = {}
@@ -68,7 +68,7 @@ class GraphBuilder:
         self.graph.set_graph_inputs([*self.graph.inputs, value])
 
     def add_stored(self, name: str, ref: Ref) -> Value:
-        """A weight, of which only the type and shape are kept. One that has several names is added once."""
+        """Add a weight, keeping only its type and shape. A weight with several names is added once."""
         if ref.key not in self._latest:
             proto = TensorProto(data_type=ref.dtype, dims=ref.shape, data_location=TensorProto.EXTERNAL)  # type: ignore[arg-type]
             self._latest[ref.key] = self.graph.root.add_initializer(name, Tensor(proto))
@@ -98,7 +98,7 @@ class GraphBuilder:
                 self._writers.setdefault(base.key, []).append(node)
 
     def add_choice(self, call: Call, condition: Ref) -> Node:
-        """An If node, whose branches are filled in `branch`."""
+        """Add an If node. Fill its two bodies with `branch`."""
         attributes = [encode_attribute(name, GraphProto()) for name in BRANCHES]
         return self._add_node(NodeProto(op_type="If", attribute=attributes), call, [condition])
 
@@ -132,7 +132,7 @@ class GraphBuilder:
         return node
 
     def _read(self, ref: Ref) -> Value:
-        """The tensor as it is now. A call that wrote to a view of it gains it as an input and an output."""
+        """Return the tensor's latest value. A call that wrote to a view of it gains it as an input and an output."""
         value = self._latest.get(ref.key) or self.add_stored("constant", ref)
         for writer in self._writers.pop(ref.key, ()):
             writer.set_attribute(TENSOR_NAMES, [*writer.attrs[TENSOR_NAMES], VIEWED])
@@ -158,7 +158,7 @@ class GraphBuilder:
 
 
 def _split(arguments: Mapping[str, Any]) -> tuple[list[tuple[str, Ref]], dict[str, object]]:
-    """The tensors with their arguments' names, and the other arguments that an attribute can hold."""
+    """Split a call's arguments into its tensors, each with its argument's name, and its attributes."""
     given: list[tuple[str, Ref]] = []
     attrs: dict[str, object] = {}
     for name, argument in arguments.items():

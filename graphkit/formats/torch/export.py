@@ -212,7 +212,7 @@ def _root_cause(error: BaseException) -> BaseException:
 
 @contextmanager
 def _for_inference(module: Any, example: Example) -> Iterator[None]:
-    """The model in eval mode. The exporters run it, so it is put back afterwards."""
+    """Put the model in eval mode for this block, and afterwards undo whatever the exporter's run changed."""
     snapshot, modules = Snapshot(), all_modules(module).values()
     modes = [(each, each.training) for each in modules if hasattr(each, "training")]
     snapshot.keep_arguments(example.by_name)
@@ -234,7 +234,7 @@ def _for_inference(module: Any, example: Example) -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters print progress and, when they fail, whole graphs: from Python, through logging and from C++."""
+    """Silence the exporters, which print progress and whole graphs from Python, through logging and from C++."""
     with ExitStack() as stack:
         sink = stack.enter_context(Path(os.devnull).open("w"))
         for stream, descriptor in ((sys.stdout, 1), (sys.stderr, 2)):

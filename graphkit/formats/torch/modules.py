@@ -17,7 +17,7 @@ class Stored(NamedTuple):
 
 
 def first_names(identities: Mapping[str, Hashable]) -> dict[str, str]:
-    """Each name, to the first that has the same identity."""
+    """Map each name to the first name that has the same identity."""
     first: dict[Hashable, str] = {}
     return {name: first.setdefault(identity, name) for name, identity in identities.items()}
 
@@ -25,7 +25,7 @@ def first_names(identities: Mapping[str, Hashable]) -> dict[str, str]:
 def identities_by_weights(
     classes: Mapping[str, str], stored: Iterable[Stored], without_code: Container[str] = ()
 ) -> dict[str, Hashable]:
-    """A saved model forgets which modules were one. Those of one class that hold the same tensors are taken to be.
+    """Guess which modules of a saved model were one object: those of one class that hold the same tensors.
 
     Two wrappers around one shared child stay apart, unless one is `without_code`: a trace keeps all the calls of a
     shared module under its first name. `classes` has parents first, and a class may be unknown ("").
@@ -59,7 +59,7 @@ def _is_wrapper(paths: list[str]) -> bool:
 
 
 def add_modules(builder: GraphBuilder, aliases: dict[str, str], stored: Iterable[Stored]) -> ModuleTable:
-    """Give the graph its weights and its table, in which nothing is called yet."""
+    """Add the weights to the graph, and give it a table of modules in which none is marked as called yet."""
     within: dict[str, set[Value]] = {name: set() for name in aliases.values()}
     elements: dict[Value, int] = {}
     for each in stored:

@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
 
 def by_input(given: Mapping[str, Given] | None, names: Sequence[str], required: Sequence[str]) -> dict[str, Given]:
-    """`given`, keyed by the inputs' names. An array that `np.savez` named `arr_1` is the second input."""
+    """Key `given` by the inputs' names. An array that `np.savez` named `arr_1` is the second input."""
     named = {}
     for name, item in (given or {}).items():
         if not name:

@@ -21,7 +21,7 @@ class OwnRule(Aten):
         self.forwards_weight = self.overridden.forwards_weight
 
     def cost(self, node: Node) -> Cost:
-        """As the rule that was given in `rules` says."""
+        """The cost comes from the rule that was given in `rules`."""
         result: object = self.rule(node) if callable(self.rule) else self.rule
         if isinstance(result, Integral) and int(result) >= 0:
             return Cost(macs=int(result))
@@ -43,7 +43,7 @@ class Rules:
                 raise UsageError(f"the rule for {name} must be a function of the node, a Cost or MACs, not {rule!r}")
 
     def key_for(self, op: str) -> str | None:
-        """A rule also holds for the operator's in-place form, and may leave out its library."""
+        """Find the name of the operator's rule. A rule also holds for the in-place form, and may omit the library."""
         spellings = (each for name in (op, op.rpartition("::")[2]) for each in (name, plain_name(name)))
         return next((name for name in spellings if name in self.rules), None)
 
@@ -61,7 +61,7 @@ class Rules:
 
 
 def _name_of(key: object) -> str:
-    """`linear` for `aten::linear`, `aten.linear.default` or `torch.ops.aten.linear`."""
+    """Shorten `aten::linear`, `aten.linear.default` or `torch.ops.aten.linear` to `linear`."""
     if isinstance(key, type):
         raise UsageError(f"rules go by operator, such as 'linear', not by a class such as {key.__name__}")
     first, *rest = str(key).removeprefix("torch.ops.").split(".")

@@ -90,6 +90,8 @@ def test_a_branch_on_a_size_is_stated_and_enforced():
     assert (report.total(), report.conditions) == ("16*batch*seq", ["seq <= 100"])
     assert report.to_dict()["conditions"] == ["seq <= 100"] and "hold where seq <= 100" in str(report)
     assert graphkit.analyze(graph, dims={"seq": "2*half"}).conditions == ["2*half <= 100"]
+    assert "hold where seq <= 100" in str(report.diff(report))
+    assert not graphkit.analyze(lambda x: x if x.shape[0] < 50 else -x, shapes="n,2").check_budget(flops=1)
     assert graphkit.analyze(graph, dims={"seq": 100}).conditions == []
     for outside in (
         lambda: graphkit.analyze(graph, dims={"seq": 101}),
@@ -111,9 +113,10 @@ def test_a_branch_on_a_size_is_stated_and_enforced():
         (lambda x: [row * 2 for row in x], ["n == 16"]),
         (lambda x: torch.ones(int(x.ge(0).sum())).exp(), ["n == 16"]),
         (lambda x: x.nonzero().exp(), ["n == 16"]),
+        (lambda x: F.group_norm(torch.lstm_cell(x, (x, x), torch.ones(8, 2), torch.ones(8, 2))[0][..., None], 1), []),
         (lambda x: x.exp().unsqueeze_(0).sum(1), []),
     ],
-    ids=["remainder", "one size", "view", "loop", "size from data", "shape from data", "in place"],
+    ids=["remainder", "one size", "view", "loop", "size from data", "shape from data", "any batch", "in place"],
 )
 @pytest.mark.filterwarnings("ignore:.*made up")
 def test_every_use_of_a_size_leaves_its_condition(function, conditions):

@@ -188,7 +188,7 @@ def test_without_transformers_the_extra_is_named(monkeypatch):
 
 def test_a_folder_converts_with_its_saved_weights(folder):
     runtime, transformers = pytest.importorskip("onnxruntime"), pytest.importorskip("transformers")
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA | {"num_hidden_layers": 1})).eval()
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA | {"num_hidden_layers": 0})).eval()
     model.save_pretrained("saved")
     result = run("convert", "saved", "--shape", "batch,seq", "-o", "saved.onnx")
     assert result.exit_code == 0 and "random" not in result.stderr

@@ -8,10 +8,10 @@ from graphkit.formats.torch.builder import Call
 from graphkit.ir import Graph, Node, dtypes
 from graphkit.ops.aten import tensor, tensors
 
-_HANDS_OVER = "resolve_neg"  # the last operator that Tensor.numpy and Tensor.tolist call
+_LEAVES_TORCH = "resolve_neg"  # the last operator that Tensor.numpy and Tensor.tolist call
 _READ_ELEMENTS = {
     "item", "is_nonzero", "_local_scalar_dense", "equal", "allclose", "nonzero", "nonzero_numpy", "argwhere",
-    "masked_select", "nms", "_unique2", "unique_dim", "unique_consecutive", "_pack_padded_sequence", _HANDS_OVER,
+    "masked_select", "nms", "_unique2", "unique_dim", "unique_consecutive", "_pack_padded_sequence", _LEAVES_TORCH,
 }  # fmt: skip
 
 
@@ -27,7 +27,7 @@ def warn_if_data_decides(graph: Graph, made_up: list[str]) -> None:
 
 
 def _picks_by_mask(node: Node) -> bool:
-    """As `x[x > 0]` and `torch.where(x > 0)` do."""
+    """Whether a mask decides the size of the result, as in `x[x > 0]` and `torch.where(x > 0)`."""
     if node.op == "where":
         return not tensor(node, "self") and "self" not in node.attrs
     indices = tensors(node, "indices") if node.op == "index" else []
@@ -40,9 +40,9 @@ def warn_of_guesses(guesses: Iterable[str]) -> None:
 
 
 def warn_if_work_leaves_torch(calls: Iterable[Call]) -> None:
-    """Integers are let pass, since models read sizes and indices that way."""
+    """Warn if floats go to NumPy or to a list. Integers get no warning, since models read sizes that way."""
     for call in calls:
-        if call.op == _HANDS_OVER and "float" in dtypes.NAMES.get(call.results[0].dtype, ""):
+        if call.op == _LEAVES_TORCH and "float" in dtypes.NAMES.get(call.results[0].dtype, ""):
             where = f"the module {call.stack[-1]!r}" if call.stack and call.stack[-1] else "the model"
             _warn(f"{where} hands a tensor to NumPy or Python, and any work that is done on it there is not counted")
             return

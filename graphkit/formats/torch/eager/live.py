@@ -77,7 +77,7 @@ def successful_run(target: Target, example: Example, rules: Rules, kind: type[Ru
 
 
 def _initialized_copy(module: Any, example: Example) -> Any:
-    """A lazy module makes its parameters on its first call, which must not be the user's module's."""
+    """Copy a lazy module and call the copy once, so that the user's own module stays uninitialized."""
     lazy = (each for each in module.buffers() if torch.nn.parameter.is_lazy(each))
     twin = copy.deepcopy(module, {id(each): type(each)(dtype=each.dtype, device=each.device) for each in lazy})
     args, kwargs = copy.deepcopy(tree_map_only(torch.Tensor, torch.Tensor.detach, example[:2]))

@@ -18,8 +18,9 @@ from graphkit.formats.torch.eager.schema import Signature, flat_tensors
 
 _CHOOSERS = {
     "topk": "picks all candidates equally often, as a balanced router does",
-    "argmax": "picks ordinary candidates, not one that ends a generation",
-    "multinomial": "picks ordinary candidates, not one that ends a generation",
+    **dict.fromkeys(
+        ("argmax", "max", "multinomial"), "picks ordinary candidates in turn, not one that ends a generation"
+    ),
 }
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
@@ -46,7 +47,7 @@ class MetaDevice:
         if signature.written or all(map(self.elements.knows, tensors)):
             if any(on_meta) or any(each.is_meta for each in results):
                 self.elements.follow(func, args, kwargs, signature.written_in(args, kwargs), results)
-        elif signature.op in _CHOOSERS:
+        elif signature.op in _CHOOSERS and (signature.op != "max" or len(results) == 2):
             self._assume_even_choices(signature.op, signature.named(args, kwargs), results[-1])
         return result
 

@@ -138,7 +138,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return [self._described(inner) for inner in item] if isinstance(item, list | tuple) else item
 
     def _unpacked(self, given: Mapping[str, Any]) -> dict[str, Ref]:
-        """A quantized layer's weight and bias, which come in one opaque object."""
+        """Unpack a quantized layer's weight and bias, which come in one opaque object."""
         for packed in given.values():
             if isinstance(packed, torch.ScriptObject) and packed._type().name().startswith(("Linear", "Conv")):
                 named = zip(("weight", "bias"), packed.unpack(), strict=True)
@@ -183,7 +183,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _usual_name(op: str, arguments: Mapping[str, Any]) -> str:
-    """A trace has `_convolution` where its module called `conv2d`."""
+    """Undo a trace's renaming of `conv2d` and its kin to `_convolution`."""
     if op not in ("_convolution", "_convolution_mode"):
         return op
     return f"conv{'_transpose' if arguments.get('transposed') else ''}{len(arguments['weight'].shape) - 2}d"

@@ -52,7 +52,7 @@ def tensors_in(roots: Mapping[str, Any], *, each_once: bool = True) -> dict[str,
 
 
 def _storage_of(tensor: Any) -> int | None:
-    """An identity for a plain tensor's memory."""
+    """Identify a tensor's memory, or return None if it has none that can be restored."""
     try:
         return None if tensor.is_meta else tensor.untyped_storage()._cdata
     except RuntimeError:  # sparse and opaque tensors have none
@@ -60,7 +60,7 @@ def _storage_of(tensor: Any) -> int | None:
 
 
 def _is_machinery(item: Any) -> bool:
-    """A logger, a queue or a pool of threads would break if it were turned back."""
+    """Whether it is an object such as a logger, a queue or a thread pool, which restoring would break."""
     library = str(type(item).__module__).partition(".")[0]
     return library in sys.stdlib_module_names and not isinstance(item, (*_CONTAINERS, tuple, SimpleNamespace))
 
@@ -70,7 +70,7 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._containers: list[tuple[Any, Any]] = []
-        self._empty: list[Any] = []  # containers too: most of a module's are
+        self._empty: list[Any] = []  # most of a module's containers are empty, and need no copy
         self._tensors: list[tuple[Any, Any, bool, Any]] = []
         self._storages: set[int] = set()
         self._overwritten: dict[Hashable, tuple[Any, Any]] = {}
@@ -92,14 +92,14 @@ class Snapshot:
             self._keep_script(module._c)
 
     def keep_arguments(self, arguments: Mapping[str, Any]) -> None:
-        """A cache that is passed in grows with each call."""
+        """Keep the state of the arguments, since a cache that is passed in grows with each call."""
         for item in arguments.values():
             if isinstance(item, torch.nn.Module):
                 self._keep_container(vars(item))
             self._keep_state(item, _MAX_DEPTH)
 
     def keep_tensor(self, tensor: Any) -> None:
-        """A tensor that was there before the run."""
+        """Protect a tensor that existed before the run."""
         if (storage := _storage_of(tensor)) is not None:
             self._storages.add(storage)
             self._tensors.append(
@@ -155,13 +155,13 @@ class Snapshot:
 
 
 def _put_back(compiled: Any, name: str, item: Any) -> None:
-    with suppress(RuntimeError):  # as in _keep_script
+    with suppress(RuntimeError):  # an object of a class that only the file defines cannot be read
         if compiled.getattr(name) is not item and not isinstance(item, torch.ScriptObject):
             compiled.setattr(name, item)
 
 
 def refill(container: Any, content: dict[Any, Any] | list[Any]) -> None:
-    """A container that is unchanged is left alone, since it may be read-only."""
+    """Give a container its old content. An unchanged one is left alone, since it may be read-only."""
     is_same = len(container) == len(content) and all(map(is_, container, content))
     if is_same and (isinstance(content, list) or all(map(is_, container.values(), content.values()))):
         return

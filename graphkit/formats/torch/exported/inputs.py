@@ -14,7 +14,7 @@ from graphkit.formats.torch.request import Request, by_input
 from graphkit.ir import Shape, dtypes, format_shape
 from graphkit.symbolic import Dim, Symbol, as_symbol, identifier, substituter, symbols_of
 
-_AGAIN = "Export it again with other inputs, or with dynamic_shapes"
+_EXPORT_AGAIN = "Export it again with other inputs, or with dynamic_shapes"
 
 
 def name_sizes(inputs: Mapping[str, Shape]) -> None:
@@ -34,13 +34,13 @@ def settled(
     sizes: SizeReader,
     ranges: Mapping[str, Any],
 ) -> Request:
-    """The request as `dims` alone, once it is checked against what the program was exported for."""
+    """Check the request against what the program was exported for, and reduce it to `dims`."""
     if request.values:
-        raise UsageError(f"an exported program's values were fixed when it was exported. {_AGAIN}")
+        raise UsageError("an exported program's values were fixed when it was exported", hint=_EXPORT_AGAIN)
     names = list(inputs)
     for name, dtype in by_input(request.dtypes, names, names).items():
         if dtype_named(str(dtype)) != types[name]:
-            raise UsageError(f"the input {name!r} was exported as {dtypes.NAMES.get(types[name])}. {_AGAIN}")
+            raise UsageError(f"the input {name!r} was exported as {dtypes.NAMES.get(types[name])}", hint=_EXPORT_AGAIN)
     shapes = {name: parse_shape(spec) for name, spec in by_input(request.shapes, names, names).items()}
     shapes |= {name: parse_shape(np.shape(data)) for name, data in by_input(request.feeds, names, names).items()}
     renamed = {old: symbol.name for old, symbol in sizes.symbols.items()}
@@ -50,10 +50,10 @@ def settled(
             f"the input {name!r} was exported as {format_shape(inputs[name])}, so it cannot be [{', '.join(wanted)}]"
         )
         if len(wanted) != len(inputs[name]):
-            raise UsageError(f"{problem}. {_AGAIN}")
+            raise UsageError(problem, hint=_EXPORT_AGAIN)
         for size, text in zip(inputs[name], wanted, strict=True):
             if str(size) != text and not _bind(size, text, dims):
-                raise UsageError(f"{problem}{_with(size, dims)}. {_AGAIN}")
+                raise UsageError(f"{problem}{_given_sizes(size, dims)}", hint=_EXPORT_AGAIN)
     for old, name in renamed.items():
         text = dims.get(name, "")
         if (text := dims.get(text, text)).isdigit():
@@ -78,7 +78,7 @@ def _bind(size: Dim, text: str, dims: dict[str, str]) -> bool:
     return dims.setdefault(symbols[0].name, text) == text
 
 
-def _with(size: Dim, dims: Mapping[str, str]) -> str:
+def _given_sizes(size: Dim, dims: Mapping[str, str]) -> str:
     return "".join(f" when {each.name} is {dims[each.name]}" for each in symbols_of([size]) if each.name in dims)
 
 

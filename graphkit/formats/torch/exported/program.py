@@ -59,7 +59,7 @@ def damaged(archive: Archive, error: Exception) -> ModelError:
 
 
 def read_program(program: Any, request: Request) -> Graph:
-    """An ExportedProgram, by way of the JSON that it would be saved as."""
+    """Read an ExportedProgram by way of the JSON that it would be saved as."""
     return Program(serialized(program)).graph(weights_in_memory(program), request)
 
 
@@ -83,7 +83,7 @@ class Program:
         self.body: Json = self.module["graph"]
         self.path = path
         self.sizes = SizeReader()
-        self.specs: list[tuple[str, Json]] = [_only(spec) for spec in self.module["signature"]["input_specs"]]
+        self.specs: list[tuple[str, Json]] = [_union_member(spec) for spec in self.module["signature"]["input_specs"]]
         self.inputs: dict[str, Shape] = {
             name: tuple(map(self.sizes.size, self.body["tensor_values"][name]["sizes"]))
             for kind, spec in self.specs
@@ -94,7 +94,7 @@ class Program:
         self._keys = count()
 
     def settle(self, request: Request) -> Request:
-        """What the request says of the inputs, as `dims` alone."""
+        """Reduce what the request says of the inputs to `dims`."""
         if request.args is not None or request.kwargs:
             request = request._replace(shapes={**self._shapes_of_arguments(request), **(request.shapes or {})})
         types = {name: saved_dtype(self.body["tensor_values"][name]) for name in self.inputs}
@@ -112,7 +112,7 @@ class Program:
         for name in self.inputs:
             builder.add_input(name, self._define(name, self.body, scope))
         self._add_nodes(self.body, scope, ())
-        outputs = (_only(spec) for spec in self.module["signature"]["output_specs"])
+        outputs = (_union_member(spec) for spec in self.module["signature"]["output_specs"])
         names = (name for kind, spec in outputs if kind == "user_output" for name in _tensor_names(spec["arg"]))
         builder.set_outputs(scope[name] for name in names)
         fix_inputs(builder.graph, InputSpec.of(dims=dims))
@@ -131,7 +131,7 @@ class Program:
         }
 
     def _weights(self, held: list[Stored], scope: Scope) -> list[Stored]:
-        """The graph's own weights go into `scope`. A strict export has only those that it reads, but holds them all."""
+        """Return all weights, and define in `scope` those that the graph reads, which in a strict export are fewer."""
         stored = {each.name: each for each in held}
         names: dict[str, str] = {}  # dotted, by the graph's names
         for kind, spec in self.specs:
@@ -201,7 +201,7 @@ class Program:
                 self.builder.set_outputs(self._inline(body, operands, scope, call.stack))
 
 
-def _only(union: Json) -> tuple[str, Any]:
+def _union_member(union: Json) -> tuple[str, Any]:
     """torch saves a union as an object with one key."""
     (item,) = union.items()
     return item
@@ -223,24 +223,24 @@ def _stack(node: Json) -> list[tuple[str, str]]:
 
 
 def _tensor_names(argument: Json) -> list[str]:
-    kind, content = _only(argument)
+    kind, content = _union_member(argument)
     if kind == "as_optional_tensors":
         return [name for item in content for name in _tensor_names(item)]
     if kind == "as_nested_tensors":
         return [item["name"] for items in content for item in items]
-    return (
-        [content["name"]] if kind == "as_tensor" else [item["name"] for item in content] if kind == "as_tensors" else []
-    )
+    if kind == "as_tensors":
+        return [item["name"] for item in content]
+    return [content["name"]] if kind == "as_tensor" else []
 
 
 def _argument(argument: Json, scope: Scope) -> Any:
-    """A dynamic number stands as its name."""
-    kind, content = _only(argument)
+    """Decode one saved argument. A number that depends on a dynamic size is returned as its name."""
+    kind, content = _union_member(argument)
     if "tensor" in kind:
         refs = [scope[name] for name in _tensor_names(argument)]
         return refs[0] if kind == "as_tensor" else refs
     if kind.startswith("as_sym_"):
-        return [_only(item)[1] for item in content] if isinstance(content, list) else _only(content)[1]
+        return [_union_member(item)[1] for item in content] if isinstance(content, list) else _union_member(content)[1]
     if kind in ("as_float", "as_floats"):  # infinities are saved as text
         return list(map(float, content)) if isinstance(content, list) else float(content)
     return content if kind in ("as_int", "as_ints", "as_bool", "as_bools", "as_string") else None

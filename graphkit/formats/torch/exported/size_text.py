@@ -14,14 +14,14 @@ _MAX_POWER = 16
 
 def _whole(a: Ratio) -> Dim:
     if a.denominator != 1:
-        raise Unknown("a fraction is no size")
+        raise Unknown("a size must be a whole number, but this is a fraction")
     return a.numerator
 
 
 def _power(base: Ratio, exponent: Ratio) -> Ratio:
     count = _whole(exponent)
     if not isinstance(count, int) or abs(count) > _MAX_POWER:
-        raise Unknown("this power is no formula")
+        raise Unknown(f"an exponent must be a whole number of at most {_MAX_POWER}")
     product = reduce(operator.mul, [base] * abs(count), Ratio(1))
     return product if count >= 0 else Ratio(1) / product
 
@@ -96,7 +96,7 @@ class SizeReader:
                 return self._scaled(self._value(size), self._value(scale))
             case ast.Call(func=ast.Name(id=name), args=arguments) if name in _FUNCTIONS:
                 return _FUNCTIONS[name](*map(self._value, arguments))
-        raise Unknown("this is no formula")
+        raise Unknown("torch computes this size with a function that formulas do not have")
 
 
 def is_plain_size(text: str) -> bool:

@@ -57,7 +57,7 @@ def saved_dtype(meta: Mapping[str, Any]) -> int:
 
 
 def ties_by_use(stored: Iterable[Stored], uses: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """For weights that have no identity: each name that seems to be tied, to the name that the graph reads it by.
+    """Guess the ties of weights saved from the meta device: map each tied name to the one that the graph reads.
 
     `uses` are the pairs of a running module and a weight that it reads. torch reads a tied weight under one name
     only, so a module that reads another's weight and never its own of that shape has the two tied.

@@ -107,9 +107,30 @@ def _projected(given: dict[str, Any], results: list[Any]) -> Shapes | None:
     return [(*x[:-1], *weight[:-1])]
 
 
+def _unchanged(given: dict[str, Any], results: list[Any]) -> Shapes:
+    x, *others = given.values()
+    if "normalized_shape" in given:
+        for size, wanted in zip(reversed(x.shape), reversed(given["normalized_shape"]), strict=False):
+            _require(size == wanted)
+    else:
+        for channels in flat_tensors(others):
+            _require(x.shape[1] == channels.shape[0])
+    return [tuple(x.shape)]
+
+
+def _stepped(given: dict[str, Any], results: list[Any]) -> Shapes:
+    """A recurrent cell returns states like those that it is given."""
+    states = [tuple(each.shape) for each in flat_tensors(given["hx"])]
+    _require(states[0][0] == given["input"].shape[0])
+    return states
+
+
 _RULES: dict[str, Callable[[dict[str, Any], list[Any]], Shapes | None]] = {
     **dict.fromkeys(("view", "reshape", "_unsafe_view"), _reshaped),
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), _recurrent),
+    **dict.fromkeys(("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"), _stepped),
+    **dict.fromkeys(("batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"), _unchanged),
+    **dict.fromkeys(("contiguous", "dropout", "roll", "softmax", "log_softmax"), _unchanged),
     "scaled_dot_product_attention": _attended,
     "_grouped_mm": _grouped,
     "linear": _projected,

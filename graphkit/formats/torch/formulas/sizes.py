@@ -38,7 +38,7 @@ class _Decisions(ShapeEnv):  # type: ignore[misc]
         # Code that offers a fallback is right with it at every size.
         if answer is not fallback_value and getattr(expr, "free_symbols", None):
             fact = (expr if answer else sympy.Not(expr)) if isinstance(answer, bool) else sympy.Eq(expr, answer)
-            if not (self.is_in_operator and _only_rules_out_one(fact)):
+            if not (self.is_in_operator and _rules_out_a_shortcut(fact)):
                 self.facts[fact] = None
         return answer
 
@@ -48,11 +48,13 @@ class _Decisions(ShapeEnv):  # type: ignore[misc]
         return None if expr.free_symbols else expr
 
 
-def _only_rules_out_one(fact: Any) -> bool:
-    """An operator asks whether a size is 1 to find a faster way to the same result."""
+def _rules_out_a_shortcut(fact: Any) -> bool:
+    """An operator asks whether a size is 1, or equals another, only to find a faster way to the same result."""
     if isinstance(fact, sympy.And | sympy.Or):
-        return (all if isinstance(fact, sympy.And) else any)(map(_only_rules_out_one, fact.args))
-    return (isinstance(fact, sympy.Ne) and 1 in fact.args) or (isinstance(fact, sympy.Gt | sympy.Lt) and fact.lts == 1)
+        return (all if isinstance(fact, sympy.And) else any)(map(_rules_out_a_shortcut, fact.args))
+    if isinstance(fact, sympy.Ne):  # but a remainder by a number may decide how it cuts an axis
+        return not any(type(side).__name__.endswith("Mod") and side.args[1].is_number for side in fact.args)
+    return isinstance(fact, sympy.Gt | sympy.Lt) and fact.lts == 1
 
 
 class OpenSizes:

@@ -22,7 +22,7 @@ DICT_HINT = "The dict was passed as one argument. To pass its items by name, giv
 class Example(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    names: list[str]  # of `args`
+    names: list[str]  # the names of the parameters that `args` fill
     made_up: list[str]  # the inputs whose elements are arbitrary
     open_sizes: dict[str, dict[int, str]]  # the formulas of the sizes that stay open, by input and axis
     numbers: Mapping[str, int] = {}  # what the names in those formulas stand for in these arguments
@@ -32,7 +32,7 @@ class Example(NamedTuple):
         return dict(zip(self.names, self.args, strict=True)) | self.kwargs
 
     def made_real(self) -> Example | None:
-        """With elements in the large inputs that were made up without. None if there are no such."""
+        """Fill the large inputs that were made up on the meta device. Return None if there are none."""
         blanks = {
             id(each)
             for name, each in tensors_in(self.by_name).items()
@@ -43,12 +43,12 @@ class Example(NamedTuple):
         return self.mapped(lambda tensor: with_elements(tensor) if id(tensor) in blanks else tensor)
 
     def with_inputs(self, inputs: Mapping[str, Any]) -> Example:
-        """With these in the place of the arguments of the same names."""
+        """Return a copy in which these inputs replace the arguments of the same names."""
         args = tuple(inputs.get(name, item) for name, item in zip(self.names, self.args, strict=True))
         return self._replace(args=args, kwargs={name: inputs.get(name, item) for name, item in self.kwargs.items()})
 
     def mapped(self, change: Callable[[Any], Any]) -> Example:
-        """With `change` applied to each tensor in the arguments and in their lists and dicts."""
+        """Return a copy with `change` applied to each tensor in the arguments, also inside lists and dicts."""
         args, kwargs = tree_map_only(torch.Tensor, change, (self.args, self.kwargs))
         return self._replace(args=args, kwargs=kwargs)
 

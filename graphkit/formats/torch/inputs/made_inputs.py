@@ -25,7 +25,7 @@ ATTEMPTS = len(_TRIAL_SIDES)
 
 
 def with_elements(blank: Any) -> Any:
-    """A real tensor for a meta one."""
+    """Make a real tensor like a meta one, with seeded random floats or with ones."""
     if blank.dtype.is_floating_point or blank.dtype.is_complex:
         return torch.rand(blank.shape, generator=torch.Generator().manual_seed(0)).to(blank.dtype)
     return torch.ones_like(blank, device="cpu")  # a token that every vocabulary has, and a mask that hides nothing
@@ -72,6 +72,9 @@ class InputMaker:
         for name, item in {**self.feeds, **self.values}.items():
             value, old = self._of_value(name, item), inputs.get(name)
             fills = name in self.values and torch.is_tensor(old) and torch.is_tensor(value) and not value.dim()
+            if name in self.open_sizes and not fills and not self.is_for_export:
+                problem = f"the input {name!r} is given with its elements, so its sizes cannot stay open"
+                raise UsageError(problem, hint="Leave out its --shape")
             inputs[name] = torch.full_like(old, value.item(), device="cpu") if fills else value
         inputs |= {name: [inputs[name]] for name in self.parameters.lists if torch.is_tensor(inputs.get(name))}
         if unused := [name for name in self.dims if name not in self._used]:

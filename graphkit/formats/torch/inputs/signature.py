@@ -19,13 +19,13 @@ class Parameters(NamedTuple):
 
 
 def script_forward(module: Any, *, takes_tensor: bool = True) -> Any:
-    """A ScriptModule's method. A recurrent layer has one overload for a tensor, and one for a packed sequence."""
+    """Find a ScriptModule's `forward`. A recurrent layer has one for a tensor, and one for a packed sequence."""
     names = module._c._method_names()
     for name in ("forward", "forward__0" if takes_tensor else "forward__1"):
         if name in names:
             return module._c._get_method(name)
     raise ModelError(
-        f"the model has no forward, only {', '.join(names) or 'attributes'}", hint="Call it from a module that has"
+        f"the model has no forward, only {', '.join(names) or 'attributes'}", hint="Call it from a module's forward"
     )
 
 

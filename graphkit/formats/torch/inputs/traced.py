@@ -16,7 +16,7 @@ _ENTRY = "traced_inputs.pkl"
 
 
 def saved_inputs(archive: Archive) -> list[Any]:
-    """Ones of the saved types and shapes; a file keeps no elements. torch's own loader fails on a tuple or a dict."""
+    """Read the traced inputs as tensors of ones. torch's own loader fails if they include a tuple or a dict."""
     if _ENTRY not in archive.names:
         return []
     try:
@@ -26,7 +26,7 @@ def saved_inputs(archive: Archive) -> list[Any]:
 
 
 def traced_inputs(module: Any, saved: list[Any]) -> dict[str, Any]:
-    """By name. A scripted module has none."""
+    """Return the inputs that the module was traced with, by name. A scripted module has none."""
     forward = script_forward(module)
     names = [argument.name for argument in forward.schema.arguments[1:]]
     # A graph that was never saved knows the shapes by name. The inputs are kept in the order that they were given in.
@@ -64,5 +64,5 @@ class _TensorReader(pickle.Unpickler):
         raise pickle.UnpicklingError(f"{module}.{name} is no tensor")
 
     def persistent_load(self, pid: Any) -> Any:
-        """A storage stands as its type."""
+        """Return a storage's type in place of its elements, which the file does not keep."""
         return pid[1]

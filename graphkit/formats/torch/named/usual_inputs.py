@@ -34,7 +34,9 @@ def with_usual_inputs(model: Any, request: Request) -> Request:
     end = getattr(model.config, "eos_token_id", None)
     is_classifier = "decoder_input_ids" in usual and hasattr(model, "classification_head")
     if is_classifier and isinstance(end, int) and "input_ids" in {*added, *shapes}:
-        request = request._replace(values={"input_ids": end, **(request.values or {})})  # it reads the result at that token
+        request = request._replace(
+            values={"input_ids": end, **(request.values or {})}
+        )  # it reads the result at that token
     floats = [name for name in (*added, *shapes) if name.endswith(("_values", "_features", "_embeds"))]
     dtypes = {name or main: dtype for name, dtype in (request.dtypes or {}).items()}
     dtypes = dict.fromkeys(floats, str(model.dtype)) | dtypes
@@ -74,7 +76,8 @@ def _usual_shape(name: str, config: Any) -> list[int]:
         return [*([frames] if frames else []), field("num_channels") or 3, *sides]
     if name == "input_values":
         bins, length = field("num_mel_bins"), field("max_length")
-        return [length, bins] if bins and length else [_AUDIO_SAMPLES]
+        channels = field("audio_channels")
+        return [length, bins] if bins and length else [*([channels] if channels else []), _AUDIO_SAMPLES]
     if name == "input_features":
         if (bins := field("num_mel_bins")) and (positions := field("max_source_positions")):
             return [bins, 2 * positions]  # the encoder's convolutions halve the frames
