@@ -61,6 +61,12 @@ class Condition(NamedTuple):
         return np.asarray(_RELATIONS[self.relation](left, right), bool)
 
 
+def where_formulas_hold(conditions: Iterable[Condition]) -> str:
+    """A sentence for a report, or an empty string if there are no conditions."""
+    text = " and ".join(map(str, dict.fromkeys(conditions)))
+    return f"The formulas hold where {text}." if text else ""
+
+
 def remaining(conditions: Iterable[Condition], lookup: Callable[[str], Dim]) -> list[Condition]:
     """What is left of the conditions when `lookup` gives each name's size. It is an error if one is broken."""
     left = []

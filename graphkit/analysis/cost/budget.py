@@ -38,13 +38,16 @@ class Budget(NamedTuple):
             is_over, is_within = at_most(int(self.limit) + 1, total), at_most(total, int(self.limit))
         else:
             is_over, is_within = total > self.limit, total <= self.limit
+        if costs.conditions and costs.metric(self.metric, "totals").name not in ("params", "weight_bytes"):
+            return Verdict(self, total, is_lower_bound, "conditional")
         outcome: Outcome = (
             "exceeded" if is_over else "incomplete" if is_lower_bound else "holds" if is_within else "open"
         )
         return Verdict(self, total, is_lower_bound, outcome)
 
 
-Outcome = Literal["holds", "exceeded", "incomplete", "open"]  # "open": it depends on sizes that were not given
+# "open": it depends on sizes that were not given. "conditional": its formula holds only for some of them.
+Outcome = Literal["holds", "exceeded", "incomplete", "open", "conditional"]
 
 
 class Verdict(NamedTuple):

@@ -13,6 +13,7 @@ from graphkit.analysis.cost.metrics import METRICS
 from graphkit.analysis.cost.result import Amount, NodeCost, Quantity
 from graphkit.errors import counted
 from graphkit.symbolic import Expr
+from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.drawing.flow import Flow
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part
@@ -58,6 +59,8 @@ class Captions:
             names = {symbol.name for symbol in self.meter.symbols}
             taken = (each for each in self.meter.estimate.assumptions.split(", ") if re.split("[= ]", each)[0] in names)
             notes.append(f"Colours and values marked ≈ assume {shorten(', '.join(taken), 200, placeholder=' …')}.")
+        if conditions := where_formulas_hold(self.flow.costs.conditions):
+            notes.append(shorten(conditions, 200, placeholder=" …"))
         if not self.named:
             notes.append("An arrow shows its shape where that changes.")
         if self._has_long_sizes:

@@ -8,6 +8,7 @@ from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.metrics import METRICS
 from graphkit.analysis.cost.result import Costs, SymbolInfo
 from graphkit.symbolic import Expr
+from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.escape import for_html
 from graphkit.views.framing import Framing
 from graphkit.views.html.data import report_data
@@ -61,14 +62,15 @@ def _what_is_missing(costs: Costs) -> str:
 
 
 def _what_is_open(costs: Costs, estimate: Estimator) -> str:
+    conditions = f" {for_html(where_formulas_hold(costs.conditions))}" if costs.conditions else ""
     if not estimate.assumptions:
-        return ""
+        return f'<aside id="assumed">{conditions}</aside>' if conditions else ""
     from_data = {name: info for name, info in costs.symbols.items() if info.origin == "data"}
     items = "".join(f"<li><b>{for_html(name)}</b> {for_html(_origin(info))}</li>" for name, info in from_data.items())
     details = f"<details><summary>Sizes that depend on data</summary><ul>{items}</ul></details>" if items else ""
     return (
         '<aside id="assumed"><b>Some counts are formulas.</b> Values marked ≈, shares, sorting and charts assume '
-        f"{for_html(estimate.assumptions)}. Set your own sizes with <code>--dim</code>.{details}</aside>"
+        f"{for_html(estimate.assumptions)}. Set your own sizes with <code>--dim</code>.{conditions}{details}</aside>"
     )
 
 

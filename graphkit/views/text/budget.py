@@ -17,5 +17,7 @@ def verdict_text(verdict: Verdict) -> str:
         return f"{subject} is exceeded: {found}{excess}"
     if verdict.outcome == "incomplete":
         return f"{subject} cannot be shown to hold: {found}, since the count is incomplete"
+    if verdict.outcome == "conditional":
+        return f"{subject} cannot be shown to hold: {found} only at some sizes. Give sizes with --dim"
     names = ", ".join(symbol.name for symbol in symbols_of([total]))
     return f"{subject} cannot be shown to hold: {budget.metric} depends on {names}. Give sizes with --dim or --inputs"

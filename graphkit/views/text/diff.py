@@ -7,6 +7,7 @@ from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.metrics import METRICS, Metric
 from graphkit.analysis.cost.result import Amount
 from graphkit.symbolic import Expr
+from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table, Verbatim, facts
 from graphkit.views.text.rows import level_of
@@ -37,6 +38,8 @@ def diff_blocks(comparison: Comparison, depth: int | None = None, top: int | Non
         if names := ", ".join(sorted(own.optional - other.optional)):
             blocks.append(Paragraph(f"Not compared, because only {side} has them: {names}.", "note"))
     blocks += notes.estimate_blocks(estimate)
+    if conditions := where_formulas_hold([*a.conditions, *b.conditions]):
+        blocks.append(Paragraph(conditions, "note"))
     if any(isinstance(side, Expr) for change in comparison.totals.values() for side in change[:2]):
         blocks.append(
             Paragraph("Symbols are matched by name. For numbers, add --dim NAME=N or --inputs FILE.npz.", "note")

@@ -10,6 +10,7 @@ from graphkit.analysis.cost.quantized import has_qdq_activations
 from graphkit.analysis.cost.result import Costs, NodeCost, TensorInfo
 from graphkit.errors import counted
 from graphkit.symbolic import symbols_of
+from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table
 
 _MOST_CAUSES = 6
@@ -138,8 +139,7 @@ def qdq_blocks(costs: Costs, *, has_moved_weights: bool) -> list[Block]:
 def solved_blocks(costs: Costs) -> list[Block]:
     """What the model says of its own sizes."""
     if costs.conditions:
-        conditions = " and ".join(map(str, costs.conditions))
-        return [Paragraph(f"The formulas hold where {conditions}. For other sizes, give numbers.", "note")]
+        return [Paragraph(f"{where_formulas_hold(costs.conditions)} For other sizes, give numbers.", "note")]
     sizes = ", ".join(f"{name}={size}" for name, size in costs.solved.items())
     return [Paragraph(f"The model runs only with {sizes}, so the counts use that.", "note")] if sizes else []
 
