@@ -63,7 +63,7 @@ def batch_axes(graph: Graph, axes: Axes | None) -> dict[Value, int]:
 
 def baked_batch(inputs: Mapping[Value, int]) -> int | None:
     """The batch that the model is fixed to, or None if every input leaves it open."""
-    sizes = {size: value for value, axis in reversed(inputs.items()) if isinstance(size := value.shape[axis], int)}
+    sizes = {size: value for value, axis in inputs.items() if isinstance(size := value.shape[axis], int)}
     if len(sizes) > 1 or 0 in sizes:
         listed = " and ".join(f"{size} in {value.name!r} {format_shape(value.dims)}" for size, value in sizes.items())
         raise GraphkitError(

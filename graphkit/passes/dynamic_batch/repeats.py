@@ -46,7 +46,7 @@ def is_repeated(value: Value, layout: Layout, batch: Batch) -> bool:
         first, *others = _samples(value, layout, batch.baked) or [np.empty(0)]
         if others and all(np.array_equal(first, other, equal_nan=first.dtype.kind == "f") for other in others):
             continue
-        sources = value.producer and _sources(value.producer, value, layout, batch)
+        sources = _sources(value.producer, value, layout, batch) if value.producer else None
         if sources is None:
             return False
         pending += sources
@@ -101,7 +101,7 @@ def reads_own_sample(indices: Value, layout: Layout, wanted: Sequence[Dim], batc
         return False
     samples = _samples(indices, layout, batch.baked)
     column, step = next((column, step) for column, step in enumerate(wanted) if step != 0)
-    positions = [] if samples is None else samples[0].reshape(-1, len(wanted))[:, column]
+    positions = np.empty(0) if samples is None else samples[0].reshape(-1, len(wanted))[:, column]
     return bool(np.min(positions, initial=0) >= 0) and not (
         isinstance(step, int) and np.max(positions, initial=0) >= step
     )

@@ -43,7 +43,8 @@ class Expand(Sized):
         """A 1 in the target stands for each size that the input has already, as it has the batch."""
         source, shape = node.inputs[0], node.output.shape
         own = (1,) * (len(shape) - source.rank) + source.shape
-        target = [1 if same_size(old, new) else new for old, new in zip(own, shape, strict=True)]
+        wanted = ([1] * len(shape) + elements(node.inputs[1]))[-len(shape) :] if shape else []
+        target = [1 if same_size(old, new) else size for old, new, size in zip(own, shape, wanted, strict=True)]
         if is_stacked(way):
             edit.set_input(node, 0, edit.padded(source, source.shape, len(shape)))
         edit.set_input(node, 1, edit.sizes.vector(target))
@@ -90,6 +91,7 @@ class Slice(Sized):
         ranges, layout = self.ranges(node), way.inputs[0]
         if not layout.is_added and layout.axis not in ranges:
             return
+        lists: dict[str, Sequence[Dim]]
         if layout.is_added:
             lists = {"axes": [axis + 1 for axis in ranges]}
         else:
@@ -149,7 +151,9 @@ class Resize(Sized):
         if self.has_sizes(node) and way.inputs[0].axis in axes:
             if node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
                 raise Unsupported("the aspect ratio that it keeps includes the batch axis")
-            edit.set_input(node, 3, edit.sizes.vector([edit.shape(node.output)[axis] for axis in axes]))
+            sizes, axis = elements(node.inputs[3]), way.inputs[0].axis
+            sizes[axes.index(axis)] = edit.shape(node.inputs[0])[axis]
+            edit.set_input(node, 3, edit.sizes.vector(sizes))
 
     def has_sizes(self, node: Node) -> bool:
         return bool(node.input(3)) and node.input(3).size != 0
