@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import torch
 import transformers
 
@@ -37,7 +38,6 @@ Inputs = dict[str, tuple[Any, dict[int, str]]]  # Each input's example, and the 
 class Case(NamedTuple):
     model: Any
     inputs: Inputs
-    blocks: int
     rotations: int = 0
     call: Callable[..., Any] = lambda model, **inputs: model(**inputs)[0]
 
@@ -77,7 +77,6 @@ def text(kind: str, settings: dict[str, Any], *, rotary: bool = False) -> Callab
     return lambda attention: Case(
         built(kind, attention, **settings),
         {"input_ids": tokens(), "attention_mask": padding()},
-        LAYERS,
         2 * LAYERS if rotary else 0,
     )
 
@@ -97,40 +96,40 @@ def llama_with_cache(attention: str) -> Case:
     inputs = {"input_ids": tokens(), "attention_mask": padding(PAST + LENGTH, "total")}
     for name in (f"past_{role}_{layer}" for layer in range(LAYERS) for role in ("key", "value")):
         inputs[name] = torch.randn(BATCH, 2, PAST, 8), {0: "batch", 2: "past"}
-    return Case(built("llama", attention, **GROUPED), inputs, LAYERS, 2 * LAYERS, call)
+    return Case(built("llama", attention, **GROUPED), inputs, 2 * LAYERS, call)
 
 
 def t5(attention: str, *, decodes: bool) -> Case:
     sizes = {"d_model": WIDTH, "d_kv": 8, "d_ff": 48, "num_layers": LAYERS, "num_heads": HEADS, "vocab_size": 99}
     model = built("t5", attention, feed_forward_proj="gated-gelu", **sizes)
     if not decodes:
-        return Case(model.encoder, {"input_ids": tokens(), "attention_mask": padding()}, LAYERS)
+        return Case(model.encoder, {"input_ids": tokens(), "attention_mask": padding()})
     memory = torch.randn(BATCH, PAST, WIDTH), {0: "batch", 1: "source"}
     inputs = {"input_ids": tokens(), "encoder_hidden_states": memory, "encoder_attention_mask": padding(PAST, "source")}
-    return Case(model.decoder, inputs, 2 * LAYERS)
+    return Case(model.decoder, inputs)
 
 
 def whisper(attention: str) -> Case:
     ids = {"vocab_size": 99, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
     model = built("whisper", attention, num_mel_bins=8, max_source_positions=10, init_std=0.2, **ids, **SEQ2SEQ)
     inputs = {"input_features": (torch.randn(BATCH, 8, 20), {0: "batch"}), "decoder_input_ids": tokens()}
-    return Case(model, inputs | {"decoder_attention_mask": padding()}, 3)
+    return Case(model, inputs | {"decoder_attention_mask": padding()})
 
 
 def swin(attention: str) -> Case:
     sizes = {"image_size": 32, "patch_size": 2, "embed_dim": 16, "depths": [2, 1], "num_heads": [2, 4]}
-    return Case(built("swin", attention, window_size=4, initializer_range=0.2, **sizes), pixels(), 3)
+    return Case(built("swin", attention, window_size=4, initializer_range=0.2, **sizes), pixels())
 
 
 def clip(attention: str) -> Case:
     model = built("clip", attention, text_config=TEXT, vision_config=IMAGE, projection_dim=16)
-    return Case(model, {"input_ids": tokens(), "attention_mask": padding(), **pixels()}, 2 * LAYERS)
+    return Case(model, {"input_ids": tokens(), "attention_mask": padding(), **pixels()})
 
 
 def detr(attention: str) -> Case:
     stages = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "out_features": ["stage2"]}
     backbone = transformers.ResNetConfig(**stages)
-    return Case(built("detr", attention, backbone_config=backbone, num_queries=5, init_std=0.2, **SEQ2SEQ), pixels(), 3)
+    return Case(built("detr", attention, backbone_config=backbone, num_queries=5, init_std=0.2, **SEQ2SEQ), pixels())
 
 
 def multihead(attention: str) -> Case:
@@ -140,7 +139,7 @@ def multihead(attention: str) -> Case:
         return model(x, x, x, key_padding_mask=mask == 0, need_weights=attention == "eager")[0]
 
     inputs = {"x": (torch.randn(LENGTH, BATCH, WIDTH), {0: "length", 1: "batch"}), "mask": padding()}
-    return Case(torch.nn.MultiheadAttention(WIDTH, HEADS), inputs, 1, call=call)
+    return Case(torch.nn.MultiheadAttention(WIDTH, HEADS), inputs, call=call)
 
 
 CASES: dict[str, Callable[[str], Case]] = {
@@ -156,7 +155,7 @@ CASES: dict[str, Callable[[str], Case]] = {
     "gemma2": text("gemma2", GROUPED | {"sliding_window": 4, "attn_logit_softcapping": 2.0}, rotary=True),
     "t5_decoder": lambda attention: t5(attention, decodes=True),
     "whisper": whisper,
-    "vit": lambda attention: Case(built("vit", attention, **IMAGE), pixels(), LAYERS),
+    "vit": lambda attention: Case(built("vit", attention, **IMAGE), pixels()),
     "detr": detr,
     "clip": clip,
     "distilbert": text("distilbert", TEXT | {"hidden_dim": 48}),
@@ -181,7 +180,8 @@ def export(case: Case, variant: str, path: Path) -> None:
         options["dynamic_axes"] = axes
     torch.onnx.export(module, (*examples.values(),), path, input_names=[*examples], external_data=False, **options)
     np.savez(path.with_suffix(".npz"), **{name: example.numpy() for name, example in examples.items()})
-    path.with_suffix(".json").write_text(json.dumps({"Attention": case.blocks, "RotaryEmbedding": case.rotations}))
+    blocks = sum(node.op_type == "Softmax" for node in onnx.load(path).graph.node)  # An exporter may fold one away.
+    path.with_suffix(".json").write_text(json.dumps({"Attention": blocks, "RotaryEmbedding": case.rotations}))
 
 
 def main() -> None:

@@ -10,11 +10,11 @@ from graphkit.errors import Unknown
 from graphkit.ir import Node, Value, dtypes
 from graphkit.passes.fusion import layouts
 from graphkit.passes.fusion.draft import Draft, Lookalike, Shared, new_value
-from graphkit.passes.fusion.facts import check_type, depends_on, is_shape_reader
+from graphkit.passes.fusion.facts import check_type, depends_on, measurers
 from graphkit.passes.fusion.heads import Arrangement, Block
 from graphkit.passes.fusion.masks import mask_of
 from graphkit.passes.fusion.scores import Operand, Path, Scores, paths_from_products, paths_to_products
-from graphkit.passes.fusion.sizes import rerouted
+from graphkit.passes.fusion.sizes import rerouted, shape_tensor
 
 _PROBABILITIES = 3  # This `qk_matmul_output_mode` makes the fourth output the softmax's.
 
@@ -86,8 +86,15 @@ def _match(softmax: Node, first: Node, path: Path, shared: Shared) -> Draft:
     draft.add_outputs("Attention", inputs, outputs, attrs)
     result = draft.cast(draft.scaled(outputs[0], scores.gain), second.output.dtype)
     draft.replace(arrangement.exit.source.value, layouts.arranged(draft, result, arrangement.exit.steps))
+    # ONNX's shape inference takes 0 for the width of packed values, or the number of keys, if it cannot find them.
+    if arrangement.attrs:
+        draft.declared.append(v)
     if scores.is_shown:
-        draft.replace(softmax.output, draft.cast(block.restored(outputs[3]), softmax.output.dtype))
+        draft.declared.append(k)
+        shown = outputs[3]
+        if not isinstance(shown.shape[-1], int) or (k.producer is None and k.graph is not None):
+            shown = draft.add("Reshape", [shown, shape_tensor(draft, shown.shape)], shown.shape)
+        draft.replace(softmax.output, draft.cast(block.restored(shown), softmax.output.dtype))
     _reroute_shapes(draft, scores, block, arrangement)
     return draft
 
@@ -99,7 +106,7 @@ def _working_type(scores: Scores, second: Node) -> int:
     dtype = used.pop() if len(used) == 1 else dtypes.FLOAT
     for value in (*scores.frames, second.output):
         check_type(value.dtype)
-        if value.dtype not in (dtypes.FLOAT, second.output.dtype):
+        if value.dtype not in (dtypes.FLOAT, scores.first.node.output.dtype, second.output.dtype):
             raise Lookalike(f"its scores are rounded to {dtypes.NAMES[value.dtype]} on the way")
     return dtype
 
@@ -108,4 +115,4 @@ def _reroute_shapes(draft: Draft, scores: Scores, block: Block, arrangement: Arr
     """Exports read the sizes of the scores, which would keep the old products alive."""
     for shapes, witnesses in ((scores.frames, block.earlier), (arrangement.bypassed, [*block.earlier, block.values])):
         for value, shape in shapes.items():
-            draft.preparations += [rerouted(node, shape, witnesses) for node in value.users if is_shape_reader(node)]
+            draft.preparations += [rerouted(node, shape, witnesses) for node in measurers(value)]

@@ -7,7 +7,7 @@ after:  y, k, v = Attention(q, new_k, new_v, past_key=past_k, past_value=past_v)
 from graphkit.ir import Node, Value
 from graphkit.ir.value import ABSENT
 from graphkit.passes.fusion.draft import Draft, new_value
-from graphkit.passes.fusion.facts import depends_on, is_shape_reader, maker, origin
+from graphkit.passes.fusion.facts import depends_on, maker, measurers, origin
 from graphkit.passes.fusion.sizes import rerouted
 from graphkit.passes.rules.facts import axis_attribute
 
@@ -16,6 +16,8 @@ _SEQUENCE_AXIS = 2
 
 def match_cache(attention: Node) -> Draft | None:
     """`attention` is a new node, so it has no cache yet, and no attribute that counts positions."""
+    if attention.outputs[1:]:  # With a cache, ONNX would infer the wrong shape for the probabilities.
+        return None
     joins = [join for value in attention.inputs[1:3] if (join := _join(origin(value), attention))]
     if len(joins) != 2 or joins[0] is joins[1] or joins[0].inputs[0].shape[2] != joins[1].inputs[0].shape[2]:
         return None
@@ -26,9 +28,8 @@ def match_cache(attention: Node) -> Draft | None:
         return None
     draft = Draft(attention, attention)
     for join in joins:
-        measuring = filter(is_shape_reader, join.output.users)
-        draft.preparations += [rerouted(node, join.output.shape, join.inputs) for node in measuring]
-    old = [attention.output, *presents, *attention.outputs[3:]]
+        draft.preparations += [rerouted(node, join.output.shape, join.inputs) for node in measurers(join.output)]
+    old = [attention.output, *presents]
     new = draft.add_outputs("Attention", inputs, [new_value(each.dims, each.dtype) for each in old], attention.attrs)
     for pair in zip(old, new, strict=True):
         draft.replace(*pair)

@@ -45,6 +45,7 @@ class Draft:
         self.like, self.before = like, before
         self.witnesses: list[Value] = []  # These tensors can tell dynamic sizes when the model runs.
         self.preparations: list[Draft] = []  # These are committed first.
+        self.declared: list[Value] = []  # The written model is to state the shapes of these.
         self.caveat = ""  # The log tells this to the user.
         self._shared = shared or Shared(())
         self._steps: list[_Step] = []
@@ -116,6 +117,9 @@ class Draft:
                     value.name = graph.fresh_name(f"{name}_output_{index}")
             inputs, outputs = ([self._successors.get(each, each) for each in side] for side in (inputs, outputs))
             graph.add(op, inputs, attrs, outputs=outputs, name=name, before=self.before, like=self.like)
+        for value in self.declared:
+            if value.proto is None and value.tensor is None:
+                graph.declare(value, value.dtype, [size if isinstance(size, int) else None for size in value.shape])
         for node in replaced:
             if node in node.graph:
                 edit.remove(node)

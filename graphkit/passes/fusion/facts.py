@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
+
+from graphkit.analysis.shapes.value_numbering import ValueNumbering
 from graphkit.errors import Unknown
-from graphkit.ir import Node, Value, dtypes
+from graphkit.ir import Array, Node, Value, dtypes
 from graphkit.ops import array, axis_of, traits
-from graphkit.ops.values import has_formulas, integers
+from graphkit.ops.values import compute, has_formulas, integers
 from graphkit.passes.fusion.draft import Lookalike
 from graphkit.passes.rules.facts import is_plain
 
@@ -28,9 +31,21 @@ def maker(value: Value, *ops: str) -> Node | None:
 def number(value: Value) -> float | None:
     """The one element of a constant."""
     with suppress(Unknown):
-        if value.is_fixed and value.size == 1 and not has_formulas(data := array(value)):
-            return float(data.reshape(()))
+        if value.dims is not None and value.size == 1:
+            return float(_constant(value).reshape(()))
     return None
+
+
+def _constant(value: Value, depth: int = 8) -> Array:
+    """Inference does not call the result of a CastLike fixed, though it takes only a type from its second input."""
+    if value.is_fixed and not has_formulas(data := array(value)):
+        return data
+    node = maker(value)
+    if node is None or not depth or not traits(node).is_elementwise or traits(node).takes_seed:
+        raise Unknown(f"{value.name!r} is no constant")
+    if node.op == "CastLike" and value.dtype:
+        return _constant(node.inputs[0], depth - 1).astype(dtypes.to_numpy(value.dtype))
+    return np.asarray(compute(node, [_constant(each, depth - 1) if each else None for each in node.inputs])[0])
 
 
 def filling(value: Value) -> float | None:
@@ -62,6 +77,15 @@ def origin(value: Value) -> Value:
     return value
 
 
+def are_equal(a: Value, b: Value) -> bool:
+    """Whether they are the same tensor, or are computed alike from the same tensors."""
+    a, b = origin(a), origin(b)
+    if a is b or a.producer is None or b.producer is None:
+        return a is b
+    numbering = ValueNumbering()
+    return len(a.producer.outputs) == 1 and numbering.key(a.producer) == numbering.key(b.producer)
+
+
 def scaling(node: Node) -> tuple[Value, float] | None:
     """The input that the node multiplies by a constant number, and that number."""
     if node.op == "Neg":
@@ -84,13 +108,16 @@ def reduced_axes(node: Node) -> tuple[int, ...]:
     return tuple(sorted(axis_of(axis, rank) for axis in axes))
 
 
-def is_shape_reader(node: Node) -> bool:
-    return node.op == "Shape" and is_plain(node)
+def measurers(value: Value) -> list[Node]:
+    """The nodes that read only its shape or its type."""
+    nodes = (node for node in value.users if node.op in ("Shape", "CastLike") and is_plain(node))
+    return [node for node in nodes if node.op == "Shape" or node.inputs[0] is not value]
 
 
 def readers(value: Value) -> list[Node]:
-    """The nodes that read its elements, and not only its shape."""
-    return [node for node in value.users if not is_shape_reader(node)]
+    """The nodes that read its elements."""
+    measuring = measurers(value)
+    return [node for node in value.users if node not in measuring]
 
 
 def sole_reader(value: Value) -> Node | None:
@@ -113,7 +140,9 @@ def following(value: Value, ops: tuple[str, ...], depth: int) -> Iterator[Value]
 
 def depends_on(values: Sequence[Value], sources: Sequence[Value], *, except_shapes: bool = False) -> bool:
     """Whether any of `values` is computed from one of `sources`. Reading a source's own shape may be excepted."""
-    pending, seen = list(values), set()
+    pending = list(values)
+    seen = {node for source in sources for node in measurers(source)} if except_shapes else set()
+    pending += [node.inputs[0] for node in seen if node.op == "CastLike"]
     while pending:
         value = pending.pop()
         if value in sources:
@@ -121,6 +150,5 @@ def depends_on(values: Sequence[Value], sources: Sequence[Value], *, except_shap
         node = value.producer
         if node is not None and node not in seen:
             seen.add(node)
-            if not (except_shapes and is_shape_reader(node) and node.inputs[0] in sources):
-                pending += node.reads()
+            pending += node.reads()
     return False

@@ -13,8 +13,9 @@ from graphkit.passes.fusion.facts import maker, sole_reader
 from graphkit.passes.fusion.layouts import Layout, Route, Run, Source, contiguous, merged, permuted, regrouped, shape_of
 from graphkit.passes.fusion.products import product_of, swaps_matrix
 from graphkit.passes.fusion.scores import Operand, Scores
-from graphkit.passes.fusion.sizes import exact_quotient
+from graphkit.passes.fusion.sizes import exact_quotient, expanded
 from graphkit.passes.rules.facts import is_proven, same_size
+from graphkit.symbolic import Dim
 
 
 class Arrangement(NamedTuple):
@@ -38,7 +39,11 @@ class Block:
         first, side = scores.first, second.inputs.index(carried)
         self.second = product_of(second, side)
         self.values, self._is_result_flipped = second.inputs[1 - side], side == 1
-        scores.check_matrix()
+        # The second product may take several heads stacked in its rows, as the first may.
+        is_upright = side == 0 and not swaps_matrix(self.second.orders[0]) and len(scores.frame) > 1
+        group = (exact_quotient(scores.frame[-2], scores.matrix[0]) if is_upright else None) or 1
+        if group == 1:
+            scores.check_matrix()
         keys_are_last = (scores.is_flipped == scores.keys_first) != swaps_matrix(self.second.orders[side])
         if keys_are_last != (side == 0) or self.values is carried:
             raise Lookalike("its softmax does not run over the keys")
@@ -49,6 +54,11 @@ class Block:
         b, v = (
             [each._replace(layout=_flipped(each.layout, flip)) for each in x] for x, flip in ((b, True), (v, side == 1))
         )
+        self._last_group = group
+        if scores.group != 1:
+            a, b, self._lead = _unstacked(a, scores.group), _repeated(b, scores.group), (*self._lead, scores.group)
+        if group != 1:
+            v = _repeated(v, group)
         self._sources = (b, a, v) if scores.keys_first else (a, b, v)
         self.matrix = tuple(shape_of(each[0].layout)[-2] for each in self._sources[:2])
         self.earlier = [*first.node.inputs, *(each.value for each in a + b if each.value.graph is not None)]
@@ -107,7 +117,7 @@ class Block:
 
     def _leads(self) -> list[Shape]:
         """The ways to split the first axes into the batch and the heads."""
-        if len(self._lead) == 2:
+        if len(self._lead) == 2 and self.scores.group == 1:
             return [self._lead]
         frames = [frame[:-2] for frame in self.scores.frames.values()]
         frames += [tuple(run.size for axis in each.layout[:-2] for run in axis) for each in self._sources[0]]
@@ -135,7 +145,9 @@ class Block:
             result_shape = batch, length, heads * size
             result = permuted(contiguous((batch, length, heads, size)), (0, 2, 1, 3))
             attrs = {"q_num_heads": int(heads), "kv_num_heads": int(heads) // group}
-        result = _flipped(regrouped(result[:2], self._last_lead) + result[2:], self._is_result_flipped)
+        result = _flipped(
+            regrouped(result[:3], (*self._last_lead, self._last_group * length)) + result[3:], self._is_result_flipped
+        )
         exits = list(self._exits(permuted(result, self.second.result_order)))
         best = min((Route(each, layouts.plan(result_shape, each.layout)) for each in exits), key=lambda x: x.cost)
         bypassed = {each.value: shape_of(each.layout) for each in exits[: best.source.saved]}
@@ -157,15 +169,13 @@ class Block:
         is_alike = value.rank <= 4 and (frame[:-2] == arrangement.lead or all(n == 1 for n in value.shape[:-2]))
         if is_alike and not is_flipped:
             return value
-        options = []
-        for source in layouts.sources(value):
-            with suppress(Unknown):
-                own = ((),) * (2 - value.rank) + source.layout
-                lead = regrouped(layouts.stretched(own[:-2], frame[:-2]), arrangement.lead)
-                lead = tuple(axis if any(run.stride != 0 for run in axis) else () for axis in lead)
-                options.append(source._replace(layout=_flipped(lead + own[-2:], is_flipped)))
+        self.draft.witnesses.append(value)
+        options = list(_broadcasts(value, frame, arrangement.lead, is_flipped))
+        if not options:  # Only a run shows which of its axes broadcast.
+            value = expanded(self.draft, value, frame[:-2] + (1, 1, *value.shape)[-2:])
+            options = list(_broadcasts(value, frame, arrangement.lead, is_flipped))
         route = layouts.cheapest(options)
-        self.draft.witnesses += [route.source.value, value]
+        self.draft.witnesses.append(route.source.value)
         return layouts.arranged(self.draft, route.source.value, route.steps)
 
     def restored(self, probabilities: Value) -> Value:
@@ -174,6 +184,33 @@ class Block:
         _, frame, is_flipped = self.scores.probabilities
         layout = _flipped(contiguous(probabilities.shape), is_flipped != self.scores.keys_first)
         return layouts.arranged(self.draft, probabilities, layouts.plan(probabilities.shape, regrouped(layout, frame)))
+
+
+def _broadcasts(value: Value, frame: Shape, lead: Shape, is_flipped: bool) -> Iterator[Source]:
+    """The sources of a tensor that is broadcast to `frame`, with size 1 on each axis of `lead` that only repeats it."""
+    for source in layouts.sources(value):
+        with suppress(Unknown):
+            own = ((),) * (2 - value.rank) + source.layout
+            axes = regrouped(layouts.stretched(own[:-2], frame[:-2]), lead)
+            axes = tuple(axis if any(run.stride != 0 for run in axis) else () for axis in axes)
+            yield source._replace(layout=_flipped(axes + own[-2:], is_flipped))
+
+
+def _unstacked(options: list[Source], group: Dim) -> list[Source]:
+    """The queries with an axis for the heads that are stacked in their rows."""
+    found = []
+    for source in options:
+        *lead, rows, size = source.layout
+        with suppress(Unknown):
+            parts = regrouped((rows,), (group, shape_of((rows,))[0] // group))
+            found.append(source._replace(layout=(*lead, *parts, size)))
+    if not found:
+        raise Lookalike("its heads cannot be told apart from its queries")
+    return found
+
+
+def _repeated(options: list[Source], group: Dim) -> list[Source]:
+    return [each._replace(layout=(*each.layout[:-2], (Run(group, 0),), *each.layout[-2:])) for each in options]
 
 
 def _with_lead(options: list[Source], lead: Shape) -> Iterator[Source]:

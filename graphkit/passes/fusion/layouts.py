@@ -65,6 +65,8 @@ def regrouped(layout: Layout, shape: Shape) -> Layout:
     """The layout after a Reshape. Raises Unknown if no strides describe that."""
     if shape_of(layout) == shape:
         return layout
+    if layout and shape and shape_of(layout)[-1] == shape[-1]:
+        return regrouped(layout[:-1], shape[:-1]) + layout[-1:]
     runs, axes = list(merged(*layout)), []
     if not is_proven([*shape, *shape_of(layout)]):
         raise Unknown("the sizes around a Reshape are unknown")

@@ -28,7 +28,7 @@ _LOWEST = {
 }
 _MASKING = -9984.0  # A score of -10,000, even rounded to bfloat16, gets no weight beside an ordinary one.
 _ABSORBING = -1e30  # Adding a score to this changes nothing.
-_MAX_SCANNED, _MAX_DEPTH = 1 << 24, 24
+_MAX_SCANNED, _MAX_DEPTH = 1 << 24, 48
 
 
 class Range(NamedTuple):
@@ -69,6 +69,8 @@ def mask_of(draft: Draft, scores: Scores, aligned: Callable[[Operand], Value], d
         draft.caveat = "where -inf masks a whole row, Attention gives zeros and the softmax gave NaN"
     if condition_of := _as_boolean(mask):
         mask = condition_of
+    elif dtype == dtypes.FLOAT16 and span.low <= _MASKING and all(isinstance(step, Bias) for step in scores.masks):
+        mask = _levelled(draft, mask)
     elif span.low <= lowest:
         mask = _raised(draft, mask)
     # ONNX Runtime broadcasts a mask over the batch and the heads, but not over the queries or the keys.
@@ -105,6 +107,19 @@ def _raised(draft: Draft, mask: Value) -> Value:
         return draft.add("Where", [choice.inputs[0], *branches], choice.inputs[0].dims, dtype)
     is_lowest = draft.add("Equal", [mask, draft.constant(lowest, dtype)], mask.dims, dtypes.BOOL)
     return draft.add("Where", [is_lowest, draft.constant(raised, dtype), mask], mask.dims, dtype)
+
+
+def _levelled(draft: Draft, mask: Value) -> Value:
+    """The mask with the largest element of each row at 0, which leaves the softmax the same.
+
+    In float16, a wholly masked row would otherwise keep as much of its scores as each kernel's rounding happens to.
+    """
+    if not mask.rank:
+        return mask
+    dims = (*mask.shape[:-1], 1)
+    peak = draft.add("ReduceMax", [mask, draft.constant([-1])], dims)
+    finite = draft.add("Max", [peak, draft.constant(_LOWEST[mask.dtype][0], mask.dtype)], dims)
+    return draft.add("Sub", [mask, finite], mask.dims)
 
 
 def _broadcast(a: Value, b: Value) -> Shape:
@@ -170,6 +185,8 @@ class _Ranges:
             return _ANY
         if node.op == "Where":
             carried = node.inputs[1:]
+        elif node.op == "ScatterND":
+            carried = node.inputs[::2]
         elif is_reshape(node) or node.op == "Trilu":
             carried = node.inputs[:1]
         else:

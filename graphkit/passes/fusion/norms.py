@@ -134,6 +134,8 @@ class _Form:
 def _extended(form: _Form, norm: _Norm) -> _Norm:
     """The norm with the casts, the scale and the bias that follow it."""
     while (reader := sole_reader(norm.result)) and (longer := form.read(reader.output)):
+        if longer.result.dtype == dtypes.DOUBLE:
+            break
         norm = longer
     return norm
 

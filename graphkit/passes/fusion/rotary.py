@@ -4,7 +4,7 @@ before: x * cos + Concat(-x[4:], x[:4]) * sin, or Concat(x1 * c - x2 * s, x2 * c
 after:  RotaryEmbedding(x, cos[:4], sin[:4])
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from math import prod
@@ -43,7 +43,7 @@ def match_rotary(total: Node, shared: Shared) -> Draft | None:
         results.append(reader.output)
     sums, refusal = Sums(), None
     for result in reversed(results):
-        if result is not total.output and is_idle(result.producer):  # type: ignore[arg-type]
+        if result is not total.output and origin(result) is not result:
             continue
         try:
             if draft := _match(result, sums, total, shared):
@@ -60,37 +60,50 @@ def match_rotary(total: Node, shared: Shared) -> Draft | None:
 def _is_product(value: Value) -> bool:
     negation = maker(origin(value), "Neg")
     product = maker(origin(negation.inputs[0] if negation else value), "Mul")
-    return product is not None and all(
-        each.dims and each.dims[-1] == product.output.shape[-1] for each in product.inputs
-    )
+    if product is None or not product.output.dims:
+        return False
+    return all(each.dims and each.dims[-1] == product.output.dims[-1] for each in product.inputs)
 
 
 def _match(result: Value, sums: Sums, total: Node, shared: Shared) -> Draft | None:
     lanes: list[Terms] = list(sums.of(result, result.rank - 1).flat)
-    turned = next((at for at, terms in enumerate(lanes) if [len(term.factors) for term in terms] != [2, 2]), len(lanes))
-    rest = [_plain(terms) for terms in lanes[turned:]]
-    if not turned or turned % 2 or None in rest:
+    turned = [at for at, terms in enumerate(lanes) if [len(term.factors) for term in terms] == [2, 2]]
+    if not turned or len(turned) % 2 or turned[-1] - turned[0] != len(turned) - 1:
         return None
-    half, refusal = turned // 2, None
-    for interleaved in (False, True):
-        places = [(2 * at, 2 * at + 1) if interleaved else (at, at + half) for at in range(half)]
-        for side in (0, 1):  # Either factor of the first product may be x.
-            anchor = lanes[0][0].factors[side]
-            pairs = [pair for a, b in places if (pair := _pair(lanes[a], lanes[b], anchor))]
-            if len(pairs) < half:
-                continue
-            order = [x for pair in pairs for x in pair[:2]] if interleaved else [p[i] for i in (0, 1) for p in pairs]
-            assert result.producer is not None
-            draft = Draft(total, result.producer, shared)
-            try:
-                x = _gathered(draft, [*order, *filter(None, rest)], sums)
-                _build(draft, x, pairs, result, interleaved)
-                return draft
-            except Lookalike as reason:
-                refusal = refusal or reason
+    front, back = ([*filter(None, map(_plain, part))] for part in (lanes[: turned[0]], lanes[turned[-1] + 1 :]))
+    if len(front) + len(turned) + len(back) != len(lanes):
+        return None
+    assert result.producer is not None
+    refusal = None
+    for pairs, order, interleaved in _pairings([lanes[at] for at in turned]):
+        draft = Draft(total, result.producer, shared)
+        # The operator can carry along the lanes that follow the turned ones, if they come from the same tensor.
+        carries = all(lane.value is order[0].value for lane in back) and len(back) % 2 == 0
+        try:
+            rotated = _rotated(draft, _gathered(draft, order + back if carries else order, sums), pairs, interleaved)
+            before, behind = ([_gathered(draft, x, sums)] if x else [] for x in (front, [] if carries else back))
+        except Lookalike as reason:
+            refusal = refusal or reason
+            continue
+        if before or behind:
+            rotated = draft.add("Concat", [*before, rotated, *behind], result.dims, axis=-1)
+        draft.replace(result, rotated)
+        return draft
     if refusal:
         raise refusal
     return None
+
+
+def _pairings(lanes: list[Terms]) -> Iterator[tuple[list[_Pair], list[Lane], bool]]:
+    """The ways to read the lanes as pairs, each with the lanes of x in order, and whether the pairs are interleaved."""
+    half = len(lanes) // 2
+    for interleaved in (False, True):
+        places = [(2 * at, 2 * at + 1) if interleaved else (at, at + half) for at in range(half)]
+        for anchor in lanes[0][0].factors:  # Either factor of the first product may be x.
+            pairs = [pair for a, b in places if (pair := _pair(lanes[a], lanes[b], anchor))]
+            if len(pairs) == half:
+                woven = [lane for pair in pairs for lane in (pair.x1, pair.x2)]
+                yield pairs, woven if interleaved else woven[::2] + woven[1::2], interleaved
 
 
 def _plain(terms: Terms) -> Lane | None:
@@ -132,8 +145,8 @@ def _gathered(draft: Draft, lanes: Sequence[Lane], sums: Sums | None = None) -> 
     return draft.add("Gather", [flat, draft.constant(positions)], shape, axis=-1)
 
 
-def _build(draft: Draft, x: Value, pairs: list[_Pair], result: Value, interleaved: bool) -> None:
-    check_type(result.dtype)
+def _rotated(draft: Draft, x: Value, pairs: list[_Pair], interleaved: bool) -> Value:
+    check_type(x.dtype)
     cos_sign, _, sin_sign, _ = pairs[0].signs
     if any(pair.signs != (cos_sign, cos_sign, sin_sign, sin_sign) for pair in pairs):
         raise Lookalike("its signs are not those of a rotation")
@@ -141,8 +154,6 @@ def _build(draft: Draft, x: Value, pairs: list[_Pair], result: Value, interleave
     lead, size = x.shape[:-1], int(x.shape[-1])
     spans = [_span(table[0][0], lead) for table in tables]
     _check_shared_angles([both for table in tables for both in table])
-    if size % 2:
-        raise Lookalike(f"its heads have the odd size {size}")
     draft.witnesses.insert(0, x)
     # The tables may vary along the batch and the sequence, but not along the heads.
     heads = [axis for axis in (1, 2) if len(lead) == 3 and all(span[axis] == 1 for span in spans)]
@@ -160,7 +171,7 @@ def _build(draft: Draft, x: Value, pairs: list[_Pair], result: Value, interleave
     partial = 2 * len(pairs) if 2 * len(pairs) < size else None
     attrs = {"interleaved": int(interleaved) or None, "num_heads": count, "rotary_embedding_dim": partial}
     turned = draft.add("RotaryEmbedding", [operand, *caches], operand.shape, **attrs)
-    draft.replace(result, reshaped(draft, turned, x.shape))
+    return reshaped(draft, turned, x.shape)
 
 
 def _span(table: Lane, lead: Shape) -> Shape:

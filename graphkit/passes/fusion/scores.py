@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from graphkit.ir import Node, Shape, Value, dtypes
-from graphkit.ops import axis_of
+from graphkit.ops import array, axis_of
 from graphkit.passes.fusion import facts
 from graphkit.passes.fusion.draft import Lookalike
 from graphkit.passes.fusion.facts import filling, is_idle, is_reshape, maker, origin, readers, scaling
 from graphkit.passes.fusion.products import PRODUCTS, Product, product_of, swaps_matrix
+from graphkit.passes.fusion.sizes import exact_quotient
 from graphkit.passes.rules.facts import is_plain, same_size
 from graphkit.passes.rules.transposes import order_of
+from graphkit.symbolic import Dim
 
 _MAX_STEPS = 16
 # The search passes more operators than attention may hold, so that the log can name the one in the way.
@@ -64,7 +66,7 @@ def paths_from_products(value: Value, graph_of: Node, depth: int = _MAX_STEPS) -
 
 
 def paths_to_products(value: Value, depth: int = _MAX_STEPS) -> Iterator[Path]:
-    for node in value.users:
+    for node in readers(value):
         if node.graph is value.graph and is_plain(node):
             if node.op in PRODUCTS:
                 yield [(value, node)]
@@ -79,6 +81,8 @@ class Scores:
     first: Product
     frame: Shape  # This is their present shape. A mask may blur the inferred one.
     is_flipped: bool
+    group: Dim = 1  # The first product stacks this many heads in its rows.
+    was_flipped: bool = False
     scale: float = 1.0
     factors: list[tuple[str, Operand]] = field(default_factory=list)  # Each is a Mul or Div by a tensor.
     cap: float | None = None
@@ -109,11 +113,18 @@ class Scores:
     def matrix(self) -> Shape:
         """The rows and columns at present."""
         own = self.first.node.output.shape[-2:]
+        own = own[0] // self.group, own[1]
         return own if self.is_flipped == swaps_matrix(self.first.result_order) else own[::-1]
 
     def check_matrix(self) -> None:
         if self.frame[-2:] != self.matrix:
             raise Lookalike("a Reshape mixes the rows of its scores with the heads")
+
+    def _unstack(self) -> None:
+        """Grouped heads may be stacked for the product, and be taken apart for the first mask."""
+        is_untouched = self.group == 1 and not (self.masks or self.factors or self.is_flipped or self.was_flipped)
+        if is_untouched and len(self.frame) > 1:
+            self.group = exact_quotient(self.matrix[0], self.frame[-2]) or 1
 
     def _check_readers(self, path: Path) -> None:
         is_probability = False
@@ -130,6 +141,7 @@ class Scores:
         if node.op == "Transpose":
             if swaps_matrix(order_of(node)):
                 self.check_matrix()
+                self.was_flipped = True
                 self.frame, self.is_flipped = (*self.frame[:-2], *self.frame[:-3:-1]), not self.is_flipped
         elif is_reshape(node):
             shape = node.output.shape
@@ -153,6 +165,8 @@ class Scores:
         if axis == -2:
             self.check_matrix()
         self.keys_first, self.softmax_type = (axis == -2) != self.is_flipped, node.output.dtype
+        if self.keys_first and self.group != 1:
+            raise Lookalike("its softmax runs over a part of the keys")
         self.probabilities = Operand(node.output, self.frame, self.is_flipped)
 
     def _scale(self, factor: float) -> None:
@@ -168,6 +182,7 @@ class Scores:
             self.cap *= factor
 
     def _operand(self, value: Value) -> Operand:
+        self._unstack()
         self.check_matrix()
         frame = (1,) * (value.rank - len(self.frame)) + self.frame
         if any(own == 1 and size != 1 for own, size in zip(frame[::-1], value.shape[::-1], strict=False)):
@@ -215,8 +230,23 @@ class Scores:
             if facts.sole_reader(condition) and facts.sole_reader(node.inputs[0]):
                 self._helpers.add(test)
             return True
+        if condition.is_fixed and (array(condition) != when).all():
+            return True  # Folding has shown that the guard never acts.
+        if when and self._finds_empty_rows(condition):
+            self.is_guarded = True
+            return True
         last = self.masks[-1] if self.masks else None
-        if not isinstance(last, Fill) or (origin(last.operand.value), last.when) != (condition, when):
+        if not isinstance(last, Fill) or last.when != when or not facts.are_equal(last.operand.value, condition):
             return False
         self.is_guarded = self.is_zeroed = last.operand[1:] == (self.frame, self.is_flipped)
         return self.is_zeroed
+
+    def _finds_empty_rows(self, condition: Value) -> bool:
+        """Whether it is true just where a whole row of the only mask is -inf. ONNX's own Attention is guarded so."""
+        test = maker(condition, "Equal")
+        peak = maker(test.inputs[0], "ReduceMax") if test and facts.number(test.inputs[1]) == -inf else None
+        if peak is None or len(self.masks) != 1 or not isinstance(bias := self.masks[0], Bias) or bias.amount <= 0:
+            return False
+        is_over_keys = facts.reduced_axes(peak) == (peak.inputs[0].rank - 1,) and self.is_flipped == self.keys_first
+        is_aligned = peak.attrs.get("keepdims", 1) and bias.operand[1:] == (self.frame, self.is_flipped)
+        return is_over_keys and is_aligned and facts.are_equal(peak.inputs[0], bias.operand.value)

@@ -89,8 +89,13 @@ def _derived(draft: Draft, size: Dim) -> Value:
 
 
 def rerouted(reader: Node, shape: Shape, witnesses: list[Value]) -> Draft:
-    """The draft that gives a Shape node's result, for an input of this shape, from other tensors."""
+    """The draft that gives the result of a Shape or a CastLike without the tensor, of this shape, that it measures."""
     draft = Draft(reader, reader)
+    if reader.op == "CastLike":
+        if not reader.output.dtype:
+            raise Lookalike(f"the type of {reader.output.name!r} is unknown")
+        draft.replace(reader.output, draft.cast(reader.inputs[0], reader.output.dtype))
+        return draft
     draft.witnesses = witnesses
     draft.replace(reader.output, shape_tensor(draft, shape[reader.attrs.get("start", 0) : reader.attrs.get("end")]))
     return draft

@@ -70,10 +70,12 @@ class Sweep:
                     yield draft
 
     def apply(self, fusions: list[Fusion]) -> None:
-        """A value keeps its meaning through every fusion, so one inference serves for them all."""
+        """A value keeps its meaning through every fusion, so its inferred facts stay true."""
         before = set(self.graph.walk())
         measured = set(filter(is_only_measured, before))
         for fusion in fusions:
+            if self.fused["RotaryEmbedding"]:  # Its output has the sizes of its input, not a broadcast of two formulas.
+                self.infer()
             for draft in self.drafts(fusion):
                 draft.commit(self._edit)
                 self.fused[fusion.op] += 1
