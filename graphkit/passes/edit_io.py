@@ -34,7 +34,7 @@ _TYPES = dtypes.BY_NAME | {
 
 
 def _by_name(given: object) -> Mapping[str, str]:
-    entries = given if isinstance(given, list) else [given]
+    entries: list[Any] = given if isinstance(given, list) else [given]
     try:
         return {options.text(name): options.text(each) for entry in entries for name, each in entry.items()}
     except (AttributeError, ValueError):

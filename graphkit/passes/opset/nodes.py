@@ -30,6 +30,9 @@ def converted(node: Node, target: int) -> list[NodeProto] | None:
 
     Its shapes must have been inferred.
     """
+    is_users = not node.graph.model.operators.keys().isdisjoint({("", node.op), (None, node.op)})
+    if is_users and schema_at(node.op, node.opset) is None and schema_at(node.op, target) is None:
+        return None  # It is a plugin that has the name of an experimental operator.
     draft = Draft(node, target)
     try:
         _adapt(draft)

@@ -115,6 +115,7 @@ def test_results_stay_the_same(body, source, targets):
         ("[n] y = BatchNormalization(x, scales, scales, channels, channels)", 14, 13, "does not mix"),
         ("[n] y = BatchNormalization(x, channels, channels, scales, scales)", 15, 14, "does not mix"),
         ("d = Cast<to=11>(x) [n] y = Clip(d, tenth)", 13, 10, "rounded to float32"),
+        ("[n] y = Affine(x, x)", 7, 13, "other inputs or attributes"),
         ("[n] y = GRUUnit(x, x, x, x)", 7, 13, "dropped at opset 10"),
     ],
 )  # fmt: skip
@@ -150,6 +151,17 @@ def test_an_uneven_split_of_an_open_size():
     model = model_of("a, b, y = Split<axis=1, num_outputs=3>(x)", 18, "2,n")
     for size in (6, 7, 8):
         assert_same(model, converted(model, 13), random(2, size))
+
+
+def test_behind_a_plugin_the_declared_type_is_used_but_not_the_shape():
+    def behind_plugin(node, opset):
+        text = f"g (float[N,4,5] x) => (y) <float[N,4,5] p> {{ p = acme.Thing(x) {node} }}"
+        return parsed(text, opset, domains={"acme": 1})
+
+    clipped = converted(behind_plugin("y = Clip<min=0.0>(p)", 10), 13)
+    assert [node.op_type for node in clipped.graph.node] == ["Thing", "Constant", "Clip"]
+    with pytest.raises(Unsupported, match=r"needs a shape.*Thing.*decompose: true"):
+        converted(behind_plugin("y = Softmax<axis=1>(p)", 13), 11)
 
 
 def test_the_long_name_of_the_standard_domain():

@@ -9,6 +9,12 @@ from graphkit.errors import Unsupported
 from graphkit.passes.opset.draft import TO_THE_END, Draft, adapter
 
 
+def _require(draft: Draft, *attributes: str) -> None:
+    """A plugin may have taken such a name, so refuse any node that the experimental operator would not take."""
+    if len(draft.proto.input) != 1 or any(each.name not in attributes for each in draft.proto.attribute):
+        raise Unsupported("it has other inputs or attributes than ONNX's experimental operator of that name")
+
+
 def _scaled(draft: Draft, name: str, default: float | None = None) -> str:
     return draft.prepend("Mul", draft.input(0), _attribute(draft, name, default))
 
@@ -21,28 +27,33 @@ def _attribute(draft: Draft, name: str, default: float | None = None) -> str:
 
 @adapter(10, "Affine")
 def _affine(draft: Draft, up: bool) -> None:
+    _require(draft, "alpha", "beta")
     draft.become("Add", _scaled(draft, "alpha", 1), _attribute(draft, "beta", 0))
 
 
 @adapter(10, "Scale")
 def _scale(draft: Draft, up: bool) -> None:
+    _require(draft, "scale")
     draft.become("Mul", draft.input(0), _attribute(draft, "scale", 1))
 
 
 @adapter(10, "ImageScaler")
 def _image_scaler(draft: Draft, up: bool) -> None:
+    _require(draft, "scale", "bias")
     bias = np.reshape(draft.get("bias") or [0], (-1, 1, 1))
     draft.become("Add", _scaled(draft, "scale", 1), draft.like_input(bias))
 
 
 @adapter(10, "ScaledTanh ParametricSoftplus")
 def _scaled_activation(draft: Draft, up: bool) -> None:
+    _require(draft, "alpha", "beta")
     activation = "Tanh" if draft.node.op == "ScaledTanh" else "Softplus"
     draft.become("Mul", draft.prepend(activation, _scaled(draft, "beta")), _attribute(draft, "alpha"))
 
 
 @adapter(10, "Crop")
 def _crop(draft: Draft, up: bool) -> None:
+    _require(draft, "border", "scale")
     if len(draft.get("border", ())) != 4:
         raise Unsupported("its border does not have four sides")
     left, top, right, bottom = draft.get("border")
@@ -65,6 +76,7 @@ def _without_successor(draft: Draft, up: bool) -> None:
 def _mean_variance_axes(draft: Draft, up: bool) -> None:
     if not up:
         raise Unsupported("it came with opset 9")
+    _require(draft, "across_channels", "normalize_variance")
     axes = [0, 1, 2, 3] if draft.get("across_channels") else [0, 2, 3]
     source = draft.input(0)
     if draft.get("normalize_variance", 1):

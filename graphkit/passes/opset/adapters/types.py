@@ -62,7 +62,7 @@ def _quantized_type(draft: Draft, up: bool) -> None:
         scale = draft.node.input(1)
         if not scale.is_static:
             raise Unsupported("it needs a zero point, but the size of its scale is not fixed")
-        draft.set_input(2, draft.constant(np.zeros(scale.shape), dtype))  # type: ignore[arg-type]
+        draft.set_input(2, draft.constant(np.zeros(scale.shape), dtype))
 
 
 @adapter(23, "QuantizeLinear DequantizeLinear")
