@@ -1,5 +1,7 @@
 """Conversion to ONNX: the same results as the module, and not a word from the exporters."""
 
+from dataclasses import dataclass
+
 import copy
 
 import numpy as np
@@ -72,3 +74,19 @@ def test_a_pipeline_runs_on_a_file_with_real_inputs(tmp_path):
     result = CliRunner().invoke(app, ["run", *files[:2], "--inputs", files[2], "-o", files[3]])
     assert result.exit_code == 0, result.output
     assert graphkit.analyze(files[3]).total() == 2 * 128 * (27 + 9)
+
+
+def test_a_saved_program_with_an_unknown_result_class_names_it(tmp_path):
+    @dataclass
+    class Scores:
+        logits: torch.Tensor
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return Scores(-x)
+
+    torch.export.register_dataclass(Scores, serialized_type_name="mine.Scores")
+    torch.export.save(torch.export.export(Model(), (torch.ones(2),)), tmp_path / "m.pt2")
+    torch.utils._pytree._deregister_pytree_node(Scores)
+    with pytest.raises(graphkit.GraphkitError, match=r"returns a mine\.Scores, which torch does not know"):
+        graphkit.load(tmp_path / "m.pt2", export=True)

@@ -402,3 +402,19 @@ def test_a_dict_as_args_gets_a_hint_at_kwargs():
 def test_python_errors_name_keywords():
     with pytest.raises(UsageError, match=r'shapes=\{"x": "1x3x224x224", "y": "1x3x224x224"\}'):
         graphkit.analyze(lambda x, y: x + y)
+
+
+def test_elements_that_depend_on_no_meta_weight_are_computed():
+    fc = nn.Linear(10, 10, device="meta")
+
+    def forward(x, spoil):
+        counts = torch.arange(6, device="meta").reshape(2, 3)
+        before = counts + torch.tensor([1, 0, 0], device="meta")
+        counts.t()[1:] *= 2
+        if spoil:
+            counts[0] = fc(x)[0, :3]
+        return fc(x.expand(int(counts.sum()) + int(before.sum()), 10))
+
+    assert graphkit.analyze(forward, (X, False)).total() == (27 + 17) * 100
+    with pytest.raises(ModelError, match="needs real weights"):
+        graphkit.analyze(forward, (X, True))

@@ -201,3 +201,10 @@ def test_weights_that_cannot_fit_are_not_built():
     pytest.importorskip("transformers")
     with pytest.raises(ModelError, match="more than this machine's memory"):
         graphkit.load("tiny", arguments={"vocab_size": 10**13}, export=True)
+
+
+def test_an_option_is_named_as_its_caller_spells_it(folder):
+    (folder / "m.onnxtxt").write_text('<ir_version: 9, opset_import: ["" : 18]> g (float[2] x) => (y) { y = Neg(x) }')
+    assert "--dtype is for PyTorch models" in run("cost", "m.onnxtxt", "--dtype", "int64").stderr
+    with pytest.raises(UsageError, match=r"^dtypes= is for PyTorch models.* with shapes=$"):
+        graphkit.analyze("m.onnxtxt", dtypes={"x": "int64"})
