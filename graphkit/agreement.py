@@ -15,7 +15,7 @@ from onnx import ModelProto
 from graphkit.analysis.inputs.bind import bind
 from graphkit.analysis.inputs.spec import spec_of
 from graphkit.api import load, spec_from
-from graphkit.errors import UsageError
+from graphkit.errors import UsageError, options_as_typed
 from graphkit.formats.detect import detect
 from graphkit.ir import Graph
 from graphkit.runtime.verify.compare import Findings, compare_graphs
@@ -42,6 +42,7 @@ class Agreement(Findings):
         return agreement_to_dict(self)
 
 
+@options_as_typed()
 def compare(a: Any, b: Any, *, tolerance: float | None = None, **options: Any) -> Agreement:
     """Run two models on the same inputs, and find each output's error and the first inner tensor that drifts.
 

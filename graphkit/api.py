@@ -126,6 +126,7 @@ def analyze(
         return _report(load_privately(model, args, kwargs, **options), None, activation_costs, memory_plan)
 
 
+@options_as_typed()
 def llm(
     model: FilePath | ModelProto | Graph | Any,
     *,
@@ -165,6 +166,7 @@ def llm(
     return serve(transformers_decoder(source, arguments), workload)
 
 
+@options_as_typed()
 def convert(graph: Graph, **options: Any) -> Result:
     """Convert a graph in place and verify it. The options are those of `graphkit convert`, such as `opset=13`."""
     from graphkit.passes.conversions import conversion_passes
@@ -172,6 +174,7 @@ def convert(graph: Graph, **options: Any) -> Result:
     return _rewrite(graph, conversion_passes(**options))
 
 
+@options_as_typed()
 def extract(graph: Graph, *, inputs: Names = (), outputs: Names = (), module: Names = ()) -> Result:
     """Cut a graph down to a part of it, in place, and verify that. `inputs` is `--from`, and `outputs` is `--to`."""
     from graphkit.passes.conversions import verified

@@ -15,7 +15,7 @@ from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.inputs.fix import fix_inputs
 from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, allow_removed_dims, spec_of
 from graphkit.analysis.shapes.open_sizes import check_given_sizes
-from graphkit.errors import GraphkitError, UsageError, no_such
+from graphkit.errors import GraphkitError, UsageError, no_such, options_as_typed
 from graphkit.formats.text import pairs
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
 from graphkit.ir import Graph
@@ -84,6 +84,7 @@ class Pipeline:
             folder=folder,
         )
 
+    @options_as_typed()
     def run(
         self,
         graph: Graph,

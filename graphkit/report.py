@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkit.analysis.cost.result import Costs, Group, NodeCost, Status, grouped
-from graphkit.errors import UsageError, no_such
+from graphkit.errors import UsageError, as_typed, no_such
 from graphkit.symbolic.formula import Formula, public
 
 if TYPE_CHECKING:
@@ -135,7 +135,9 @@ class Report:
         if not limits:
             raise UsageError("there is no budget to check", hint='Give a limit, such as macs="5G"')
         verdicts = [Budget.parse(f"{name}={limit}", "check_budget").check(self.costs) for name, limit in limits.items()]
-        return BudgetCheck(all(verdict.holds for verdict in verdicts), tuple(map(verdict_text, verdicts)))
+        return BudgetCheck(
+            all(verdict.holds for verdict in verdicts), tuple(as_typed(verdict_text(verdict)) for verdict in verdicts)
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.costs,)  # the cached sums are left out

@@ -1,8 +1,7 @@
 """Conversion to ONNX: the same results as the module, and not a word from the exporters."""
 
-from dataclasses import dataclass
-
 import copy
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
