@@ -23,6 +23,13 @@ def convert(
     ir_version: Annotated[str | None, typer.Option(metavar="N|oldest", help="The IR version to write.")] = None,
     dynamic_batch: Annotated[bool, typer.Option("--dynamic-batch", help="Let a fixed batch take any size.")] = False,
     fuse: Annotated[bool, typer.Option("--fuse", help="Fuse attention, norms and GELU; add --opset 23.")] = False,
+    precision: Annotated[str | None, typer.Option(metavar="TYPE", help="Convert to float16 or bfloat16.")] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="T", help="The relative error that --precision may cause; 0.01.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An operator, node or module to keep in float32.")
+    ] = None,
 ) -> None:
     """Write a model as ONNX or ONNX text, converted as the options say, and check the result."""
     from graphkit.passes.conversions import conversion_passes
@@ -32,6 +39,9 @@ def convert(
         fuse=fuse,
         opset=opset,
         ir_version=ir_version,
+        precision=precision,
+        tolerance=tolerance,
+        keep=keep or (),
     )
     rewrite_file(model, reading, output, passes)
 

@@ -12,6 +12,7 @@ NAMES = (
     "simplify",
     "fuse",
     "convert_opset",
+    "convert_precision",
     "dynamic_batch",
     "extract",
     "schedule",

@@ -1,11 +1,14 @@
 """The passes that the options of `convert` stand for."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from warnings import warn
 
-from graphkit.errors import GraphkitWarning
+from graphkit.errors import GraphkitWarning, UsageError
+from graphkit.passes import options
 from graphkit.passes.base import Pass
 from graphkit.passes.convert_opset import ConvertOpset
+from graphkit.passes.convert_precision import ConvertPrecision
 from graphkit.passes.dynamic_batch import DynamicBatch
 from graphkit.passes.fuse import Fuse
 from graphkit.passes.verify import Verify
@@ -18,6 +21,9 @@ def conversion_passes(
     fuse: bool = False,
     opset: int | None = None,
     ir_version: int | str | None = None,
+    precision: str | None = None,
+    tolerance: float | None = None,
+    keep: str | Sequence[str] = (),
 ) -> list[Pass]:
     """Any options may be combined. They run in the order: batch, fusion, opset, precision, and then `verify`.
 
@@ -29,6 +35,14 @@ def conversion_passes(
         passes.append(DynamicBatch())
     if fuse:
         passes.append(Fuse(opset))
+    if precision is not None:
+        if opset is not None:
+            passes.append(ConvertOpset(opset, decompose=True))
+        limit = ConvertPrecision.tolerance if tolerance is None else tolerance
+        passes.append(ConvertPrecision(precision, limit, keep=options.names(keep), opset=opset))
+        opset = None  # The IR version is still to be set, as bfloat16 may have raised it.
+    elif tolerance is not None or keep:
+        raise UsageError("a tolerance and nodes to keep apply only to a change of precision", hint="Add --precision")
     if opset is not None or ir_version is not None:
         passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
     return verified(passes) if passes else []

@@ -41,7 +41,7 @@ class ProbedGraph:
         self._expansions: dict[Node, Graph] = {}
         self.copy = inference.graph.copy()
         self.copy.opsets.setdefault("", _NEWEST_NEEDED)
-        _fix_seeds(self.copy)
+        fix_seeds(self.copy)
         self.log_name = self._export(self.copy, self._records(inference.graph, self.copy)).name
 
     def read(self, log: Array) -> Observations:
@@ -133,7 +133,7 @@ class ProbedGraph:
             return []
         self._expansions[node] = self._findings.expansions[node]
         self._export(body, pieces)
-        _fix_seeds(body)
+        fix_seeds(body)
         twin.op = self.copy.fresh_name(f"{twin.op}_probed")
         twin.graph.model.functions[twin.domain, twin.op, twin.proto.overload] = _as_function(body, twin)
         for name in list(twin.attrs):
@@ -186,7 +186,7 @@ def _as_function(body: Graph, call: Node) -> FunctionProto:
     )
 
 
-def _fix_seeds(graph: Graph) -> None:
+def fix_seeds(graph: Graph) -> None:
     """Noise may decide a size, as in a duration predictor. The same inputs should give the same report."""
     seeded = (node for node in graph.walk() if not node.domain and traits(node).takes_seed)
     for seed, node in enumerate(seeded, 1):

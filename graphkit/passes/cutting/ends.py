@@ -62,7 +62,7 @@ def _not_found(graph: Graph, name: str) -> GraphkitError:
         inner = (*(value.name for value in body.values()), *(node.name for node in body if node.name))
         if any(each == name or fnmatchcase(each, name) for each in inner):
             return UsageError(f"{name!r} is inside {body.parent}; only the main graph can be cut")
-    if name and any(name in _enclosing(node) for node in graph):
+    if name and any(name in enclosing_modules(node) for node in graph):
         return UsageError(f"{name!r} is a module, not a tensor or node", hint="Give it as `module` (--module)")
     names = (*(value.name for value in graph.values()), *(node.name for node in graph if node.name))
     return no_such("tensor or node", name, names)
@@ -70,7 +70,7 @@ def _not_found(graph: Graph, name: str) -> GraphkitError:
 
 def nodes_of_modules(graph: Graph, names: Sequence[str]) -> Collection[Node]:
     """The main graph's nodes within these modules, in running order. A name may be a glob, or have slashes."""
-    paths = {node: _enclosing(node) for node in graph.walk()}
+    paths = {node: enclosing_modules(node) for node in graph.walk()}
     modules = dict.fromkeys(path for each in paths.values() for path in each)
     chosen: set[str] = set()
     for name in names:
@@ -85,7 +85,7 @@ def nodes_of_modules(graph: Graph, names: Sequence[str]) -> Collection[Node]:
     return {node: None for node in nodes if node.graph is graph}
 
 
-def _enclosing(node: Node) -> list[str]:
+def enclosing_modules(node: Node) -> list[str]:
     """The path of a node's module, and those of the modules around it."""
     parts = node.module.split(".") if node.module else []
     return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]

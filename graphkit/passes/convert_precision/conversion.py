@@ -1,0 +1,228 @@
+"""One conversion: the graph's rules first, then what a run shows to overflow, then the accumulated error."""
+
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from importlib.util import find_spec
+from math import inf
+
+from graphkit.analysis.shapes.inference import infer
+from graphkit.errors import GraphkitWarning, Unverified, counted
+from graphkit.ir import Graph, Node, Value, dtypes
+from graphkit.passes.convert_precision import log, overflow
+from graphkit.passes.convert_precision.exactness import exact_sites
+from graphkit.passes.convert_precision.formats import Format, Weights
+from graphkit.passes.convert_precision.measuring import PURPOSE, Error, Reference
+from graphkit.passes.convert_precision.plan import Plan
+from graphkit.passes.convert_precision.preparation import macs_by_node
+from graphkit.passes.convert_precision.ranges import Ranges
+from graphkit.passes.convert_precision.rewriting import rewritten
+from graphkit.passes.convert_precision.search import search
+from graphkit.passes.convert_precision.sites import Site, Sites, is_container, is_float32, is_op
+from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun, Session
+
+_MARGIN = 0.7  # The samples must be within this part of the tolerance, so that other inputs are within all of it.
+_RUNS_IF_SMALL, _RUNS_IF_LARGE = 60, 10
+_ACCUMULATED = "accumulated rounding error"
+
+
+class Conversion:
+    """Of a prepared graph, which it edits on the way. `run` gives the result."""
+
+    def __init__(self, graph: Graph, half: Format, *, keep: Collection[Node], keep_io: bool, min_share: float) -> None:
+        self.graph, self.half, self.keep, self.keep_io, self.min_share = graph, half, keep, keep_io, min_share
+        self.weights = Weights(graph, half)
+        self.sites = Sites(graph, half)
+        self.notes: list[str] = []
+        self.kept: dict[Site, str] = {}
+        self._peaks: overflow.Peaks = {}
+        self._macs: dict[Node, int] = {}
+
+    def run(self, tolerance: float) -> Graph:
+        reference = self._reference()
+        feeds = [sample.feeds for sample in reference.tuning] if reference else []
+        self._macs = macs_by_node(self.graph, feeds[-1] if feeds else None)
+        self._apply_rules()
+        if reference is None:
+            result = self._converted()
+        else:
+            self._avoid_overflow(reference.peaks)
+            result = self._within(tolerance, reference)
+            self._check_loading(result)
+        self.notes += self._final_notes()
+        return result
+
+    @property
+    def share(self) -> float | None:
+        """The part of the float32 MACs that now have 16 bits."""
+        total = sum(site.macs for site in self.sites.all)
+        return 1 - sum(site.macs for site in self._plan().wide) / total if total else None
+
+    def reasons(self) -> dict[Node, str]:
+        """For the nodes that compute in float32. Those that only move data follow their neighbours."""
+        wide = self._plan().wide
+        shown = (site for site in self.sites.all if site in wide and (site.kind == "computes" or site.obstacle))
+        return {site.node: self.kept.get(site, "a sequence that a float32 node uses") for site in shown} | {
+            site.node: self.kept[site] for site in self.sites.all if site.node in self.keep
+        }
+
+    # Deciding
+
+    def _reference(self) -> Reference | None:
+        if find_spec("onnxruntime") is None:
+            reason = f"that needs ONNX Runtime. {HOW_TO_INSTALL}"
+        else:
+            try:
+                return Reference(self.graph, overflow.watched(self.sites) if self.half.headroom > 1 else ())
+            except CannotRun as error:
+                reason = f"ONNX Runtime cannot run the model: {error}"
+        problem = f"converted by the graph's rules alone, and nothing was measured, since {reason}"
+        warnings.warn(problem, GraphkitWarning, stacklevel=2)
+        self.notes.append(problem)
+        return None
+
+    def _apply_rules(self) -> None:
+        self.kept = {}
+        for site in self.sites.all:
+            site.macs = self._macs.get(site.node, 0)
+        self._add((site, "the option `keep`") for site in self.sites.all if site.node in self.keep)
+        self._add(pair for pair in exact_sites(self.sites, self._spare_macs()) if pair[0].kind == "computes")
+        self._add((site, site.obstacle) for site in self.sites.all if site.obstacle)
+        self.ranges = Ranges(self.sites, self.weights)
+        self._add(self.ranges.kept())
+
+    def _add(self, reasons: Iterable[tuple[Site, str]]) -> None:
+        for site, reason in reasons:
+            self.kept.setdefault(site, reason)
+
+    def _spare_macs(self) -> float:
+        """What the user keeps is outside the share."""
+        total = sum(site.macs for site in self.sites.all if site.node not in self.keep)
+        return (1 - self.min_share) * total - sum(site.macs for site in self.kept if site.node not in self.keep)
+
+    def _avoid_overflow(self, measured: overflow.Peaks) -> None:
+        self._peaks = overflow.with_moved(self.sites, measured)
+        if scaled := overflow.scale_products(self.sites, self.weights, self._peaks, self.kept):
+            self.notes.append(
+                f"scaled by a power of two, up to 1/{max(scaled.values())}, to stay in range: {log.listed(scaled)}"
+            )
+            infer(self.graph, trusts_declarations=True)
+            self.sites = Sites(self.graph, self.half)
+            self._apply_rules()
+        self._add(overflow.overflowing(self.sites, self.ranges, self._peaks))
+
+    def _within(self, tolerance: float, reference: Reference) -> Graph:
+        """A held-out sample that fails joins the tuning samples, for as long as others are left to check with."""
+        tuning, held_out, target = reference.tuning, reference.held_out, _MARGIN * tolerance
+        while True:
+            result = self._converted()
+            errors = reference.errors(result, [*tuning, *held_out])
+            seen, unseen = errors[: len(tuning)], errors[len(tuning) :]
+            if max(seen).size > target:
+                tuning = [tuning[index] for index in sorted(range(len(seen)), key=lambda index: -seen[index].size)]
+                reference.tuning = tuning
+                if self._search(reference, max(seen), target, tolerance):
+                    result = self._converted()
+                    errors = reference.errors(result, [*tuning, *held_out])
+                    seen, unseen = errors[: len(tuning)], errors[len(tuning) :]
+            if max(errors).size <= tolerance:
+                break
+            if len(held_out) < 2 or max(seen).size > tolerance:
+                raise self._refusal(max(errors), tolerance, reference)
+            tuning.append(held_out.pop(unseen.index(max(unseen))))
+        source = "the given inputs and variants of them" if reference.is_real else "seeded inputs"
+        self.notes.append(
+            f"relative error {max(errors).size:.2g} in true {self.half.name} arithmetic, on {source} "
+            f"({counted(len(errors), 'sample')}, {len(unseen)} held out; {counted(reference.runs, 'trial')})"
+        )
+        if max(errors).size > target:
+            self.notes.append(f"that is near the tolerance of {tolerance:g}, which other inputs may pass")
+        return result
+
+    def _search(self, reference: Reference, start: Error, target: float, tolerance: float) -> bool:
+        """Whether it has kept more sites."""
+
+        def measure(sites: Collection[Site], stop_over: float) -> float:
+            samples = reference.tuning if reference.is_small else reference.tuning[:2]
+            return max(reference.errors(self._converted(sites), samples, stop_over=stop_over)).size
+
+        free = [site for site in self.sites.all if site not in self.kept]
+        candidates = [site for site in free if site.kind == "computes" or site.is_table_lookup]
+        runs = _RUNS_IF_SMALL if reference.is_small else _RUNS_IF_LARGE
+        sites, error = search(candidates, measure, target, tolerance, self._spare_macs(), runs)
+        is_all = len(sites) == len(candidates)  # Nothing would be left to convert.
+        if is_all or (start.size < inf and error > 0.9 * start.size and start.size <= tolerance):
+            return False
+        self._add((site, _ACCUMULATED) for site in self._effective(sites))
+        return True
+
+    def _effective(self, sites: list[Site]) -> list[Site]:
+        """Without those that lie between 16-bit neighbours, where float32 adds two Casts and saves no rounding."""
+        plan = self._plan(sites)
+        wanted = {slot.value for slot in (*self.sites.owner, *self.sites.other_slots) if not plan.wants_narrow(slot)}
+        return [
+            site
+            for site in sites
+            if not wanted.isdisjoint(site.writes) or not all(map(plan.is_narrow, site.reads))
+            if not site.is_table_lookup or not wanted.isdisjoint(site.writes)
+        ]
+
+    def _refusal(self, error: Error, tolerance: float, reference: Reference) -> Unverified:
+        share = "" if self.share is None else f" with {self.share:.1%} of the MACs in {self.half.name}"
+        remedies = [f"Raise the tolerance above {error.size:.2g}"] if error.size < 1 else []
+        remedies.append("keep a part in float32 with --keep, or lower the pass's `min_share`")
+        remedies += [] if reference.is_real else ["give real inputs with --inputs"]
+        hint = "; or ".join(remedies)
+        return Unverified(
+            f"the tolerance of {tolerance:g} cannot be met. The best that was reached{share}, after "
+            f"{counted(reference.runs, 'trial')}: {error}",
+            hint=hint[0].upper() + hint[1:],
+        )
+
+    # Building
+
+    def _plan(self, more: Collection[Site] = ()) -> Plan:
+        return Plan(self.sites, [*self.kept, *more], set() if self.keep_io else set(self._ports()) - self._wide_ports())
+
+    def _converted(self, more: Collection[Site] = ()) -> Graph:
+        return rewritten(self._plan(more), self.weights, self.ranges.masks)
+
+    def _ports(self) -> list[Value]:
+        graph = self.graph
+        return list(filter(is_float32, dict.fromkeys([*graph.required_inputs, *graph.overridable, *graph.outputs])))
+
+    def _wide_ports(self) -> set[Value]:
+        """The inputs and outputs that 16 bits cannot hold, and the containers, which no Cast can convert."""
+        fixed = {slot.value for slot in self.sites.other_slots if isinstance(slot.holder, Node)}
+        return {
+            value
+            for value in self._ports()
+            if is_container(value) or value in self.ranges.large or self._peaks.get(value.name, 0) > self.half.limit
+            or (value.producer is None and value in fixed and any(is_op(u, "Resize", "Upsample") for u in value.users))
+        }  # fmt: skip
+
+    def _check_loading(self, result: Graph) -> None:
+        """The trials ran with explicit rounding. This is the file as users will load it."""
+        try:
+            Session(result, PURPOSE).close()
+        except CannotRun as error:
+            if self.half.dtype == dtypes.FLOAT16:
+                raise Unverified(
+                    f"ONNX Runtime does not load the result: {error}",
+                    hint="Keep that operator in float32 with --keep",
+                ) from None
+            self.notes.append(
+                "ONNX Runtime's CPU provider lacks bfloat16 kernels and cannot load the result, which is for an "
+                "accelerator. It was measured by rounding to bfloat16 after each node"
+            )
+
+    def _final_notes(self) -> Iterator[str]:
+        yield from log.kept_notes(self.reasons())
+        if (share := self.share) is not None and share < self.min_share:
+            yield f"only {share:.1%} of the MACs are in {self.half.name}, for the reasons above"
+        if not self.keep_io and (wide := [value.name for value in self._ports() if value in self._wide_ports()]):
+            yield f"these inputs and outputs stay float32, since {self.half.name} cannot stand in: {', '.join(wide)}"
+        if self.keep_io and (overridable := list(filter(is_float32, self.graph.overridable))):
+            yield (
+                f"initializers that are also inputs stay float32, and are cast on every run ({len(overridable):,}); "
+                "`keep_io: false` converts them"
+            )

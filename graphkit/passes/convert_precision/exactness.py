@@ -1,0 +1,98 @@
+"""Arithmetic that must stay exact at any length: sizes, positions and angles. No sample is long enough to show it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from graphkit.ir import Node, Value, dtypes
+from graphkit.ops import traits
+from graphkit.passes.convert_precision.sites import Site, Sites, is_float32, is_op, reads_any_type, stored
+
+SIZES = "arithmetic on sizes, positions or indices"
+ANGLES = "angles, which grow with the position"
+SETTINGS = "a setting that must be exact, such as Resize's scales"
+DECIDES_SIZE = "a result that decides a size"
+
+_WIDE_INTEGERS = dtypes.INTEGERS - dtypes.NARROW_INTEGERS
+_PERIODIC = ("Sin", "Cos", "Tan", "Mod")
+
+
+def exact_sites(sites: Sites, spare_macs: float) -> Iterator[tuple[Site, str]]:
+    """`spare_macs` may be spent on keeping everything that a size is computed from."""
+    yield from ((site, SIZES) for site in _counting(sites))
+    learned = _learned(sites)
+    periodic = [site for site in sites.all if is_op(site.node, *_PERIODIC) and learned.isdisjoint(site.reads)]
+    angles = [value for site in periodic for value in site.reads]
+    yield from ((site, ANGLES) for site in (*periodic, *_upstream(sites, angles)))
+    settings = [slot.value for slot in sites.other_slots if _is_setting(slot.holder, slot.position)]
+    settings += (value for site in sites.all if is_op(site.node, "Range") for value in site.reads)
+    yield from ((site, SETTINGS) for site in _upstream(sites, settings, _is_light))
+
+    casts = [node for node in sites.graph.walk() if _makes_integers(node)]
+    yield from ((site, SIZES) for site in _upstream(sites, (cast.inputs[0] for cast in casts), _is_light))
+    # One rounding the other way changes a shape, and no tolerance allows that.
+    deciding = _upstream(sites, (cast.inputs[0] for cast in casts if _becomes_size(cast.output)))
+    if sum(site.macs for site in deciding) <= spare_macs:
+        yield from ((site, DECIDES_SIZE) for site in deciding)
+
+
+def _counting(sites: Sites) -> Iterator[Site]:
+    """The sites that compute with integers that were made floats, up to where those meet the model's data."""
+    counts: set[Value] = set()
+    dataless: set[Value] = set()
+    for node in sites.graph.walk():
+        if is_op(node, "Cast", "ConstantOfShape") and node.inputs[0].dtype not in dtypes.FLOATS:
+            dataless.add(node.output)
+            if node.op == "Cast" and node.inputs[0].dtype in _WIDE_INTEGERS:
+                counts.add(node.output)
+    for site in sites.sweep:
+        if not _is_light(site) or not all(value in dataless or stored(value) for value in site.reads):
+            continue
+        if not is_op(site.node, *_PERIODIC):
+            dataless.update(site.writes)
+        if is_op(site.node, "Range", "CumSum", "ReduceSum") or not counts.isdisjoint(site.reads):
+            counts.update(site.writes)
+            yield site
+
+
+def _learned(sites: Sites) -> set[Value]:
+    """The floats that have passed a layer, unlike those that are a plain formula of the inputs."""
+    found: set[Value] = set()
+    for site in sites.sweep:
+        if not _is_light(site) or not found.isdisjoint(site.reads):
+            found.update(site.writes)
+    return found
+
+
+def _is_light(site: Site) -> bool:
+    return not site.is_product and not site.is_table_lookup
+
+
+def _upstream(sites: Sites, values: Iterable[Value], passes: Callable[[Site], bool] = lambda site: True) -> list[Site]:
+    found: dict[Site, None] = {}
+    pending = list(values)
+    while pending:
+        site = sites.writer.get(pending.pop())
+        if site is not None and site not in found and passes(site):
+            found[site] = None
+            pending += site.reads
+    return list(found)
+
+
+def _is_setting(holder: object, position: int) -> bool:
+    return isinstance(holder, Node) and not reads_any_type(holder) and position in traits(holder).settings
+
+
+def _makes_integers(node: Node) -> bool:
+    return is_op(node, "Cast") and is_float32(node.inputs[0]) and node.output.dtype in _WIDE_INTEGERS
+
+
+def _becomes_size(integers: Value) -> bool:
+    pending, seen = [integers], {integers}
+    while pending:
+        value = pending.pop()
+        for node in value.users:
+            if any(each is value and _is_setting(node, index) for index, each in enumerate(node.inputs)):
+                return True
+            following = [each for each in node.outputs if each.dtype in _WIDE_INTEGERS and each not in seen]
+            seen.update(following)
+            pending += following
+    return False

@@ -1,0 +1,99 @@
+"""Tensors that a run has shown to be too large. A product among them is scaled into range by a power of two.
+
+y = MatMul(x, w)    becomes    y = MatMul(x, w / 8) * 8
+
+That is exact in float32. Only the last Mul then needs float32, and the MACs do not.
+"""
+
+from collections.abc import Iterator, Mapping
+from math import ceil, log2
+
+import numpy as np
+
+from graphkit.ir import Node, Value
+from graphkit.passes.convert_precision.formats import Weights
+from graphkit.passes.convert_precision.ranges import Ranges
+from graphkit.passes.convert_precision.sites import Site, Sites, is_op, stored
+
+Peaks = dict[str, float]  # by the tensor's name
+
+_MOST_HALVINGS = 14  # After more, ordinary numbers beside the large ones would underflow.
+_SMALLEST_WEIGHT = 2.0**-6  # for a scaled weight's peak, so that its other elements keep their digits
+
+
+def watched(sites: Sites) -> list[str]:
+    """The tensors to measure. What is only moved is no larger than its source."""
+    values = dict.fromkeys(value for site in sites.all for value in (*site.reads, *site.writes))
+    moved = {value for site in sites.all if site.kind == "moves" for value in site.writes}
+    return [value.name for value in values if value not in moved and not stored(value)]
+
+
+def with_moved(sites: Sites, peaks: Mapping[str, float]) -> Peaks:
+    found = dict(peaks)
+    for site in sites.sweep:
+        if site.kind != "computes" or any(value.items is not None for value in (*site.reads, *site.writes)):
+            peak = max((found.get(value.name, 0.0) for value in site.reads), default=0.0)
+            for value in site.writes:
+                found.setdefault(value.name, peak)
+    return found
+
+
+def overflowing(sites: Sites, ranges: Ranges, peaks: Peaks) -> Iterator[tuple[Site, str]]:
+    half = sites.half
+    reason = f"values over {half.limit:.5g}, too near the end of {half.name}'s range or beyond it"
+    for site in sites.all:
+        large = [value for value in site.reads if peaks.get(value.name, 0) > half.limit]
+        large = [value for value in large if not ranges.may_clip(site, value)]
+        is_clipped = any(value in ranges.large and ranges.may_clip(site, value) for value in site.reads)
+        if large or (not is_clipped and any(peaks.get(value.name, 0) > half.limit for value in site.writes)):
+            yield site, reason
+
+
+def scale_products(sites: Sites, weights: Weights, peaks: Peaks, kept: Mapping[Site, str]) -> dict[Node, int]:
+    """Edits the graph, and returns the number by which each scaled product is divided."""
+    limit, scaled = sites.half.limit, {}
+
+    def halvings(value: Value) -> int:
+        peak = peaks.get(value.name, 0.0)
+        return ceil(log2(peak / limit)) if peak > limit else 0
+
+    for site in sites.all:
+        node = site.node
+        if site in kept or not is_op(node, "MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"):
+            continue
+        if node.op == "Einsum" and len(node.inputs) != 2:
+            continue
+        shares = [halvings(value) for value in node.inputs[:2]]
+        total = max(sum(shares), halvings(node.output), halvings(node.input(2)))
+        if not 0 < total <= _MOST_HALVINGS:
+            continue
+        rest = total - sum(shares)
+        roomy = (
+            index
+            for index, value in enumerate(node.inputs[:2])
+            if (tensor := stored(value)) and weights.peak(tensor) / 2**rest >= _SMALLEST_WEIGHT
+        )
+        shares[next(roomy, 1 if stored(node.inputs[0]) else 0)] += rest
+        _scale(node, [*shares, total])
+        scaled[node] = 2**total
+    return scaled
+
+
+def _scale(node: Node, halvings: list[int]) -> None:
+    """`halvings` is for the two factors and the bias, whose number is also the result's."""
+    graph, result = node.graph, node.output
+
+    def times(value: Value, power: int, before: Node | None, outputs: int | list[Value] = 1) -> Value:
+        factor = graph.add_initializer(f"{node.label}_scale", np.array(2.0**power, np.float32))
+        return graph.add("Mul", [value, factor], outputs=outputs, before=before, like=node).output
+
+    def divided(value: Value, count: int) -> Value:
+        if not value or not count:
+            return value
+        if tensor := stored(value):
+            return graph.root.add_initializer(f"{value.name}_scaled", np.asarray(tensor.array() / np.float32(2**count)))
+        return times(value, -count, node)
+
+    graph.set_inputs(node, [divided(*pair) for pair in zip(node.inputs, halvings, strict=False)])
+    graph.set_node_outputs(node, [Value(graph.fresh_name(f"{result.name}_scaled"))])
+    times(node.output, halvings[-1], node.next, [result])

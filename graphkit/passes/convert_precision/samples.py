@@ -1,0 +1,77 @@
+"""The inputs that a conversion is tuned on, and others that are held out to check it."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from graphkit.analysis.inputs.spec import spec_of
+from graphkit.ir import Array, Graph, Value
+from graphkit.runtime.verify.draws import KNOB, Feeds, is_mask
+from graphkit.runtime.verify.samples import valid_samples
+
+_NOISE = 0.05
+_SHORT = 32  # A shorter axis is stretched to about twice this.
+_LARGE = 100_000  # elements of all inputs
+
+
+class Inputs:
+    """Of an inferred graph. `given` are real or seeded, and known to be valid; a variant may not be."""
+
+    def __init__(self, graph: Graph) -> None:
+        real = spec_of(graph).feeds
+        self.is_real = bool(real)
+        self.given: list[Feeds] = [dict(real)] if real else valid_samples(graph)
+        self._values = {value.name: value for value in graph.required_inputs}
+        self._random = np.random.default_rng(16)
+
+    def at_other_size(self) -> Feeds | None:
+        """The first sample with its open axes longer or, if it is large, cut to half. None if it has none."""
+        first = self.given[0]
+        axes = {name: self._open_axes(name, data) for name, data in first.items()}
+        sizes = [first[name].shape[axis] for name, each in axes.items() for axis in each]
+        if not any(sizes):
+            return None
+        is_large = sum(np.size(data) for data in first.values()) > _LARGE or max(sizes) > 8 * _SHORT
+        factor = 0.5 if is_large else max(2, 2 * _SHORT // max(sizes))
+        resized = dict(first)
+        for name, each in axes.items():
+            for axis in each:
+                size = first[name].shape[axis]
+                resized[name] = resized[name].take(np.arange(int(size * factor)) % max(size, 1), axis)
+        return self.varied(resized)
+
+    def variants(self, samples: list[Feeds]) -> Iterator[Feeds]:
+        return (self.varied(samples[number % len(samples)]) for number in count())
+
+    def varied(self, feeds: Feeds) -> Feeds:
+        """Other inputs of the same kind. Masks, settings and positions stay."""
+        return {name: self._varied(name, data) if self._is_data(name, data) else data for name, data in feeds.items()}
+
+    def _is_data(self, name: str, data: object) -> bool:
+        value = self._values.get(name)
+        if value is None or not isinstance(data, np.ndarray) or is_mask(value) or "position" in name.lower():
+            return False
+        return data.size > KNOB or (len(self._values) == 1 and data.ndim > 0 and data.size > 0)
+
+    def _varied(self, name: str, data: Array) -> Array:
+        if data.dtype.kind != "f":
+            if self.is_real:
+                return np.roll(data, self._random.integers(1, max(data.shape[-1], 2)), -1)
+            return self._random.permutation(data.ravel()).reshape(data.shape)
+        if not self.is_real:
+            data = self._random.permutation(data.ravel()).reshape(data.shape)
+        for axis in self._open_axes(name, data):
+            data = np.roll(data, self._random.integers(0, data.shape[axis]), axis)
+        if (data == np.rint(data)).all():
+            return data
+        noisy = data * self._random.normal(1, _NOISE, data.shape)
+        return np.asarray(noisy.clip(data.min(), data.max()), data.dtype)
+
+    def _open_axes(self, name: str, data: object) -> list[int]:
+        """Without the batch."""
+        value: Value | None = self._values.get(name)
+        if value is None or value.dims is None or not isinstance(data, np.ndarray) or data.ndim != len(value.dims):
+            return []
+        sizes = enumerate(value.dims)
+        return [axis for axis, size in sizes if not isinstance(size, int) and (axis or data.ndim == 1)]
