@@ -69,7 +69,7 @@ def allowance(node: Node, inputs: Inputs) -> Allowed:
     for kind, tensors, most in (("input", node.inputs, allowed.inputs), ("output", node.outputs, allowed.outputs)):
         if extra := [index for index, value in enumerate(tensors) if value and index >= most]:
             raise unverified(node, f"with its {kind} {extra[0]}")
-    if sum(value.size for value in (*node.inputs, *node.outputs) if value and value.is_static) > allowed.size:
+    if sum(int(value.size) for value in (*node.inputs, *node.outputs) if value and value.is_static) > allowed.size:
         raise Unknown("it is too large to compute ahead")
     if not allowed.takes_extremes and not (inputs[0].size and all(map(is_finite, inputs))):
         raise unverified(node, "for empty tensors, infinities and NaN")
@@ -175,6 +175,7 @@ _allow("Cast CastLike", _ANY, "to saturate round_mode", when=_casts_alike, extre
 _allow("Dropout", _REAL, "ratio seed", when=lambda node, x: node.opset >= (12 if any(node.outputs[1:]) else 7))
 
 # Moving and selecting
+_allow("BitCast", _NUMBER, "to", extremes=True, widens=False, when=lambda node, x: node.output.dtype in _NUMBER)
 _allow("Trilu EyeLike", _ANY, "upper k dtype", extremes=True, widens=False)
 _allow("DepthToSpace SpaceToDepth CenterCropPad", _ANY, "blocksize mode axes", extremes=True, widens=False)
 _allow("ReverseSequence", _ANY, "batch_axis time_axis", when=lambda node, x: (x[1] > 0).all(), widens=False)
@@ -182,7 +183,7 @@ _allow("Compress GatherND", _ANY, "axis batch_dims", widens=False)
 _allow("Pad", _NUMBER, "pads value", only={"mode": ("edge", "reflect", "wrap")}, when=_pads_within, widens=False)
 _allow("OneHot", _NUMBER, "axis", when=_has_valid_indices, widens=False)
 _allow("ScatterElements ScatterND", _NUMBER, "axis", only={"reduction": ("add", "mul", "max", "min")}, size=_SLOW)
-_allow("TopK", _REAL, "axis k largest", only={"sorted": (1,)})
+_allow("TopK", _REAL | {dtypes.INT32, dtypes.INT64}, "axis k largest", only={"sorted": (1,)})
 _allow("Unique", _NUMBER, "axis", only={"sorted": (1,)})
 _allow("NonMaxSuppression", _REAL, "center_point_box", size=_SLOW)
 

@@ -7,6 +7,7 @@ from graphkit.errors import ShapeError
 from graphkit.ir import Shape, Value, format_shape
 from graphkit.ir.value import is_unknown
 from graphkit.symbolic import Dim, Expr, Symbol, bounds, maximum, minimum, variable
+from graphkit.symbolic.atoms import Extreme
 from graphkit.symbolic.fitting import expect_zero
 
 
@@ -136,6 +137,19 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim:
         return a if b_may_stretch else equate(a, b)
     if not b_may_stretch:
         return b
-    larger = maximum(a, b)
-    may_be_empty = min(a_low, b_low) < 1
-    return larger * minimum(1, a, b) if may_be_empty else larger
+    if min(a_low, b_low) >= 1:
+        return maximum(a, b)
+    (a_most, a_least), (b_most, b_least) = _broadcast_parts(a), _broadcast_parts(b)
+    return maximum(a_most, b_most) * minimum(1, a_least, b_least)
+
+
+def _broadcast_parts(size: Dim) -> tuple[Dim, Dim]:
+    """Take apart an earlier result, `max(sizes) * min(1, sizes)`, so that a long chain gives a flat formula."""
+    terms = list(size.terms.items()) if isinstance(size, Expr) else []
+    if len(terms) == 1 and terms[0][1] == 1 and len(atoms := terms[0][0]) == 2:
+        for most, least in (atoms, atoms[::-1]):
+            if not (isinstance(most, Extreme) and isinstance(least, Extreme)):
+                break
+            if most.is_max and not least.is_max and set(least.options) == {1, *most.options}:
+                return variable(most), variable(least)
+    return size, size

@@ -136,7 +136,9 @@ def _results(node: Node, operator: Operator, inputs: Sequence[Array | None]) -> 
         return result if isinstance(result, list | tuple) else [result]
     if node.bodies:
         raise Unknown(f"{node} has a body, which is not computed ahead")
-    return by_reference(node, inputs) if is_standard else _by_decomposition(node, operator, inputs)
+    if is_standard and not isinstance(operator, Composite):
+        return by_reference(node, inputs)
+    return _by_decomposition(node, operator, inputs)
 
 
 def _by_decomposition(node: Node, operator: Operator, inputs: Sequence[Array | None]) -> list[Array | None]:

@@ -63,12 +63,13 @@ class Folder:
         self.dequantized: set[Value] = set()
         self.refused: dict[Node, str] = {}
         self.oversized: set[Node] = set()  # too large to store, but a smaller result may be computed through them
+        self.disputed: set[Node] = set()
         self.inner_names: dict[Graph, set[str]] = {}
 
     def fold(self, graph: Graph, only: Callable[[Node], bool] = lambda node: True) -> None:
         with graph.keeping(named_elsewhere(graph)):
             graph.remove_dead_code()
-            infer(graph)
+            self.disputed = infer(graph).findings.disputed
             for node in list(graph.walk()):
                 if all(value.is_fixed for value in node.outputs if value.name) and not node.bodies and only(node):
                     self._fold(node)
@@ -138,6 +139,9 @@ class Folder:
             raise Unknown("packed weights stay packed")
         if not is_reviewed(node.domain, node.op, node.opset):
             raise Unknown(f"graphkit does not know what {node.op} computes at opset {node.opset}")
+        disputed = self.disputed.intersection(node.output.users)
+        if node.output.dtype in dtypes.FLOATS and any(_sets_size_of(user, node.output) for user in disputed):
+            raise Unknown("as a constant it would make ONNX infer another size than runtimes give")
         left = {value.producer for value in inputs if value.producer in self.refused}
         if not left <= self.oversized and any(value.data is None for value in outputs):
             return None
@@ -192,6 +196,10 @@ class Folder:
             ]
             arrays.update(zip(node.outputs, compute(pending.pop(), inputs), strict=True))
         return [arrays[value] for value in target.outputs]
+
+
+def _sets_size_of(user: Node, value: Value) -> bool:
+    return any(each is value and index in traits(user).settings for index, each in enumerate(user.inputs))
 
 
 def _dequantizes(node: Node) -> bool:

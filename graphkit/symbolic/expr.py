@@ -23,6 +23,7 @@ __all__ = ["Origin", "Symbol"]
 MAX_LENGTH = 20_000  # symbols in one written-out product, quotient, min or max
 MAX_EXPONENT = 64
 _PROOF_STEPS = 60
+_FEW_OPTIONS = 6  # Past this, the options of one `min` or `max` are not compared with each other again.
 
 Monomial = tuple[Atom, ...]
 Terms = dict[Monomial, int]
@@ -416,17 +417,19 @@ def _is_nested(expr: Expr) -> bool:
 
 
 def _extreme(options: Iterable[Dim], *, is_max: bool, prune: bool) -> Dim:
-    flat: dict[Dim, None] = {}
+    flat: dict[Dim, object] = {}  # Each option, with the `min` or `max` that it came from.
     for option in options:
         atom = _as_atom(option)
         same_kind = isinstance(atom, Extreme) and atom.is_max == is_max
-        flat.update(dict.fromkeys(atom.options if same_kind else (option,)))  # type: ignore[union-attr]
+        flat.update(dict.fromkeys(atom.options if same_kind else (option,), option))  # type: ignore[union-attr]
     pick = max if is_max else min
     if not any(isinstance(option, Expr) for option in flat):
         return pick(flat)
 
     def beats(a: Dim, b: Dim) -> bool:
-        return prune and (at_most(b, a) if is_max else at_most(a, b))
+        if not prune or (len(flat) > _FEW_OPTIONS and (flat[a] is flat[b] or _are_unrelated(a, b))):
+            return False
+        return at_most(b, a) if is_max else at_most(a, b)
 
     kept: list[Dim] = []
     for option in flat:
@@ -441,6 +444,14 @@ def _extreme(options: Iterable[Dim], *, is_max: bool, prune: bool) -> Dim:
         atom = _atoms[key] = Extreme(pick(lows), pick(highs), *_contents(kept))
         atom.is_max, atom.options = is_max, tuple(kept)
     return variable(atom)
+
+
+def _are_unrelated(a: Dim, b: Dim) -> bool:
+    """Whether they are two symbols without an upper bound, so that neither can be proved to be the larger."""
+    first, second = as_symbol(a), as_symbol(b)
+    if first is None or second is None:
+        return False
+    return first.high == second.high == inf and first.limit is None and second.limit is None
 
 
 def _never_negative(dim: Dim, steps: list[int]) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +31,12 @@ def is_tensor(data):
     return isinstance(data, np.ndarray | np.generic)
 
 
-def prepared(case):
+def prepared(case, most_stored=SMALL):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph, kept = model.graph, []
     for declared, data in zip(graph.input, map(as_array, case.data_sets[0][0]), strict=True):
-        if is_tensor(data) and data.size <= SMALL and declared.type.HasField("tensor_type"):
+        if is_tensor(data) and data.size <= most_stored and declared.type.HasField("tensor_type"):
             graph.initializer.append(numpy_helper.from_array(np.asarray(data), declared.name))
         else:
             kept.append(onnx.ValueInfoProto.FromString(declared.SerializeToString()))
@@ -80,13 +81,19 @@ def outcomes():
     return {case.name: outcome(case) for case in cases()}
 
 
+def listed(path):
+    """The cases that a file names, without those that the installed onnx lacks."""
+    lines = (line.partition("#")[0].strip() for line in path.read_text().splitlines())
+    return sorted({case.name for case in cases()}.intersection(lines))
+
+
 def test_no_shape_or_type_is_wrong():
     assert [line for each in outcomes().values() for line in each.wrong] == []
 
 
-def test_nearly_all_are_fully_shaped_and_costed():
+def test_all_but_the_listed_are_fully_shaped_and_costed():
     lacking = [name for name, each in outcomes().items() if not each.is_complete]
-    assert len(lacking) <= 0.02 * len(outcomes()), lacking
+    assert sorted(lacking) == listed(Path(__file__).with_name("incomplete_cases.txt"))
 
 
 def test_an_operator_has_the_macs_of_its_function_body():

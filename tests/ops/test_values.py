@@ -4,7 +4,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import graphkit
 from graphkit.analysis.shapes.inference import infer
@@ -20,6 +20,8 @@ SIGNED = np.array([[7, -7, 7], [-7, 0, 2**40 + 1]])
 DIVISORS = np.array([2, 2, -3])
 HALVES = np.array([-2.5, -1.5, -0.5, 0, 0.5, 1.5, 2.7], np.float32)
 PER_CHANNEL = [np.abs(random(4, seed=seed)) for seed in range(4)]
+NONE = np.array([], np.float32)
+LSTM = [random(3, 2, 4), random(1, 8, 4), random(1, 8, 2), random(1, 16)]
 
 CASES = [
     ("Div", 18, [SIGNED, DIVISORS], {}),
@@ -66,11 +68,24 @@ CASES = [
     ("QuantizeLinear", 13, [HALVES * 100, np.float32(1), np.int8(3)], {}),
     *[("BatchNormalization", opset, [IMAGE, *PER_CHANNEL], {"momentum": 0.9}) for opset in (7, 9, 15)],
     *[(op, opset, [IMAGE], {}) for op in ("Softmax", "LogSoftmax", "Hardmax") for opset in (11, 13)],
+    ("Div", 18, [SIGNED, np.array([1, 1, -1])], {}),
+    ("Resize", 10, [IMAGE, np.array([1, 1, 1.5, 2], np.float32)], {}),
+    ("Resize", 13, [IMAGE, NONE, NONE, np.array([2, 4, 3, 17])], {"coordinate_transformation_mode": "asymmetric"}),
+    ("Resize", 13, [IMAGE, NONE, np.array([1, 1, 2, 0.5], np.float32)], {"mode": "linear"}),
+    ("LSTM", 14, LSTM, {"hidden_size": 2}),
 ]
-DOUBTFUL = [
+DECLINED = [
+    ("LSTM", 14, [*LSTM, np.array([3, 1], np.int32)], {"hidden_size": 2}),
+    ("LSTM", 14, LSTM, {"hidden_size": 2, "clip": 0.1}),
+    ("Resize", 13, [np.float32([[0, 1]]), NONE, np.float32([1, 1.3])], {"mode": "linear"}),
+    ("QuantizeLinear", 13, [np.array([-3.4e38], np.float32), np.float32(1), np.int8(-128)], {}),
+    ("Cast", 18, [HALVES * 1e10], {"to": TensorProto.INT32}),
+    ("Max", 18, [HALVES, np.float32("nan")], {}),
+    ("Pow", 18, [DIVISORS, np.int64(41)], {}),
+    ("ReduceProd", 18, [np.full(3, 2000, np.int32)], {}),
+    ("ScatterND", 18, [HALVES, np.array([[1], [1]]), HALVES[:2]], {}),
     ("Cast", 18, [HALVES], {"to": TensorProto.STRING}),
     ("Cast", 18, [np.array([True, False])], {"to": TensorProto.STRING}),
-    ("Div", 18, [SIGNED, np.array([1, 1, -1])], {}),
     ("Pow", 18, [DIVISORS, np.int64(-1)], {}),
     ("Pad", 18, [IMAGE, np.array([0, 0, -2, 1, 0, 0, 1, -3])], {"mode": "edge"}),
     ("MeanVarianceNormalization", 13, [np.ones_like(IMAGE)], {}),
@@ -114,17 +129,35 @@ def test_values_are_the_runtimes(case):
     assert is_computed_as_by_runtime(stored_node(*case))
 
 
-@pytest.mark.parametrize("case", DOUBTFUL, ids=lambda case: f"{case[0]}-{case[1]}")
-def test_corner_cases_are_the_runtimes_or_left_alone(case):
-    is_computed_as_by_runtime(stored_node(*case))  # it compares whatever is computed
+@pytest.mark.parametrize("case", DECLINED, ids=lambda case: f"{case[0]}-{case[1]}")
+def test_what_runtimes_may_differ_on_is_left_alone(case):
+    assert not is_computed_as_by_runtime(stored_node(*case))
 
 
-def test_a_function_with_a_loop_is_the_runtimes_or_left_alone():
-    text = """g () => (float[7] y) { y = local.Doubled(x) }
-        <domain: "local", opset_import: ["": 18]> Doubled (a) => (b) { n = Constant <value_int = 3> ()
-        b = Loop(n, , a) <body = body (int64 i, bool c, float[7] h) => (bool on, float[7] next) {
-            on = Identity(c) next = Add(h, h) }> }"""
-    is_computed_as_by_runtime(parsed(text, domains={"local": 1}, x=HALVES))  # it compares whatever is computed
+@pytest.mark.parametrize(("loops", "is_computed"), [(False, True), (True, False)])
+def test_a_function_is_computed_unless_it_has_a_loop(loops, is_computed):
+    loop = """n = Constant <value_int = 3> () b = Loop(n, , a)
+        <body = body (int64 i, bool c, float[7] h) => (bool on, float[7] next) { on = Identity(c) next = Add(h, h) }>"""
+    text = f"""g () => (float[7] y) {{ y = local.Doubled(x) }}
+        <domain: "local", opset_import: ["": 18]> Doubled (a) => (b) {{ {loop if loops else "b = Add(a, a)"} }}"""
+    assert is_computed_as_by_runtime(parsed(text, domains={"local": 1}, x=HALVES)) == is_computed
+
+
+@pytest.mark.parametrize("op", ["ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2", "CumSum", "MatMul"])
+@pytest.mark.parametrize("dtype", [TensorProto.BFLOAT16, TensorProto.FLOAT16])
+def test_16_bit_floats_do_not_accumulate_in_16_bits(op, dtype):
+    data = (0.5 + 0.01 * random(4096, 2)).astype(helper.tensor_dtype_to_np_dtype(dtype))
+    exact = data.astype(np.float64)
+    other = {"CumSum": np.int64(0), "MatMul": data}.get(op, np.array([0]))
+    arrays = [data.T if op == "MatMul" else data, other]
+    graph = graphkit.load(stored_node(op, 18, arrays, {}))
+    infer(graph)
+    expected = {
+        "ReduceMean": exact.mean(0), "ReduceL2": np.linalg.norm(exact, axis=0), "CumSum": exact.cumsum(0),
+        "MatMul": exact.T @ exact,
+    }.get(op, exact.sum(0))  # fmt: skip
+    (found,) = compute(graph.nodes[0], arrays)
+    np.testing.assert_allclose(found.astype(np.float64).squeeze(), expected, rtol=1e-2)
 
 
 def test_masked_attention_scores_are_left_alone():

@@ -15,9 +15,9 @@ from graphkit.passes.fold_constants import FoldConstants
 from graphkit.passes.rules.rule import rule
 from graphkit.passes.simplify import RULE_NAMES, Simplify
 from graphkit.pipeline import Pipeline
+from tests.fuzz.models import random_model
 from tests.helpers import cli, parsed, random, rewritten, run_onnx
 from tests.passes.rules.checking import checked, left, ops
-from tests.passes.rules.random_graphs import random_model
 
 both_passes = pytest.mark.parametrize("each", [Simplify, FoldConstants])
 CONV = {"w": random(2, 2, 3, 3), "scale": random(2, 1, 1), "pads": [0, 0, 1, 1, 0, 0, 1, 1]}

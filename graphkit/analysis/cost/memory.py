@@ -15,6 +15,7 @@ from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, maximum, subst
 Bind = Callable[[Dim], Dim]
 _TRIAL_SIZES = (1, 7, 224, 4097)
 _MAX_BLENDED = 64
+_PROOF_EFFORT = 40_000  # the sum, over failed proofs, of the squared number of terms
 
 
 def unchanged(dim: Dim) -> Dim:
@@ -111,24 +112,42 @@ def highest(amounts: Iterable[Dim]) -> Dim:
     trials = _trials(symbols_of(options))
     samples = {option: tuple(_sampled(trial, option) for trial in trials) for option in options}
     kept: list[Dim] = []
+    prove = _Prover().at_most
     for option in sorted(options, key=lambda each: sum(samples[each]), reverse=True):
         rivals = [other for other in kept if all(map(int.__le__, samples[option], samples[other]))]
         if not any(_is_below_by_terms(option, other) for other in rivals) and not any(
-            at_most(option, other) for other in rivals[:4]
+            prove(option, other) for other in rivals[:4]
         ):
             kept.append(option)
     leaders = list(dict.fromkeys(max(kept, key=lambda each: samples[each][turn]) for turn in range(len(trials))))
     for option in [each for each in kept if each not in leaders][:_MAX_BLENDED]:
-        if any(_is_below_blend(option, a, b, samples) for a, b in permutations(leaders, 2)):
+        if any(_is_below_blend(option, a, b, samples, prove) for a, b in permutations(leaders, 2)):
             kept.remove(option)
     return maximum(*kept, prune=False)
 
 
-def _is_below_blend(option: Dim, a: Dim, b: Dim, samples: Mapping[Dim, tuple[int, ...]]) -> bool:
+class _Prover:
+    """Gives up once failed proofs about long formulas have taken their share of time. The peak is then only longer."""
+
+    def __init__(self) -> None:
+        self.effort_left = _PROOF_EFFORT
+
+    def at_most(self, a: Dim, b: Dim) -> bool:
+        effort = max(len(each.terms) if isinstance(each, Expr) else 0 for each in (a, b)) ** 2
+        if effort > self.effort_left:
+            return False
+        is_proved = at_most(a, b)
+        self.effort_left -= 0 if is_proved else effort
+        return is_proved
+
+
+def _is_below_blend(
+    option: Dim, a: Dim, b: Dim, samples: Mapping[Dim, tuple[int, ...]], prove: Callable[[Dim, Dim], bool]
+) -> bool:
     """Whether `option` is below a weighted mean of `a` and `b`, which proves that it never exceeds both."""
     points = list(zip(samples[option], samples[a], samples[b], strict=True))
     plausible = (n for n in (2, 8, 1024) if all(n * own <= first + (n - 1) * second for own, first, second in points))
-    return any(at_most(n * option, a + (n - 1) * b) for n in plausible)
+    return any(prove(n * option, a + (n - 1) * b) for n in plausible)
 
 
 def _is_below_by_terms(a: Dim, b: Dim) -> bool:

@@ -47,10 +47,12 @@ class Work(NamedTuple):
         if is_unknown(runs):
             is_free = self.macs == self.other == 0 and not self.activations and not self.reason
             return Work() if is_free else _uncounted(_reason_in(runs), self.macs == 0 and self.has_all_macs)
-        activations = {name: count * runs for name, count in self.activations.items()}
-        return self._replace(
-            macs=self.macs * runs, other=self.other * runs, activations=activations, traffic=self.traffic * runs
-        )
+        try:
+            activations = {name: count * runs for name, count in self.activations.items()}
+            macs, other, traffic = self.macs * runs, self.other * runs, self.traffic * runs
+        except Unknown as gap:  # The product is too long a formula.
+            return _uncounted(str(gap), self.macs == 0 and self.has_all_macs)
+        return self._replace(macs=macs, other=other, activations=activations, traffic=traffic)
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Findings:
     expansions: dict[Node, Graph] = field(default_factory=dict)  # function bodies, as each call runs them
     answers: dict[Node, Answer] = field(default_factory=dict)  # shared by the nodes that ask the same question
     declared: dict[Value, None] = field(default_factory=dict)  # the tensors whose shapes only the file vouches for
+    disputed: set[Node] = field(default_factory=set)  # the nodes whose fixed output sizes depend on the runtime
 
 
 def work_of(graph: Graph, findings: Findings) -> dict[Node, Work]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 import numpy as np
 from onnx import FunctionProto
@@ -19,12 +18,21 @@ from graphkit.analysis.shapes.data_dependent import DataSymbols
 from graphkit.analysis.shapes.data_propagation import forget_elements, is_small, is_tracked, propagate
 from graphkit.analysis.shapes.input_dims import Sizes
 from graphkit.analysis.shapes.reuse import Answer, answer_of, has_pure_rules, question_of
+from graphkit.analysis.shapes.trust import (
+    Domain,
+    Trust,
+    doubts_about,
+    forget_shape,
+    has_size,
+    loses_elements,
+    open_axes,
+)
 from graphkit.errors import GraphkitError, ModelError, ShapeError, Unknown
-from graphkit.ir import Array, Graph, Items, Node, Shape, Value, format_shape
+from graphkit.ir import Array, Graph, Node, Shape, Value, format_shape
 from graphkit.ir.from_proto import instantiate
 from graphkit.ir.hidden_uses import trained
 from graphkit.ir.value import is_unknown
-from graphkit.ops import Operator, array, data_size, find, traits
+from graphkit.ops import Operator, array, find
 from graphkit.ops.advice import unknown_operator
 from graphkit.ops.formula_arithmetic import may_round
 from graphkit.ops.operator import RULE_FAILURES
@@ -46,14 +54,6 @@ class Observations:
     elements: dict[Value, Array] = field(default_factory=dict)
     trips: dict[Node, list[Observations]] = field(default_factory=dict)  # what each trip of a Loop showed
     expansions: dict[Node, Graph] = field(default_factory=dict)  # the function bodies that were watched
-
-
-class Trust(IntEnum):
-    """What an inference may take for granted."""
-
-    NOTHING = 0  # Every fact is proved for every input, as a rewrite needs.
-    DECLARATIONS = 1  # The file's declared shapes fill the gaps that the rules leave.
-    ORDINARY_INPUTS = 2  # Also, no size is 0, no initializer is overridden, and float arithmetic on sizes is exact.
 
 
 def infer(
@@ -91,12 +91,15 @@ def infer(
 class Inference:
     """The sweep, and the Context that operators with bodies are handed."""
 
-    def __init__(self, binding: Binding, trust: Trust, solved: dict[str, int], observed: Observations | None) -> None:
+    def __init__(
+        self, binding: Binding, trust: Trust, solved: Mapping[str, int], observed: Observations | None
+    ) -> None:
         self.graph, self.binding = binding.graph, binding
         self.trust, self.observed = trust, observed
         self.for_costs = trust == Trust.ORDINARY_INPUTS
         self.has_doubts = False  # whether it has met a size or a declared shape that is not proved
         self._seeks_doubts = True
+        self._domain = None if self.for_costs else Domain(self._fails_at)
         self.sizes = Sizes(binding, solved)
         self.findings = Findings()
         self._data_symbols = DataSymbols()
@@ -132,6 +135,7 @@ class Inference:
             distrusted.add(value)
         self._seeks_doubts = not (self.for_costs and self._assumes_about_inputs())  # Such a sweep serves no rewrite.
         self._sweep(self.graph, distrusted)
+        self._domain = None  # It refers back to this object, which is to be freed without the cycle collector.
         return {name: symbol.forced for name, symbol in self.sizes.symbols.items() if symbol.forced is not None}
 
     # The Context
@@ -307,23 +311,30 @@ class Inference:
 
     def _drop_unproved_sizes(self, operator: Operator, node: Node) -> str:
         """Replace the sizes that only costs may assume with symbols. Returns why not even the rank is proved."""
-        try:
-            axes, problem = operator.unproved_axes(node), ""
-        except (Unknown, ShapeError, *RULE_FAILURES) as gap:
-            axes, problem = (), f"{node}: {gap}"
+        axes, problem = doubts_about(operator, node, self._domain)
         if not (axes or problem):
             return ""
         self._note_doubt()
         if self.for_costs:
             return ""
+        if node.output.is_static:
+            self.findings.disputed.add(node)
         for value in node.outputs:
             if problem:
-                value.dims, value.items = None, value.items and Items(data_size("length"), None)
-            elif value.dims is not None:
-                # A declared formula is only a name to a runtime, but a declared number is relied on.
-                opened = [axis for axis in axes if self.trust == Trust.NOTHING or isinstance(value.dims[axis], int)]
-                value.dims = tuple(data_size("size") if i in opened else size for i, size in enumerate(value.dims))
+                forget_shape(value)
+            open_axes(value, axes, self.trust)
         return problem
+
+    def _fails_at(self, sizes: dict[str, int]) -> bool:
+        """Whether the model's shapes contradict each other at these input sizes. A copy is inferred to find out."""
+        try:
+            binding = bind(self.graph.copy(), InputSpec.of(dims=sizes).over(self.binding.checked_spec))
+            trial = Inference(binding, Trust.NOTHING, self.sizes.solved, None)
+            trial._domain = None
+            trial.run()
+        except GraphkitError as error:
+            return isinstance(error, ShapeError)
+        return False
 
     def _note_doubt(self) -> None:
         self.has_doubts = True
@@ -356,7 +367,7 @@ class Inference:
         self._gaps += 1
         inherited = next((source.why_unknown for source in node.inputs if source.why_unknown), "")
         reasons = (symbol.reason for symbol in symbols_of(value.dims or ()) if symbol.reason)
-        if value.items is None or not _has_size(value):
+        if value.items is None or not has_size(value):
             value.why_unknown = value.why_unknown or problem or next(reasons, inherited)
             if value.items is None and not value.why_unknown:
                 value.why_unknown = f"{node} has no rule for the shape of {value.name!r}"
@@ -372,25 +383,10 @@ class Inference:
         if value.dims == dims and value.items == items:
             return
         self.has_doubts = True
-        if self.trust == Trust.NOTHING or _loses_elements(node, value):
+        if self.trust == Trust.NOTHING or loses_elements(node, value):
             value.dims, value.items = dims, items or (value.items and value.items._replace(common=None))
         else:
             self.findings.declared[value] = None
-
-
-def _loses_elements(node: Node, value: Value) -> bool:
-    """Whether a view is declared with another number of elements than it reads, as after an export at batch 1."""
-    source = node.input(0)
-    if not traits(node).is_view or source.dtype != value.dtype or not (_has_size(source) and _has_size(value)):
-        return False
-    return source.size != value.size and all(symbol.origin == "input" for symbol in symbols_of([source.size]))
-
-
-def _has_size(value: Value) -> bool:
-    try:
-        return not is_unknown(value.size)
-    except Unknown:
-        return False
 
 
 def _input_shapes(node: Node) -> str:

@@ -5,7 +5,8 @@ from math import inf
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
 from graphkit.analysis.inputs.declared import is_number
-from graphkit.analysis.shapes.inference import Inference, Trust, infer
+from graphkit.analysis.shapes.inference import Inference, infer
+from graphkit.analysis.shapes.trust import Trust
 from graphkit.ir import Graph, Shape, Value
 from graphkit.ir.value import is_unknown
 from graphkit.symbolic import Dim, Expr, bounds

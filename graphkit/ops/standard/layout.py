@@ -1,8 +1,6 @@
 """Operators that give the same elements another shape, order or type."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -12,10 +10,11 @@ from graphkit.errors import ModelError, ShapeError, Unknown, Unsupported
 from graphkit.ir import Array, Node, Shape, dtypes, format_shape
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Context, Free, axis_of, check_rank, data_size, elements, equate, op, setting, unknown_size
+from graphkit.ops.empty_reshape import misread_axes
 from graphkit.ops.foldable import fits_integer_type
 from graphkit.ops.formula_arithmetic import cast_formulas, with_products_floored
 from graphkit.ops.shapes import check_multiple, is_from_data
-from graphkit.symbolic import Dim, Expr, at_most, bounds, substituter, symbols_of
+from graphkit.symbolic import Dim, Expr, at_most, bounds
 
 
 class View(Free):
@@ -70,7 +69,7 @@ class Reshape(View):
         if node.attrs.get("allowzero") or node.input(1).is_fixed or not node.input(1):
             return ()
         wanted = tuple(elements(node.inputs[1]))
-        return _misread_axes(node.inputs[0].dims, wanted, node.output.shape) if Expr in map(type, wanted) else ()
+        return misread_axes(node.inputs[0].dims, wanted, node.output.shape) if Expr in map(type, wanted) else ()
 
     def kept(self, node: Node, axis: int) -> Dim:
         """The size that a 0 in the target shape stands for."""
@@ -78,35 +77,6 @@ class Reshape(View):
         if node.attrs.get("allowzero"):
             return 0
         return unknown_size(data.why_unknown) if data.dims is None else data.dims[axis_of(axis, data.rank)]
-
-
-@lru_cache(maxsize=256)
-def _misread_axes(source: Shape | None, wanted: Shape, inferred: Shape) -> frozenset[int]:
-    """The axes on which a Reshape runs and gives another size than `inferred`, as one symbol makes a size 0."""
-    doubtful = [axis for axis, size in enumerate(wanted) if isinstance(size, Expr) and bounds(size)[0] < 1]
-    if source is None:
-        return frozenset(doubtful)
-    doubtful = [axis for axis in doubtful if axis < len(source) and wanted[axis] != source[axis]]
-    misread: set[int] = set()
-    for symbol in symbols_of(wanted[axis] for axis in doubtful):
-        for number in (number for number in (0, 1, 2) if symbol.low <= number <= symbol.high):
-            with suppress(ZeroDivisionError):
-                at = substituter({symbol: number})
-                if any(at(wanted[axis]) == 0 for axis in doubtful):
-                    real = _reshaped(tuple(map(at, source)), list(map(at, wanted)))
-                    misread.update(axis for axis, size in enumerate(real) if size != at(inferred[axis]))
-    return frozenset(misread)
-
-
-def _reshaped(source: Shape, wanted: list[Dim]) -> list[Dim]:
-    """The shape that a Reshape gives, or nothing if it cannot run."""
-    if 0 in wanted[len(source) :]:
-        return []
-    sizes = [source[axis] if size == 0 else size for axis, size in enumerate(wanted)]
-    if -1 not in sizes:
-        return sizes if (prod(sizes) == 0) == (prod(source) == 0) else []
-    rest = -prod(sizes)
-    return [prod(source) // rest if size == -1 else size for size in sizes] if rest != 0 else []
 
 
 @op("Flatten")

@@ -4,7 +4,7 @@ Where a sample falls on the border between two elements, rounding decides which 
 twice, in float32 as runtimes do and exactly as the standard says, and the result counts only if both ways agree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from graphkit.errors import Unsupported
 from graphkit.ir import Array, Node
 
 _DISAGREEMENT = "runtimes may take different neighbors for this Resize"
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),

@@ -1,8 +1,11 @@
 """Operators that give something else on every run. Drawing a number counts as one FLOP."""
 
+from onnx import FunctionProto
+
 from graphkit.errors import Unknown
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, array, op
+from graphkit.ops.standard.stable import stable_decomposition
 from graphkit.symbolic import Dim
 
 
@@ -20,6 +23,9 @@ class RandomDraw(Operator):
     def cost(self, node: Node) -> Cost:
         """One FLOP per number drawn."""
         return Cost(other={"|Y|": node.output.size})
+
+    def decompose(self, node: Node) -> FunctionProto:
+        return stable_decomposition(node)
 
 
 @op("RandomNormalLike", "RandomUniformLike")

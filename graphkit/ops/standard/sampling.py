@@ -11,7 +11,7 @@ from graphkit.ir import Array, Node, Shape, Value
 from graphkit.ops import Cost, Operator, array, axis_of, check_rank, data_size, elements, equate, op
 from graphkit.ops.float_scaling import scaled, scales_exactly
 from graphkit.ops.standard.nearest import resize_nearest
-from graphkit.symbolic import Dim, Ratio, maximum, minimum
+from graphkit.symbolic import Dim, Expr, Ratio, maximum, minimum
 
 
 def flops_per_sample(mode: str, axes: int) -> int:
@@ -26,6 +26,13 @@ def _resized(size: Dim, scale: float | Ratio) -> Dim:
     if not 0 < scale < inf:
         raise ShapeError(f"a scale must be positive and finite, not {scale}")
     return scaled(size, scale)
+
+
+def _is_scaled_alike(size: Dim, scale: float | Ratio) -> bool:
+    """Whether runtimes, which multiply in float32, and ONNX's own inference, which does not, find the same size."""
+    if isinstance(size, Expr) or isinstance(scale, Ratio):
+        return scales_exactly(scale)
+    return scaled(size, scale) == floor(size * scale)
 
 
 def _is_given(value: Value) -> bool:
@@ -48,7 +55,7 @@ class Resize(Operator):
         return [by_axis.get(axis, 1) for axis in range(rank)]
 
     def unproved_axes(self, node: Node) -> list[int]:
-        """A formula takes a product with a scale as exact, and the standard counts a crop that runtimes ignore."""
+        """A product with a scale may be rounded, and the standard counts a crop that runtimes ignore."""
         old, new = node.inputs[0].shape, node.output.shape
         try:
             scales = self.scales(node)
@@ -59,11 +66,7 @@ class Resize(Operator):
             return [axis for axis, size in enumerate(new) if keeps_ratio and not isinstance(size, int)]
         if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
             return list(range(len(new)))
-        return [
-            axis
-            for axis, scale in enumerate(scales)
-            if not (isinstance(old[axis], int) and isinstance(scale, float | int)) and not scales_exactly(scale)
-        ]
+        return [axis for axis, scale in enumerate(scales) if not _is_scaled_alike(old[axis], scale)]
 
     def value(self, node: Node, inputs: Sequence[Any]) -> Array:
         if node.attrs.get("mode", "nearest") != "nearest":

@@ -1,4 +1,4 @@
-"""Decompositions for the standard composites whose function body in ONNX overflows or cancels, or is missing.
+"""Decompositions for the standard composites whose function body in ONNX overflows, cancels, errs or is missing.
 
 Statistics are taken in two passes, since `mean(x*x) - mean(x)**2` can be negative. 16-bit floats are widened first.
 """
@@ -156,6 +156,28 @@ def reduce_log_sum_exp(node: Node) -> FunctionProto:
     return decomposed(node, body)
 
 
+def reduce_l2(node: Node) -> FunctionProto:
+    """ONNX's body squares in the input's type, and takes even a float64 root in float32."""
+    kept = {name: node.attrs[name] for name in ("keepdims", "noop_with_empty_axes") if name in node.attrs}
+
+    def body(op: Builder, x: Traced, axes: Traced = None) -> Traced:
+        x = _widened(op, node, x)
+        return _narrowed(op, node, op.Sqrt(op.ReduceSum(op.Mul(x, x), node.attrs.get("axes") or axes, **kept)))
+
+    return decomposed(node, body)
+
+
+def bernoulli(node: Node) -> FunctionProto:
+    """ONNX's body compares the wrong way round, and so draws 1 with probability `1 - p`."""
+
+    def body(op: Builder, chance: Traced) -> Traced:
+        chance = _widened(op, node, chance)
+        drawn = op.RandomUniformLike(chance, seed=node.attrs.get("seed"))
+        return op.Cast(op.Less(drawn, chance), to=type_of(node.output))
+
+    return decomposed(node, body)
+
+
 def in_float32(node: Node) -> FunctionProto:
     """ONNX's own body, between Casts if its sums could overflow a 16-bit type."""
     function, dtype = schema.function_body(node), node.inputs[0].dtype
@@ -175,10 +197,12 @@ _DECOMPOSITIONS: dict[str, Callable[[Node], FunctionProto]] = {
     "InstanceNormalization": instance_normalization,
     "GroupNormalization": group_normalization,
     "MeanVarianceNormalization": mean_variance_normalization,
+    "Bernoulli": bernoulli,
     "Softplus": softplus,
+    "ReduceL2": reduce_l2,
     "ReduceLogSumExp": reduce_log_sum_exp,
 }
-_SUMMING = ("ReduceL2", "ReduceLogSum", "Softmax", "LogSoftmax")
+_SUMMING = ("ReduceLogSum", "Softmax", "LogSoftmax")
 
 
 def has_stable_decomposition(op: str) -> bool:

@@ -26,9 +26,9 @@ def interface(model):
     return model.ir_version, [each for each in model.graph.input if each.name not in stored], list(model.graph.output)
 
 
-def assert_same_results(expected, found):
+def assert_same_results(expected, found, float64=1e-9):
     for wanted, got in zip(expected, found, strict=True):
-        tolerance = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}.get(wanted.dtype.name, 0)
+        tolerance = {"float16": 2e-2, "float32": 1e-4, "float64": float64}.get(wanted.dtype.name, 0)
         scale = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=1)
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, strict=True)
 

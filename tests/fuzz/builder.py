@@ -1,11 +1,10 @@
-"""Seeded random models, rich in what the rules look for and in near misses."""
+"""Grows a random graph that is rich in what the rules of `simplify` look for, and in near misses."""
 
-from itertools import count
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper, shape_inference
+from onnx import TensorProto, helper, numpy_helper
 
 END = 2**63 - 1
 
@@ -17,26 +16,8 @@ class Made(NamedTuple):
     shape: tuple
 
 
-def random_model(seed):
-    rng = np.random.default_rng(seed)
-    builder = Builder(rng, int(rng.choice([11, 13, 15, 18])), count())
-    dynamic = seed % 3
-    shapes = [("N" if dynamic else 2, 2, 4, "M" if dynamic == 2 else 3), ("N" if dynamic else 2, 4)]
-    builder.pool = [Made(f"x{index}", shape) for index, shape in enumerate(shapes)]
-    inputs = [declared(made.name, made.shape) for made in builder.pool]
-    inputs.append(helper.make_tensor_value_info("flag", TensorProto.BOOL, []))
-    builder.grow(int(rng.integers(4, 20)))
-    results = dict.fromkeys([builder.pool[-1], *(builder.pick(builder.pool[2:]) for _ in range(3))])
-    outputs = [declared(made.name, [None] * len(made.shape)) for made in results]
-    graph = helper.make_graph(builder.nodes, "random", inputs, outputs, builder.initializers)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", builder.opset)], ir_version=8)
-    if seed % 2:  # declarations are there to go stale
-        model.graph.value_info.extend(shape_inference.infer_shapes(model).graph.value_info)
-    return model
-
-
-def declared(name, shape=None):
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+def declared(name, dtype, shape=None):
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
 def is_static(*sizes):
@@ -50,7 +31,8 @@ def put(shape, axis, *sizes):
 class Builder:
     """Each `make_` method adds a few nodes on `x`, and returns None if `x` does not suit it."""
 
-    def __init__(self, rng, opset, numbers, pool=(), depth=0):
+    def __init__(self, rng, opset, dtype, numbers, pool=(), depth=0):
+        self.dtype, self.onnx_type = dtype, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.rng, self.opset, self.numbers, self.pool, self.depth = rng, opset, numbers, list(pool), depth
         self.nodes, self.initializers = [], []
 
@@ -85,7 +67,7 @@ class Builder:
         return self.initializers[-1].name
 
     def weights(self, *shape):
-        return self.constant(self.rng.uniform(0.5, 1.5, shape) * self.rng.choice([-1, 1], shape), np.float32)
+        return self.constant(self.rng.uniform(0.5, 1.5, shape) * self.rng.choice([-1, 1], shape), self.dtype)
 
     def with_list(self, op, x, name, numbers, **attrs):
         if self.opset >= 13:
@@ -95,7 +77,17 @@ class Builder:
     def axis(self, x):
         """From the front, and as a node may spell it."""
         axis = int(self.rng.integers(len(x.shape)))
-        return axis, axis - len(x.shape) * self.chance(0.3)
+        return axis, axis - len(x.shape) * (self.opset >= 11 and self.chance(0.3))
+
+    def slice(self, x, axis, start, end, step=1):
+        if self.opset < 10:
+            return self.node("Slice", x, starts=[start], ends=[end], axes=[axis])
+        return self.node("Slice", x, *(self.constant([number]) for number in (start, end, axis, step)))
+
+    def pad(self, x, pads, filling=0, **attrs):
+        if self.opset < 11:
+            return self.node("Pad", x, pads=pads, value=float(filling), **attrs)
+        return self.node("Pad", x, self.constant(pads), self.constant(filling, self.dtype), **attrs)
 
     def size_of(self, x, axis):
         """As exporters compute it: a vector with one size."""
@@ -103,17 +95,19 @@ class Builder:
             return self.constant([x.shape[axis]])
         shape = self.node("Shape", x)
         if self.chance():
-            return self.node("Slice", shape, self.constant([axis]), self.constant([axis + 1]))
+            return self.slice(shape, 0, axis, axis + 1)
         return self.with_list("Unsqueeze", self.node("Gather", shape, self.constant(axis)), "axes", [0])
 
     def make_unary(self, x):
         return Made(self.node(self.pick(["Identity", "Dropout", "Relu", "Neg", "Abs", "Tanh", "Sum"]), x), x.shape)
 
     def make_cast(self, x):
-        name = x.name
+        name, types = x.name, [TensorProto.DOUBLE, self.onnx_type]
+        if x.name in ("x0", "x1", "stored"):  # Elsewhere, rounding could tip a cast that loses much.
+            types += [TensorProto.BOOL, TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT]
         for _ in range(self.rng.integers(3)):
-            name = self.node("Cast", name, to=self.pick([TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.BOOL]))
-        return Made(self.node("Cast", name, to=TensorProto.FLOAT), x.shape)
+            name = self.node("Cast", name, to=self.pick(types))
+        return Made(self.node("Cast", name, to=self.onnx_type), x.shape)
 
     def make_binary(self, x):
         other = self.pick([made for made in self.pool if made.shape == x.shape])
@@ -124,7 +118,7 @@ class Builder:
         sizes = sizes[self.rng.integers(len(x.shape) > 4, len(sizes) + 1) :]
         op, filling = self.pick(["Add", "Sub", "Mul", "Div"]), self.pick([0, 1, None, None])
         is_random = filling is None or (op, filling) == ("Div", 0)
-        other = self.weights(*sizes) if is_random else self.constant(np.full(sizes, filling), np.float32)
+        other = self.weights(*sizes) if is_random else self.constant(np.full(sizes, filling), self.dtype)
         operands = (x, other) if op == "Div" or self.chance() else (other, x)
         return Made(self.node(op, *operands), (1,) * (len(sizes) - len(x.shape)) + x.shape)
 
@@ -169,9 +163,8 @@ class Builder:
 
     def sliced(self, x, axis, start, end, step=1):
         size = len(range(x.shape[axis])[start:end:step]) if is_static(x.shape[axis]) else self.fresh()
-        if size != 0:
-            name = self.node("Slice", x, *(self.constant([number]) for number in (start, end, axis, step)))
-            return Made(name, put(x.shape, axis, size))
+        if size != 0 and (step == 1 or self.opset >= 10):
+            return Made(self.slice(x, axis, start, end, step), put(x.shape, axis, size))
 
     def make_slice(self, x):
         cuts = [(0, END), (1, END), (0, -1), (0, 2), (1, 3), (-2, END), (0, END, 2), (-1, -END, -1), (0, 1)]
@@ -206,7 +199,7 @@ class Builder:
         """The rows that the data choose, which may be none."""
         if x.name == "x1":
             column = self.node("Gather", x, self.constant(0), axis=1)
-            chosen = self.node("Greater", column, self.constant(1, np.float32))
+            chosen = self.node("Greater", column, self.constant(1, self.dtype))
             return Made(self.node("Compress", x, chosen, axis=0), put(x.shape, 0, self.fresh()))
 
     def make_matmul(self, x):
@@ -216,23 +209,22 @@ class Builder:
             return self.make_arithmetic(made)
 
     def make_conv(self, x):
-        if len(x.shape) != 4 or not is_static(x.shape[1]) or not all(is_static(s) or s == "M" for s in x.shape[2:]):
+        if self.dtype == np.float64 or len(x.shape) != 4 or not is_static(*x.shape[1:3]):
             return None
         name, height, own = x.name, x.shape[2], int(self.chance())
         if self.chance():
-            filling = self.constant(self.pick([0, 0, 1]), np.float32)
-            name, height = self.node("Pad", x, self.constant([0, 0, 1, 0, 0, 0, 0, 0]), filling), height + 1
-        bias = [self.weights(2)] * self.chance()
+            name, height = self.pad(x, [0, 0, 1, 0, 0, 0, 0, 0], self.pick([0, 0, 1])), height + 1
+        bias = [self.weights(2)] if self.chance() else []
         name = self.node("Conv", name, self.weights(2, x.shape[1], 1, 1), *bias, pads=[0, 0, own, 0])
         self.pool.append(made := Made(name, (x.shape[0], 2, height + own, x.shape[3])))
         if self.chance():
             return self.make_arithmetic(made)
-        statistics = [self.weights(2), self.weights(2), self.weights(2), self.constant([0.5, 2], np.float32)]
+        statistics = [self.weights(2), self.weights(2), self.weights(2), self.constant([0.5, 2], self.dtype)]
         return Made(self.node("BatchNormalization", made, *statistics), made.shape)
 
     def body(self, shape, own=()):
         """A builder of a body that sees all there is so far, and the name of its result of that shape."""
-        inner = Builder(self.rng, self.opset, self.numbers, [*self.pool, *own], self.depth + 1)
+        inner = type(self)(self.rng, self.opset, self.dtype, self.numbers, [*self.pool, *own], self.depth + 1)
         inner.grow(int(self.rng.integers(5)))
         return inner, inner.node("Identity", [made for made in inner.pool if made.shape == shape][-1])
 
@@ -241,7 +233,9 @@ class Builder:
             branches = {}
             for name in ("then_branch", "else_branch"):
                 inner, result = self.body(x.shape)
-                branches[name] = helper.make_graph(inner.nodes, name, [], [declared(result)], inner.initializers)
+                branches[name] = helper.make_graph(
+                    inner.nodes, name, [], [declared(result, self.dtype)], inner.initializers
+                )
             by_size = self.node("Equal", self.size_of(x, 0), self.constant([self.pick([0, 1, 2])]))
             condition = self.pick(["flag", by_size, self.constant(self.chance(), bool)])
             return Made(self.node("If", condition, **branches), x.shape)
@@ -255,6 +249,6 @@ class Builder:
                 helper.make_tensor_value_info(name, TensorProto.BOOL, [])
                 for name in (going, inner.node("Identity", going))
             )
-            inputs, outputs = [counter, before, declared(state)], [after, declared(result)]
+            inputs, outputs = [counter, before, declared(state, self.dtype)], [after, declared(result, self.dtype)]
             body = helper.make_graph(inner.nodes, "body", inputs, outputs, inner.initializers)
             return Made(self.node("Loop", self.constant(2), self.constant(True, bool), x, body=body), x.shape)
