@@ -77,6 +77,12 @@ def test_a_reused_name_and_rounding_noise_are_no_drift():
     assert graphkit.compare(*pair("float[99] x", a, b, **stored)).first_drift is None
 
 
+def test_names_that_two_exports_give_to_different_tensors_are_no_drift():
+    a = "t1 = Gather(x, i) t2 = Gather(x, j) y = Add(t1, t2)"
+    b = "t2 = Gather(x, i) t1 = Gather(x, j) y = Add(t1, t2)"
+    assert graphkit.compare(*pair("float[2,99] x", a, b, i=0, j=1)).first_drift is None
+
+
 def test_a_difference_at_other_magnitudes_or_sizes_is_found():
     stored = {"a": np.float32(0), "b": np.float32(6)}
     assert not graphkit.compare(*pair("float[9] x", "y = Relu(x)", "y = Clip(x, a, b)", **stored))

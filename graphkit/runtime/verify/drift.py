@@ -7,12 +7,13 @@ import numpy as np
 
 from graphkit.ir import Node, Value, dtypes
 from graphkit.runtime.evaluate import stream_tensors
-from graphkit.runtime.verify.difference import error_between, is_float, plain, typical
+from graphkit.runtime.verify.difference import Error, error_between, is_float, plain, typical
 from graphkit.runtime.verify.draws import Feeds
 from graphkit.runtime.verify.link import Link
 
 _MASKED = -9_000  # Each type has its own number for "minus infinity" in a mask, from -10,000 down.
 _HUGE = -1e9
+_UNRELATED = 0.5  # a relative error
 _NOISE = 1e-5  # of the magnitude of a node's inputs
 
 
@@ -29,30 +30,38 @@ class Drift(NamedTuple):
 def first_drift(link: Link, feeds: Feeds, tolerance: float) -> tuple[Drift | None, int]:
     """The drift, if any, and how many tensors were compared until then. Raises CannotRun.
 
-    A tool may give an old name to another tensor, as when it folds a BatchNormalization into its Conv. So where the
-    two models compute or use a tensor differently, a difference counts only if the next tensors differ too.
+    One name may stand for different tensors: exporters number theirs, and a Conv keeps its name when a tool folds
+    a BatchNormalization into it. So where the two models compute or use a tensor differently, or its values are
+    unrelated, the difference counts only if it lasts all the way to an output.
     """
     partners = _partners(link)
-    errors = _errors(link, feeds, partners)
+    compared = {v: other for v, other in partners.items() if v.producer and other.producer and not v.from_weights}
+    errors = _errors(link, feeds, compared)
     outputs = set(link.old.graph.outputs)
-    suspects: dict[Value, Drift] = {}  # by a tensor that has not been found to agree since
+    last_reader = {value: node for node in link.old.graph for value in node.reads()}
+    suspects: dict[Value, tuple[int, Drift]] = {}  # by each live tensor, the earliest difference that has lasted
+    certain: tuple[int, Drift] | None = None
     count = 0
     for node in link.old.graph:
-        inherited = next((suspects[value] for value in node.reads() if value in suspects), None)
+        inherited = min((suspects[value] for value in node.reads() if value in suspects), default=None)
         for value in node.outputs:
-            error = next(errors) if value in partners else None
+            error = next(errors) if value in compared else None
             count += error is not None
-            if error is None and inherited:
-                suspects[value] = inherited
-            elif error is not None and error > tolerance:
-                drift = Drift(value.name, node.label, node.module, node.op, error)
-                if inherited or value in outputs or _surroundings(value) == _surroundings(partners[value]):
-                    return inherited or drift, count
-                suspects[value] = drift
-    return None, count
+            found = inherited if error is None else None
+            if error is not None and error.relative_error > tolerance:
+                found = inherited or (count, Drift(value.name, node.label, node.module, node.op, error.relative_error))
+                is_alike = not inherited and error.relative_error < _UNRELATED and _is_alike(value, partners)
+                if is_alike or value in outputs:
+                    certain = min(found, certain or found)
+            if found and value in last_reader:
+                suspects[value] = found
+        suspects = {value: each for value, each in suspects.items() if last_reader[value] is not node}
+        if certain and all(each >= certain for each in suspects.values()):
+            break
+    return certain[1] if certain else None, count
 
 
-def _errors(link: Link, feeds: Feeds, partners: dict[Value, Value]) -> Iterator[float | None]:
+def _errors(link: Link, feeds: Feeds, partners: dict[Value, Value]) -> Iterator[Error | None]:
     """In the first model's order. None stands for a pair that turns out not to be the same tensor."""
     wanted = {value.name: partner.name for value, partner in partners.items()}
     theirs = stream_tensors(link.new.runnable(), link.forward(feeds), set(wanted.values()))
@@ -63,7 +72,7 @@ def _errors(link: Link, feeds: Feeds, partners: dict[Value, Value]) -> Iterator[
             waiting.update([next(theirs)])
         other = waiting.pop(wanted[name])
         if name in link.old.outputs:
-            yield error_between(data, link.back({wanted[name]: other}, [name]).get(name, other)).relative_error
+            yield error_between(data, link.back({wanted[name]: other}, [name]).get(name, other))
         elif isinstance(data, np.ndarray) and isinstance(other, np.ndarray) and data.ndim == other.ndim:
             data, other = _without_masked(data, other)
             value, error = link.old.values[name], error_between(data, other)
@@ -73,7 +82,7 @@ def _errors(link: Link, feeds: Feeds, partners: dict[Value, Value]) -> Iterator[
             # Where terms cancel, as in the mean of a centred tensor, nothing but rounding noise is left to compare.
             noise = _NOISE * min((magnitudes[source] for source in sources if source in magnitudes), default=0.0)
             is_noise = error.max_error <= noise and _may_cancel(value)
-            yield 0.0 if is_noise else error.relative_error
+            yield error._replace(relative_error=0.0) if is_noise else error
         else:
             yield None
 
@@ -91,7 +100,7 @@ def _without_masked(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _partners(link: Link) -> dict[Value, Value]:
-    """Computed tensors that are the same in both models: by their name, their node's name, or their place."""
+    """Tensors that are the same in both models: by their name, their node's name, or their place."""
     old, new = link.old, link.new
     ports = {**link.inputs, **link.outputs}
     found = {old.values[name]: new.values[port.name] for name, port in ports.items() if port.name in new.values}
@@ -112,11 +121,7 @@ def _partners(link: Link) -> dict[Value, Value]:
             twin = by_node_name.get((node.name, node.op)) or _twin_by_place(node, found, taken)
             for value, other in zip(node.outputs, twin.outputs if twin else (), strict=False):
                 take(value, other)
-    return {
-        value: other
-        for value, other in found.items()
-        if value.producer is not None and other.producer is not None and not value.from_weights
-    }
+    return found
 
 
 def _twin_by_place(node: Node, found: dict[Value, Value], taken: set[Value]) -> Node | None:
@@ -153,6 +158,11 @@ def _uncast(value: Value) -> Value:
     return value
 
 
-def _surroundings(value: Value) -> object:
-    producer = _uncast(value).producer
-    return producer and producer.op, {user.op for user in _users(value)}
+def _is_alike(value: Value, partners: dict[Value, Value]) -> bool:
+    """Whether both models compute a tensor from the same ones, by the same operator, for the same kinds of users."""
+    node, twin = _uncast(value).producer, _uncast(partners[value]).producer
+    if node is None or twin is None or node.op != twin.op:
+        return False
+    own = {_uncast(partners[each]) for each in node.inputs if each in partners and not each.from_weights}
+    has_same_users = {user.op for user in _users(value)} == {user.op for user in _users(partners[value])}
+    return has_same_users and own <= set(map(_uncast, twin.inputs))
