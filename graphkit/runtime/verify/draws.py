@@ -55,6 +55,7 @@ class Drawer:
         self.inputs, self.fixed = graph.required_inputs, dict(fixed or {})
         self._caches = [value for value in self.inputs if is_cache_name(value.name) and len(value.dims or ()) > 2]
         self._rows = {value: _table_rows(value) for value in self.inputs if value.dtype in dtypes.INTEGERS}
+        self.deciding_sizes = _deciding_sizes(graph)
         roles: dict[Symbol, str] = {}
         for value in sorted(self.inputs, key=is_mask):  # A mask's own size comes last, as it may span the cache.
             for axis, size in enumerate(_dims(value)):
@@ -121,16 +122,15 @@ class Drawer:
             data = np.ones(shape)
         elif value.dtype not in dtypes.FLOATS:
             data = self._integers(value, shapes, guess, random)
-        elif self.is_knob(value, shape):
+        elif self.is_knob(value):
             data = random.uniform(0.75, 1, shape)
         else:
             data = random.uniform(0.5, 1, shape) if guess.is_plain else random.standard_normal(shape)
         return np.asarray(data).astype(dtypes.to_numpy(value.dtype))
 
-    def is_knob(self, value: Value, shape: tuple[int, ...]) -> bool:
-        """Whether a float input is a setting, which may decide sizes, and so is kept near 1."""
-        has_others = any(other.dtype != value.dtype for other in self.inputs)
-        return has_others and value.is_static and prod(shape) <= KNOB
+    def is_knob(self, value: Value) -> bool:
+        """Whether a float input is a setting that decides sizes, such as a speed, and so is kept near 1."""
+        return value.is_static and int(value.size) <= KNOB and value in self.deciding_sizes
 
     def _integers(
         self, value: Value, shapes: Mapping[Value, tuple[int, ...]], guess: Guess, random: np.random.Generator
@@ -148,6 +148,24 @@ class Drawer:
         if value.dtype in dtypes.NARROW_INTEGERS:
             return random.integers(0, 256, shape)
         return random.integers(1 if prod(shape) <= KNOB else 0, 8, shape)
+
+
+def _deciding_sizes(graph: Graph) -> set[Value]:
+    """The tensors whose elements may be a size, a scale or a number of trips, so that large ones take much memory."""
+    found: set[Value] = set()
+    for node in reversed(list(graph.walk())):
+        if node.op == "Loop":
+            found.add(node.input(0))
+        elif not node.bodies and any(map(_has_size_from_data, node.outputs)):
+            numbers = node.inputs if node.op in ("Range", "ConstantOfShape") else node.inputs[1:]
+            found.update(value for value in numbers if value.is_static and int(value.size) <= 2 * KNOB)
+        if traits(node).reads_elements and not node.bodies and not found.isdisjoint(node.outputs):
+            found.update(value for value in node.inputs if value)
+    return found
+
+
+def _has_size_from_data(value: Value) -> bool:
+    return bool(value) and (value.dims is None or any(each.origin != "input" for each in symbols_of(value.dims)))
 
 
 def _dims(value: Value) -> tuple[Any, ...]:

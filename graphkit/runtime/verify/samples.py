@@ -5,7 +5,7 @@ A file does not say which sizes and values are valid, so each candidate is tried
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, combinations, islice
+from itertools import chain, combinations, islice, permutations
 from math import prod
 from typing import Any, NamedTuple
 
@@ -19,13 +19,14 @@ from graphkit.runtime.session import CannotLoad, CannotRun
 from graphkit.runtime.verify import variations
 from graphkit.runtime.verify.coverage import dull_outputs, unreached
 from graphkit.runtime.verify.difference import is_float, is_informative, plain
-from graphkit.runtime.verify.draws import GUESSES, Drawer, Feeds, Guess, Sizes, is_mask
+from graphkit.runtime.verify.draws import GUESSES, KNOB, Drawer, Feeds, Guess, Sizes, is_mask
 from graphkit.runtime.verify.opened import OpenedModel
+from graphkit.runtime.verify.sizes import vary_sizes
 from graphkit.symbolic import Symbol
-from graphkit.symbolic.fitting import unmet_conditions
 
 _SMALL_MODEL = 300_000  # elements of its inputs and weights
 _MOST_ELEMENTS = 1 << 22  # of the inputs that a steering size may lead to
+_LARGEST_SETTING = 200_000  # of an input that may be a size or a number of trips
 _LONGEST = 4100  # Attention takes memory by the square of a length, so a large model gets no longer one.
 
 
@@ -34,19 +35,19 @@ class _Budget(NamedTuple):
 
     draws: int  # further draws at the first sizes, since in a few rows a unit may never fire
     steered: int  # tries of steering values, and as many of steering sizes
-    retries: int  # failures in search of second sizes
     scales: tuple[float, ...]
     last_resorts: int
 
 
-_FOR_SMALL = _Budget(7, 48, 40, (100, 0.01, 10, 1e4), 24)
-_FOR_LARGE = _Budget(0, 4, 8, (100, 0.01), 6)
+_FOR_SMALL = _Budget(7, 48, (100, 0.01, 10, 1e4), 32)
+_FOR_LARGE = _Budget(0, 4, (100, 0.01), 6)
 
 
 class Sample(NamedTuple):
     feeds: Feeds
     remark: str = ""  # how it was varied, such as "scaled by 100"
     is_extreme: bool = False  # Whether its magnitudes or weights are far from those that the model was made for.
+    steered: tuple[str, ...] = ()  # the small inputs that were set on purpose
 
 
 @dataclass
@@ -115,6 +116,7 @@ class Search:
     def _seeded(self) -> Samples:
         self._start(self._first_that_runs())
         self._vary_sizes()
+        resized = self._found.all[1:]
         for _ in range(self._budget.draws if self._first else 0):
             self._try(self._draw(self._sizes))
         if len(self._runs) == 1 and self._first:  # It takes two draws to see that an output depends on its inputs.
@@ -123,9 +125,10 @@ class Search:
         self._try_each(self._steered_values(), self._budget.steered)
         self._try_each(self._steered_sizes(), self._budget.steered)
         if self._extremes:
-            self._try_each(self._scaled(self._scales()))
+            self._try_each(self._scaled(self._found.all[0], self._scales()))
             self._override()
         self._close_gaps(chain(self._steered_values(), self._steered_sizes(may_be_empty=True), self._last_resorts()))
+        self._explore_branches(resized)
         return self._found
 
     def _around(self, real: Feeds) -> Samples:
@@ -230,50 +233,9 @@ class Search:
     # Sizes
 
     def _vary_sizes(self) -> None:
-        """Give every open size a second value, unlike any other size's where the model allows that."""
-        roles, first = self._drawer.roles, self._sizes
-        if not roles:
-            return
-        fixed = {size for shape in self._drawer.shapes(first).values() for size in shape}
-        apart = variations.distinct_sizes(([symbol] for symbol in roles), first, roles, fixed)
-        is_modest = max(apart.values()) <= 8 * max(*first.values(), 8)
-        if not (is_modest and self._try(self._draw(apart))):
-            self._vary_in_groups(fixed)
-        ones = {symbol: 1 for symbol, role in roles.items() if role == "batch"}
-        others = [first | ones]
-        if self._found.is_small:
-            odd = {symbol: size + 1 + 2 * index for index, (symbol, size) in enumerate(first.items())}
-            others += [dict.fromkeys(first, 1), odd, *(first | {symbol: 1} for symbol in islice(first, 6))]
-        distinct = {tuple(sizes.values()): sizes for sizes in others if sizes != first}
-        self._try_each(map(self._draw, distinct.values()))
-
-    def _vary_in_groups(self, taken: set[int]) -> None:
-        """Some sizes must be equal, or cannot change. Those that are equal now move together, and then apart."""
-        roles, first, retries = self._drawer.roles, self._sizes, self._budget.retries
-        by_role: dict[str, list[Symbol]] = {}
-        for symbol, role in roles.items():
-            by_role.setdefault(role, []).append(symbol)
-        groups = list(by_role.values())
-        together = variations.distinct_sizes(groups, first, roles, taken)
-        varied = set(first) if len(groups) < len(first) and self._try(self._draw(together)) else set()
-        shortest = {symbol: 1 for symbol, role in roles.items() if role == "length"}  # A step of a decoder.
-        is_equal = [[s for s in first if first[s] == size] for size in dict.fromkeys(first.values())]
-        lone = [[symbol] for group in groups if 1 < len(group) <= self._budget.retries for symbol in group]
-        for group in (*groups, *is_equal, list(first), *lone):
-            if varied.issuperset(group) and group not in lone:
-                continue
-            size, usual = first[group[0]], together[group[0]]
-            choices = [first | dict.fromkeys(group, each) for each in (usual, *variations.other_sizes(size))]
-            choices.insert(1, first | shortest | dict.fromkeys(group, usual))
-            choices.sort(key=lambda sizes: unmet_conditions(sizes, sizes))
-            for sizes in choices[: 1 if varied.issuperset(group) else None if self._found.is_small else 3]:
-                if retries > 0 and self._try(self._draw(sizes)):
-                    varied.update(group)
-                    break
-                retries -= 1
-        self._found.unvaried += [
-            f"the size {symbol.name!r} at any value but {first[symbol]}" for symbol in first if symbol not in varied
-        ]
+        first, is_small = self._sizes, self._found.is_small
+        for symbol in vary_sizes(self._drawer, first, lambda sizes: self._try(self._draw(sizes)), is_small=is_small):
+            self._found.unvaried.append(f"the size {symbol.name!r} at any value but {first[symbol]}")
 
     def _steered_sizes(self, *, may_be_empty: bool = False) -> Iterator[Sample]:
         seen = set()
@@ -299,10 +261,11 @@ class Search:
         for chosen in chain.from_iterable(combinations(switches, n + 1) for n in range(len(switches))):
             flipped = {name: np.asarray(~self._first[name]) for name in chosen}
             remark = "with " + ", ".join(f"{name}={data.item()}" for name, data in flipped.items())
-            yield Sample(self._first | flipped, remark)
+            yield Sample(self._first | flipped, remark, steered=chosen)
             pasts = {symbol: 0 for symbol, role in self._drawer.roles.items() if role == "past"}
             if pasts and not self._found.is_real:  # A decoder's first step has an empty cache.
-                yield Sample(self._draw(self._sizes | pasts).feeds | flipped, f"{remark} and an empty cache")
+                feeds = self._draw(self._sizes | pasts).feeds | flipped
+                yield Sample(feeds, f"{remark} and an empty cache", steered=chosen)
 
     def _steered_values(self) -> Iterator[Sample]:
         arrays = {name: data for name, data in self._free_arrays().items() if data.dtype.kind not in "bOU"}
@@ -312,43 +275,67 @@ class Search:
                 continue  # A mask that hides everything gives NaNs in one runtime and zeros in another.
             for steering in self._steerings:
                 for other in variations.steering_values(steering, name, data, np.random.default_rng(0)):
+                    may_grow = self._opened.values[name] in self._drawer.deciding_sizes and data.size <= KNOB
+                    if may_grow and np.abs(plain(other)).max(initial=0) > _LARGEST_SETTING:
+                        continue
                     if other.size and (key := (name, other.tobytes())) not in seen:
                         seen.add(key)
                         low, high = plain(other).min(), plain(other).max()
                         remark = f"with {name}={low:g}" if low == high else f"with {name} in {low:.3g}..{high:.3g}"
-                        yield Sample(self._first | {name: other}, remark, is_float(other) and other.size > 1)
+                        is_extreme, steered = is_float(other) and other.size > 1, (name,) if other.size == 1 else ()
+                        yield Sample(self._first | {name: other}, remark, is_extreme, steered)
 
     def _scales(self) -> Sequence[float]:
         farthest = max(steering.farthest for steering in self._steerings)
         is_beyond = self._found.is_small and farthest > max(self._budget.scales)
         return (*self._budget.scales, 10 * farthest) if is_beyond else self._budget.scales
 
-    def _scaled(self, factors: Iterable[float], sign: int = 0) -> Iterator[Sample]:
-        """With `sign`, all elements get that sign."""
-        values = self._opened.values
+    def _scaled(self, base: Sample, factors: Iterable[float], sign: int = 0) -> Iterator[Sample]:
+        """With `sign`, all elements get that sign. The small inputs that have steered `base` stay as they are."""
+        values, drawer = self._opened.values, self._drawer
+        kept = self._given | self._steering_inputs(base).keys()
         floats = {
             name: data
-            for name, data in self._free_arrays().items()
-            if is_float(data) and not is_mask(values[name]) and not self._drawer.is_knob(values[name], data.shape)
+            for name, data in base.feeds.items()
+            if is_float(data) and name not in kept and not is_mask(values[name]) and not drawer.is_knob(values[name])
         }
+        may_grow = any(values[name] in drawer.deciding_sizes for name in floats)
         for factor in factors if floats else ():
             with np.errstate(all="ignore"):
                 scaled = {n: (sign * np.abs(plain(x)) if sign else plain(x)) * factor for n, x in floats.items()}
                 scaled = {name: np.asarray(data).astype(floats[name].dtype) for name, data in scaled.items()}
-            if all(np.isfinite(plain(data)).all() for data in scaled.values()):
+            if all(np.isfinite(plain(data)).all() for data in scaled.values()) and not (may_grow and factor > 100):
                 signs = {0: "", 1: "made positive and ", -1: "made negative and "}
-                yield Sample(self._first | scaled, f"{signs[sign]}scaled by {factor:g}", is_extreme=True)
+                remark = ", ".join(filter(None, [base.remark, f"{signs[sign]}scaled by {factor:g}"]))
+                yield Sample(base.feeds | scaled, remark, is_extreme=base.is_extreme or factor != -1)
+
+    def _steering_inputs(self, sample: Sample) -> Feeds:
+        return {name: sample.feeds[name] for name in sample.steered}
+
+    def _explore_branches(self, resized: Sequence[Sample]) -> None:
+        """The sample that first reaches a branch gets variants too, or one draw would decide on all that lies there."""
+        reached: set[str] = set()
+        openers = []
+        for sample, run in zip(self._found.all, self._runs, strict=True):
+            if new := {title for title, has_run in run.bodies.items() if has_run} - reached:
+                reached |= new
+                openers.append(sample)
+        most = 6 if self._found.is_small else 1
+        for opener in [each for each in openers if each.remark and "scaled" not in each.remark][: 2 * most]:
+            self._try_each(self._scaled(opener, (-1, *self._budget.scales[:2])))
+            if steering := self._steering_inputs(opener):
+                self._try_each((opener._replace(feeds=each.feeds | steering) for each in resized), most)
 
     def _last_resorts(self) -> Iterator[Sample]:
+        first = self._found.all[0]
         for factor in (1, 100, 1e4, 1e-4):
-            yield from chain(self._scaled([factor], 1), self._scaled([factor], -1))
-        yield from self._scaled([0])
+            yield from chain(self._scaled(first, [factor], 1), self._scaled(first, [factor], -1))
+        yield from self._scaled(first, [0])
         # Nested branches need two inputs, or an input and a size, to be steered at once.
-        steered = [each for each in self._found.all if each.remark.startswith("with ")]
-        for one, other in combinations(steered, 2):
-            changes = {n: x for n, x in other.feeds.items() if x is not self._first.get(n) and np.size(x) == 1}
-            if any(one.feeds.get(name) is self._first.get(name) for name in changes):
-                yield Sample(one.feeds | changes, f"{one.remark} and {other.remark}", one.is_extreme)
+        for one, other in permutations([each for each in self._found.all if each.remark.startswith("with ")], 2):
+            if other.steered and not set(one.steered) & set(other.steered):
+                feeds, remark = one.feeds | self._steering_inputs(other), f"{one.remark} and {other.remark}"
+                yield Sample(feeds, remark, one.is_extreme, one.steered + other.steered)
 
     def _override(self) -> None:
         """An initializer that is also an input is no constant. The floats change at once, and the others singly."""
@@ -356,8 +343,10 @@ class Search:
         used = [value for value in self._opened.graph.overridable if value.is_used and value.name not in kept]
         floats = [value for value in used if value.dtype in dtypes.FLOATS]
         groups = [floats] if floats else []
-        groups += [[value] for value in used if value not in floats][: self._budget.steered]
-        for group in groups:
+        groups += [[value] for value in used if value.dtype not in dtypes.FLOATS]
+        if untried := groups[self._budget.steered :]:
+            self._found.unvaried.append(f"other values of the initializer {untried[0][0].name!r} and those after it")
+        for group in groups[: self._budget.steered]:
             more = f" and {len(group) - 1:,} more" if len(group) > 1 else ""
             remark = f"with the initializer {group[0].name!r}{more} overridden"
             choices = zip(*(variations.overriding_values(value, self._random) for value in group), strict=False)

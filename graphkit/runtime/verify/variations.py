@@ -1,7 +1,6 @@
-"""Other sizes and values to try, given some that run."""
+"""Sizes and values that steer a model another way than those that it has run on."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,9 @@ from graphkit.runtime.verify.difference import is_float, plain
 from graphkit.runtime.verify.draws import KNOB, Sizes
 from graphkit.symbolic import Expr, Symbol, as_symbol, substituter
 
-_STEPS = {"batch": 1, "height": 32, "width": 32, "head": 32}  # Networks with strides need multiples of 32.
 _NEARBY = 16  # Within this distance every size is tried, which finds remainders too.
 _FARTHEST = 1 << 17
 _MOST_NUMBERS = 8
-
-
-def distinct_sizes(groups: Iterable[list[Symbol]], sizes: Sizes, roles: dict[Symbol, str], taken: set[int]) -> Sizes:
-    """A new value for each group of symbols, which is none of `taken` and no other group's."""
-    taken = set(taken)
-    found: Sizes = {}
-    for group in groups:
-        step = _STEPS.get(roles[group[0]], 3)
-        size = next(size for size in count(sizes[group[0]] + step, step) if size not in taken)
-        taken.add(size)
-        found |= dict.fromkeys(group, size)
-    return found
-
-
-def other_sizes(size: int) -> list[int]:
-    """For a size that has refused the usual step."""
-    return [each for each in dict.fromkeys([2 * size, size + 1, 3 * size, size // 2, 1]) if each and each != size]
 
 
 def steering_sizes(steering: Steering, sizes: Sizes, all_sizes: Callable[[Sizes], Sizes]) -> Iterator[Sizes]:

@@ -3,7 +3,8 @@ import pytest
 
 import graphkit
 from graphkit.runtime.session import CannotRun
-from graphkit.runtime.verify.samples import valid_samples
+from graphkit.runtime.verify.opened import OpenedModel
+from graphkit.runtime.verify.samples import Search, valid_samples
 from tests.helpers import parsed, random
 
 
@@ -31,3 +32,16 @@ def test_positive_numbers_where_others_give_nan():
 def test_when_no_guess_fits():
     with pytest.raises(CannotRun, match="--inputs"):
         sample("g (float[A,B] x) => (y) { y = Reshape(x, shape) }", shape=np.int64([997, 3]))
+
+
+def test_an_input_that_decides_sizes_stays_small():
+    graph = graphkit.load(parsed("g (float[1,1,4,4] x, float[4] scales) => (y) { y = Resize(x, , scales) }"))
+    samples = Search(OpenedModel(graph, {})).samples().all
+    assert max(each.feeds["scales"].max() for each in samples) <= 1 < 1000 < max(s.feeds["x"].max() for s in samples)
+
+
+def test_sizes_that_must_be_equal_still_get_a_second_value():
+    graph = graphkit.load(parsed("g (float[A,B] x, float[C,D] z) => (y) { y = Concat<axis=1>(x, z) }"))
+    shapes = [(*feeds["x"].shape, *feeds["z"].shape) for feeds in valid_samples(graph)]
+    assert all(len(set(sizes) - {1}) > 1 for sizes in zip(*shapes, strict=True))
+    assert any(b != d for _, b, _, d in shapes)
