@@ -75,6 +75,14 @@ def spelled_out_attention(path):
     return parsed(text, root=np.float32(2**0.5), one=np.float32(1), half=np.float32(0.5))
 
 
+@file("changed.onnx")
+def changed_weight(path):
+    model = image_model(path)
+    weight = next(tensor for tensor in model.graph.initializer if tensor.name == "w")
+    weight.CopyFrom(onnx.numpy_helper.from_array(random(4, 4) + 0.01 * random(4, 4, seed=1), "w"))
+    return model
+
+
 @file("linear.onnx")
 def linear(path):
     return parsed("g (float[batch,3] x) => (float[batch,4] y) { y = MatMul(x, w) }", w=random(3, 4))
