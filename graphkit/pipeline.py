@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphkit import passes
 from graphkit.analysis.cost.activations import ActivationCosts
+from graphkit.analysis.inputs.bind import bind
 from graphkit.analysis.inputs.fix import fix_inputs
-from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, allow_removed_dims, spec_of
+from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, allow_removed_dims, spec_of, update_spec
 from graphkit.analysis.shapes.open_sizes import check_given_sizes
 from graphkit.errors import GraphkitError, UsageError, no_such, options_as_typed
 from graphkit.formats.text import pairs
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
-from graphkit.ir import Graph
+from graphkit.ir import Array, Graph
 from graphkit.ir.to_proto import model_proto
 from graphkit.ir.validation import ensure_valid
 from graphkit.passes import Pass, Run, options
@@ -94,11 +95,13 @@ class Pipeline:
         on_step: Callable[[Step], None] | None = None,
     ) -> Result:
         """Edit `graph` in place. What `load` was told of its inputs overrides the pipeline's own keys."""
-        self._prepare(graph)
+        samples = self._prepare(graph)
         own_weights = (each.activation_costs for each in self.passes if isinstance(each, AnnotateCosts))
         run = Run(self.folder, activation_costs or next(own_weights, None))
         before = Report(run.costs(graph))
         allow_removed_dims(graph)
+        if samples:
+            update_spec(graph, feeds=samples)
         keeps_history = any(each.needs_history for each in self.passes)
         if keeps_history:
             run.history.append(Snapshot(None, model_proto(graph), spec_of(graph).feeds))
@@ -111,12 +114,17 @@ class Pipeline:
                 run.history.append(Snapshot(each, model_proto(graph)))
             if on_step:
                 on_step(steps[-1])
+        if samples:
+            update_spec(graph, feeds=None)
         after = Report(run.costs(graph))
         finish(graph, run.activation_costs, declares_shapes=run.declares_shapes, annotates=run.annotates)
         return Result(steps, before, after)
 
-    def _prepare(self, graph: Graph) -> None:
-        """A rewrite relies on the given sizes, so from here on they are part of the graph."""
+    def _prepare(self, graph: Graph) -> Mapping[str, Array] | None:
+        """A rewrite relies on the given sizes, so from here on they are part of the graph.
+
+        Returns the real inputs if they are only samples for a pass that `calibrates`.
+        """
         graph.validate()
         if self.ops:
             from graphkit.formats.op_files import load_operators
@@ -125,7 +133,9 @@ class Pipeline:
             graph.touch()
         spec = spec_of(graph).over(InputSpec.of(self.shapes, self.dims, self.values))
         check_given_sizes(graph, spec)
-        fix_inputs(graph, spec)
+        samples = bind(graph, spec).feeds if any(each.calibrates for each in self.passes) else None
+        fix_inputs(graph, replace(spec, feeds=None) if samples else spec)
+        return samples
 
 
 def ready_pipelines() -> dict[str, Path]:

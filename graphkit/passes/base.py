@@ -52,6 +52,7 @@ class Pass:
     """The first line of a subclass's docstring, and its options' help, are what `graphkit passes` prints."""
 
     needs_history: ClassVar[bool] = False
+    calibrates: ClassVar[bool] = False  # If so, real inputs are mere samples to its pipeline, and fix no size.
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ and `overflow` and `search` from runs. `plan` then types every tensor, and `rewr
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from graphkit.errors import UsageError, counted
 from graphkit.ir import Graph
@@ -27,6 +28,8 @@ def _read_type(given: object) -> str:
 @dataclass
 class ConvertPrecision(Pass):
     """Convert float32 to float16 or bfloat16 within a tolerance, and keep in float32 only what needs it."""
+
+    calibrates: ClassVar[bool] = True
 
     to: str = option(REQUIRED, _read_type, "float16 or bfloat16")
     tolerance: float = option(0.01, options.number, "the relative error that each output may have")

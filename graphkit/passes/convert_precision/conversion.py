@@ -124,11 +124,11 @@ class Conversion:
                     result = self._converted()
                     errors = reference.errors(result, [*tuning, *held_out])
                     seen, unseen = errors[: len(tuning)], errors[len(tuning) :]
-            if max(errors).size <= tolerance:
+            if max(errors).size <= target or len(held_out) < 2 or max(seen).size > target:
                 break
-            if len(held_out) < 2 or max(seen).size > tolerance:
-                raise self._refusal(max(errors), tolerance, reference)
             tuning.append(held_out.pop(unseen.index(max(unseen))))
+        if max(errors).size > tolerance:
+            raise self._refusal(max(errors), tolerance, reference)
         source = "the given inputs and variants of them" if reference.is_real else "seeded inputs"
         self.notes.append(
             f"relative error {max(errors).size:.2g} in true {self.half.name} arithmetic, on {source} "

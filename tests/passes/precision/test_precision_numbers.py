@@ -102,6 +102,13 @@ def test_real_inputs_show_an_overflow_that_seeded_ones_do_not():
     converted(model, feeds, given={"x": random(8, 16) * 255})
 
 
+def test_real_inputs_leave_sizes_open():
+    model = parsed("g (float[n,16] x) => (float[n,16] y) { y = MatMul(x, w) }", w=W)
+    result, log = converted(model, {"x": random(3, 16)}, given=X)
+    assert result.graph.input == model.graph.input
+    assert "the given inputs" in log
+
+
 def test_only_the_nodes_that_lose_digits_are_kept():
     chain = " ".join(f"h{n + 1} = Tanh(h{n})" for n in range(12))
     body = f"h0 = MatMul(x, w) {chain} [up] a = Add(h12, k) [down] b = Sub(a, k) r = Relu(b) y = MatMul(r, w)"
