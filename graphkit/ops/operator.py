@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
 from onnx import FunctionProto
@@ -12,6 +13,7 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Graph, Node, Shape, Value, dtypes
 from graphkit.ops import schema
+from graphkit.ops.zeros import Reader, count_zeros
 from graphkit.symbolic import Dim, total
 
 Shapes: TypeAlias = "Shape | Sequence[Shape | None]"
@@ -96,6 +98,9 @@ class Operator:
 
     quantized: Container[int] = ()
     """Inputs whose stored integers are weights or biases."""
+
+    zero_points: Mapping[int, tuple[int, int]] = MappingProxyType({})
+    """For each quantized weight, the input with its zero point, and the axis that several zero points run along."""
 
     observes: Sequence[int] = ()
     """Inputs whose elements decide its cost. A run on real inputs records them."""
@@ -201,6 +206,23 @@ class Operator:
         was_narrow = stored.dtype in dtypes.NARROW_INTEGERS and node.inputs[index].dtype in dtypes.FLOATS
         is_weight = stored.dtype in dtypes.FLOATS or was_narrow or index in self.quantized
         return stored.tensor.stored_size if is_weight and stored.dims else 0
+
+    @property
+    def multiplies(self) -> Sequence[int]:
+        """The inputs that may be the weights of its MACs. Each of their elements takes part in equally many."""
+        return ()
+
+    def weight_macs(self, node: Node) -> Dim:
+        """The MACs that involve a weight."""
+        return amount(self.cost(node).macs)
+
+    def zero_weights(self, node: Node, index: int, read: Reader) -> int:
+        """How many of the weights at an input are zero, or equal their zero point. `read` gives an input's elements."""
+        codes = read(node.inputs[index])
+        if node.inputs[index].tensor and self.parameters(node, index, node.inputs[index]) > codes.size:
+            raise Unknown(f"the weights of {node} are packed in a format whose zeros are not counted")
+        position, axis = self.zero_points.get(index, (len(node.inputs), 0))
+        return count_zeros(codes, read(node.input(position)) if node.input(position) else None, axis)
 
     def inactive_parameters(self, node: Node) -> Dim:
         """How many of the node's parameters one token leaves unused, as in a mixture of experts."""

@@ -1,6 +1,7 @@
 """Attention that holds its projection to queries, keys and values, unlike the standard's of that name."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from onnx import FunctionProto
 
@@ -9,6 +10,7 @@ from graphkit.ir import Node, Shape
 from graphkit.ops import Cost, check_rank, equate
 from graphkit.ops.builder import Builder, Traced, constant, decomposed, number, padded, plus, refuse
 from graphkit.ops.standard.attention import Heads, rotary_flops
+from graphkit.symbolic import Dim
 
 from . import microsoft
 from .attending import AttentionBase
@@ -20,6 +22,14 @@ from .matmul import integer_product
 class Attention(AttentionBase):
     observes: Sequence[int] = (6,)
     past_input, most_inputs = 4, 7
+
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (1,)
+
+    def weight_macs(self, node: Node) -> Dim:
+        q = self.operands(node)[0]
+        return q.batch * q.length * node.inputs[1].size
 
     def operands(self, node: Node) -> tuple[Heads, Heads, Heads]:
         (batch, length, width), (inner, columns) = check_rank(node.inputs[0], 3), check_rank(node.inputs[1], 2)
@@ -82,6 +92,7 @@ class DecoderMaskedSelfAttention(Attention):
 
 @microsoft("QAttention")
 class QAttention(Attention):
+    zero_points = MappingProxyType({1: (7, -1)})
     quantized = (1,)
     settings = (3, 4, 6, 7)
     observes = ()

@@ -4,15 +4,17 @@ MatMulNBits and GatherBlockQuantized decompose to a DequantizeLinear of the same
 that they share is still stored once.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from math import prod
 
+import numpy as np
 from onnx import FunctionProto
 
-from graphkit.errors import ShapeError, Unsupported
-from graphkit.ir import Node, Shape, Value, dtypes
+from graphkit.errors import ShapeError, Unknown, Unsupported
+from graphkit.ir import Array, Node, Shape, Value, dtypes
 from graphkit.ops import Cost, Operator, axis_of, check_rank, equate, integers, replaced
 from graphkit.ops.builder import CAVEAT, Builder, Traced, decomposed, number, padded, plus, refuse
+from graphkit.ops.zeros import Reader, count_zeros, unpack_codes
 from graphkit.symbolic import Dim, total
 
 from . import microsoft
@@ -30,6 +32,15 @@ class PackedMatMul(Operator):
 
     settings: Container[int] = (2, 3, 4)
     bias = 5
+
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (1,)
+
+    def zero_weights(self, node: Node, index: int, read: Reader) -> int:
+        if index == 1:
+            raise Unknown(f"the weights of {node} are packed in a format whose zeros are not counted")
+        return super().zero_weights(node, index, read)
 
     def sizes(self, node: Node) -> tuple[int, int]:
         """The inner size, and the output's width."""
@@ -86,6 +97,13 @@ class MatMulFp8(MatMulFp4):
 
 @microsoft("MatMulNBits")
 class MatMulNBits(PackedMatMul):
+    def zero_weights(self, node: Node, index: int, read: Reader) -> int:
+        (inner, width), bits, block = self.sizes(node), node.attrs.get("bits", 4), node.attrs["block_size"]
+        if index != 1 or node.input(4) or 8 % bits or node.attrs.get("weight_prepacked"):
+            return super().zero_weights(node, index, read)
+        codes = unpack_codes(read(node.inputs[1]).reshape(width, -1), bits)[:, :inner]
+        return _zeros_in_blocks(codes, read(node.input(3)) if node.input(3) else None, bits, block)
+
     def decompose(self, node: Node) -> FunctionProto:
         refuse(node, attributes={"weight_prepacked": "a weight in one GPU's own layout"})
         (inner, width), bits, block = self.sizes(node), node.attrs.get("bits", 4), node.attrs["block_size"]
@@ -154,6 +172,18 @@ class GatherPacked(DequantizingGather):
 
 @microsoft("GatherBlockQuantized")
 class GatherBlockQuantized(DequantizingGather):
+    def zero_weights(self, node: Node, index: int, read: Reader) -> int:
+        data, block = node.inputs[0], node.attrs.get("block_size", 128)
+        axis, zero_points = node.attrs.get("quantize_axis", 1), read(node.input(3)) if node.input(3) else None
+        if data.dtype != dtypes.UINT8:
+            return count_zeros(read(data), zero_points, axis, block)
+        if axis_of(axis, data.rank) != data.rank - 1:
+            raise Unknown(f"the blocks of {node} run across its packed bytes")
+        bits = node.attrs.get("bits", 4)
+        return _zeros_in_blocks(
+            unpack_codes(read(data).reshape(-1, int(data.shape[-1])), bits), zero_points, bits, block
+        )
+
     def dtype(self, node: Node) -> int:
         return node.inputs[2].dtype
 
@@ -190,6 +220,16 @@ class GatherBlockQuantized(DequantizingGather):
             return op.Gather(table, indices, axis=attrs.get("gather_axis", 0))
 
         return decomposed(node, body, opset=blocks_opset(bits))
+
+
+def _zeros_in_blocks(codes: Array, zero_points: Array | None, bits: int, block: int) -> int:
+    """The zeros in rows of unsigned codes. Zero points are packed as the codes are, and the midpoint is the default."""
+    if zero_points is None:
+        return count_zeros(codes, np.array(1 << bits - 1))
+    by_row = zero_points.reshape(len(codes), -1)
+    if by_row.dtype != np.uint8:
+        return count_zeros(codes.astype(np.float32), by_row, 1, block)
+    return count_zeros(codes, unpack_codes(by_row, bits), 1, block)
 
 
 def _numbers(shape: Shape) -> tuple[int, ...]:

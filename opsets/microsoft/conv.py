@@ -1,6 +1,8 @@
 """Convolutions with a fused activation, or with their channels last."""
 
+from collections.abc import Sequence
 from math import prod
+from types import MappingProxyType
 from typing import Any
 
 from onnx import FunctionProto
@@ -68,6 +70,10 @@ class Convolution(Operator):
 
 @microsoft("FusedConv", "NhwcConv", "NhwcFusedConv")
 class FusedConv(Convolution):
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (1,)
+
     def decompose(self, node: Node) -> FunctionProto:
         rank, is_last = node.inputs[1].rank, has_channels_last(node)
 
@@ -82,9 +88,14 @@ class FusedConv(Convolution):
 
 @microsoft("QLinearConv")
 class QLinearConv(Convolution):
+    zero_points = MappingProxyType({3: (5, 0)})
     weight, addends = 3, slice(8, 9)
     quantized = (3, 8)
     settings = (1, 2, 4, 5, 6, 7)
+
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (3,)
 
     def dtype(self, node: Node) -> int:
         return node.inputs[7].dtype

@@ -1,8 +1,10 @@
 """Matrix products with a transposition, an activation or a quantization fused into them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from math import prod
+from types import MappingProxyType
 
 from onnx import FunctionProto
 
@@ -20,6 +22,7 @@ from graphkit.ops.builder import (
     widened,
 )
 from graphkit.ops.standard.matmul import Gemm, MatMul, matmul_shape
+from graphkit.ops.zeros import Reader, count_zeros
 
 from . import microsoft
 from .activation import FUSED_OPSET, activated, fused_activation, gelu
@@ -27,6 +30,10 @@ from .rescaling import per_tensor, rounded
 
 
 class TransposedMatMul(Operator):
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (0, 1)
+
     def order(self, node: Node, index: int) -> list[int]:
         """An operand's axes, as the product sees them."""
         axes, side = list(range(node.inputs[index].rank)), "AB"[index]
@@ -91,6 +98,11 @@ class QGemm(Gemm):
     quantized = (0, 3, 6)
     settings = (1, 2, 4, 5, 7, 8)
 
+    def zero_weights(self, node: Node, index: int, read: Reader) -> int:
+        zero_point = node.input(index + 2) if index != self.bias else None
+        axis = 0 if node.attrs.get("transB") else 1
+        return count_zeros(read(node.inputs[index]), read(zero_point) if zero_point else None, axis)
+
     def dtype(self, node: Node) -> int:
         return node.input(8).dtype or (node.inputs[0].dtype if node.input(7) else dtypes.FLOAT)
 
@@ -149,6 +161,7 @@ class GemmFastGelu(BiasedMatMul):
 
 @microsoft("MatMulIntegerToFloat")
 class MatMulIntegerToFloat(BiasedMatMul):
+    zero_points = MappingProxyType({0: (4, -2), 1: (5, -1)})
     bias = 6
     quantized = (0, 1)
     settings = (2, 3, 4, 5)
@@ -167,6 +180,7 @@ class MatMulIntegerToFloat(BiasedMatMul):
 
 @microsoft("DynamicQuantizeMatMul")
 class DynamicQuantizeMatMul(BiasedMatMul):
+    zero_points = MappingProxyType({1: (3, -1)})
     bias = 4
     quantized = (1,)
     settings = (2, 3)

@@ -4,6 +4,7 @@ Each decomposes to its float form between DequantizeLinear and QuantizeLinear, w
 """
 
 from functools import reduce
+from types import MappingProxyType
 
 from onnx import FunctionProto
 
@@ -20,6 +21,7 @@ from .rescaling import dequantized, per_tensor, quantized, rounded
 
 @microsoft("QLinearMul")
 class QLinearBinary(Operator):
+    zero_points = MappingProxyType({0: (2, 0), 3: (5, 0)})
     is_elementwise = may_overwrite_input = True
     operands: tuple[int, ...] = (0, 3)
     quantized = operands
@@ -170,6 +172,7 @@ class QLinearConcat(Free):
 class DynamicQuantizeLSTM(Recurrent):
     """Its W and R are transposed from LSTM's."""
 
+    zero_points = MappingProxyType({1: (9, 0), 2: (11, 0)})
     quantized = (1, 2)
     settings = (4, 8, 9, 10, 11)  # type: ignore[assignment]
 

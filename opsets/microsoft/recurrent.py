@@ -1,5 +1,7 @@
 """An LSTM whose every step attends to a memory, as TensorFlow's AttentionWrapper with Bahdanau attention does."""
 
+from collections.abc import Sequence
+
 from graphkit.ir import Node
 from graphkit.ops import Cost, Factors, check_rank
 from graphkit.ops.operator import amount
@@ -14,6 +16,10 @@ _QUERY_WEIGHT, _MEMORY_WEIGHT, _SCORE_WEIGHT, _MEMORY, _MEMORY_LENGTHS, _OUTPUT_
 @microsoft("AttnLSTM")
 class AttnLSTM(Recurrent):
     settings = (4, _MEMORY_LENGTHS)  # type: ignore[assignment]
+
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return ()  # Its attention has MACs of its own.
 
     def kind(self, node: Node) -> str:
         return "LSTM"

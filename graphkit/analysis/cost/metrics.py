@@ -67,6 +67,8 @@ METRICS = {
         Metric("macs", "MACs", is_work=True),
         Metric("flops", "FLOPs", is_work=True),
         Metric("params", "Parameters", short_title="Params"),
+        Metric("nonzero_macs", "Nonzero MACs", added_by="--sparsity", is_work=True),
+        Metric("nonzero_params", "Nonzero parameters", added_by="--sparsity", short_title="Nonzero params"),
         Metric("weight_bytes", "Weights", "bytes", WHOLE_MODEL),
         Metric("peak_activation_bytes", "Peak activations", "bytes", WHOLE_MODEL),
         Metric("arena_bytes", "Arena", "bytes", WHOLE_MODEL, added_by="memory_plan=True"),

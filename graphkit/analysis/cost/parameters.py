@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
+from typing import NamedTuple
 
 from onnx import FunctionProto
 
@@ -22,6 +23,14 @@ from graphkit.ops.operator import RULE_FAILURES
 from graphkit.ops.standard.creation import constant_tensor
 
 _QUANTIZED_TYPES = dtypes.INTEGERS - {dtypes.INT64}
+
+
+class ParameterUse(NamedTuple):
+    stored: Value
+    count: int  # type: ignore[assignment]
+    node: Node  # the first that computes with it
+    index: int  # type: ignore[assignment]
+    owner: Node  # that node or, within a function, the outermost call
 
 
 def stored_bytes(graph: Graph) -> int:
@@ -51,8 +60,14 @@ def parameter_tensors(graph: Graph, findings: Findings) -> dict[Value, int]:
     return _counter_after(graph, findings).counted
 
 
-def _counter_after(graph: Graph, findings: Findings) -> _ParameterCounter:
+def parameter_uses(graph: Graph, findings: Findings) -> list[ParameterUse]:
+    """Each parameter tensor, with the use at which it is counted."""
+    return _counter_after(graph, findings, []).uses or []
+
+
+def _counter_after(graph: Graph, findings: Findings, uses: list[ParameterUse] | None = None) -> _ParameterCounter:
     counter = _ParameterCounter(graph, findings)
+    counter.uses = uses
     counter.visit(graph, None)
     for body in counter.idle:  # the list grows meanwhile
         counter.visit(body, None)
@@ -64,6 +79,7 @@ class _ParameterCounter:
         self.findings = findings
         self.declared = None if graph.model.modules is None else graph.model.modules.parameters
         self.counts: dict[Node, int] = {}
+        self.uses: list[ParameterUse] | None = None  # They are listed only on request.
         self.idle: list[Graph] = []
         self._origins: dict[Value, dict[Value, None]] = {}  # the stored tensors whose elements a value holds
         self.counted: dict[Value, int] = {}
@@ -120,6 +136,8 @@ class _ParameterCounter:
             for stored in self._uncounted_in(value) if value.tensor is not None or value in self._origins else ():
                 if count := self._parameters_in(stored, node, operator, index):
                     self.counted[stored] = count
+                    if self.uses is not None:
+                        self.uses.append(ParameterUse(stored, count, node, index, owner))
                     self.counts[owner] = self.counts.get(owner, 0) + count
                 elif stored.dims and stored.dtype in _QUANTIZED_TYPES and index in operator.moves:
                     for output in node.outputs:  # only the node that takes integers says that they are a weight

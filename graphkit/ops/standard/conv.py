@@ -1,6 +1,8 @@
 """Convolutions. Padding does not reduce a count."""
 
+from collections.abc import Sequence
 from math import prod
+from types import MappingProxyType
 
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
@@ -26,6 +28,10 @@ def _check_weight(node: Node, x: Shape, weight: Shape) -> None:
 class Conv(Operator):
     weight = 1
     bias: int | None = 2
+
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (self.weight,)
 
     def infer(self, node: Node, context: Context) -> None:
         """The model cannot run unless the kernel fits. Knowing that keeps later formulas short."""
@@ -53,6 +59,7 @@ class Conv(Operator):
 
 @op("ConvInteger")
 class ConvInteger(Conv):
+    zero_points = MappingProxyType({1: (3, 0)})
     bias = None
     quantized = (1,)
     settings = (2, 3)
@@ -63,6 +70,7 @@ class ConvInteger(Conv):
 
 @op("QLinearConv")
 class QLinearConv(Conv):
+    zero_points = MappingProxyType({3: (5, 0)})
     weight, bias = 3, 8
     quantized = (3, 8)
     settings = (1, 2, 4, 5, 6, 7)
@@ -90,6 +98,10 @@ class DeformConv(Conv):
 
 @op("ConvTranspose")
 class ConvTranspose(Operator):
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (1,)
+
     def unproved_axes(self, node: Node) -> list[int]:
         """With SAME padding the standard gives `size * stride`, where ONNX Runtime may give less."""
         x, y = node.inputs[0].shape, node.output.shape

@@ -1,8 +1,9 @@
 """Matrix products: one MAC for each output element and step along the shared axis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
 
-from graphkit.errors import ShapeError
+from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Factors, Operator, axis_of, broadcast, check_rank, equate, op
 from graphkit.ops.shapes import check_shape
@@ -23,6 +24,10 @@ def matmul_shape(a: Shape, b: Shape) -> Shape:
 class MatMul(Operator):
     operands = (0, 1)
 
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return self.operands
+
     def shape(self, node: Node) -> Shape:
         a, b = node.inputs[self.operands[0]], node.inputs[self.operands[1]]
         if not a.shape or not b.shape:
@@ -39,6 +44,7 @@ class MatMul(Operator):
 
 @op("MatMulInteger")
 class MatMulInteger(MatMul):
+    zero_points = MappingProxyType({0: (2, -2), 1: (3, -1)})
     quantized = (0, 1)
     settings = (2, 3)
 
@@ -48,6 +54,7 @@ class MatMulInteger(MatMul):
 
 @op("QLinearMatMul")
 class QLinearMatMul(MatMul):
+    zero_points = MappingProxyType({0: (2, -2), 3: (5, -1)})
     operands = quantized = (0, 3)
     settings = (1, 2, 4, 5, 6, 7)
 
@@ -59,6 +66,10 @@ class QLinearMatMul(MatMul):
 class Gemm(Operator):
     operands = (0, 1)
     bias = 2
+
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return self.operands
 
     def is_batched(self, node: Node) -> bool:
         """Since opset 29, A may be a vector or a stack of matrices."""
@@ -147,6 +158,15 @@ class Contraction:
 
 @op("Einsum")
 class Einsum(Operator):
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (0, 1)
+
+    def weight_macs(self, node: Node) -> Dim:
+        if len(node.inputs) > 2:
+            raise Unknown(f"the order of the products in {node} decides how often it uses each weight")
+        return super().weight_macs(node)
+
     def contraction(self, node: Node) -> Contraction:
         return Contraction(node.attrs["equation"], [value.shape for value in node.inputs])
 

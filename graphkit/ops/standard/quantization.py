@@ -3,6 +3,7 @@
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Cost, Operator, Shapes, axis_of, op
 from graphkit.ops.shapes import check_size
+from graphkit.ops.zeros import Reader, count_zeros
 
 
 class Rescaling(Operator):
@@ -32,6 +33,10 @@ class QuantizeLinear(Rescaling):
 class DequantizeLinear(Rescaling):
     dequantizes = True
     quantized = (0,)
+
+    def zero_weights(self, node: Node, index: int, read: Reader) -> int:
+        zero_points, attrs = read(node.input(2)) if node.input(2) else None, node.attrs
+        return count_zeros(read(node.inputs[0]), zero_points, attrs.get("axis", 1), attrs.get("block_size", 0))
 
     def dtype(self, node: Node) -> int:
         return node.attrs.get("output_dtype") or node.inputs[1].dtype

@@ -56,6 +56,10 @@ def recurrent_cost(
 class Recurrent(Operator):
     settings = (4,)
 
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (1, 2)
+
     def kind(self, node: Node) -> str:
         return node.op
 
