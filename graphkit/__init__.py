@@ -7,13 +7,13 @@ from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 
 if TYPE_CHECKING:
     from graphkit.agreement import Agreement, compare
-    from graphkit.api import analyze, convert, extract, llm, load, save
+    from graphkit.api import analyze, convert, extract, llm, load, load_report, save
     from graphkit.formats.devices import devices
     from graphkit.ir import Graph, Node, Value
     from graphkit.ops import Cost, Operator, op
     from graphkit.ops.scripted import decomposition
     from graphkit.pipeline import Pipeline
-    from graphkit.report import Report
+    from graphkit.report import Report, records
     from graphkit.symbolic.formula import Formula
 
 __version__ = "0.2.0"
@@ -39,20 +39,22 @@ __all__ = [
     "extract",
     "llm",
     "load",
+    "load_report",
     "op",
+    "records",
     "save",
 ]
 
 # Imported on first use, so that `graphkit --help` need not wait for onnx.
 _HOMES = {
     "agreement": ("Agreement", "compare"),
-    "api": ("analyze", "convert", "extract", "llm", "load", "save"),
+    "api": ("analyze", "convert", "extract", "llm", "load", "load_report", "save"),
     "formats.devices": ("devices",),
     "ir": ("Graph", "Node", "Value"),
     "ops": ("Cost", "Operator", "op"),
     "ops.scripted": ("decomposition",),
     "pipeline": ("Pipeline",),
-    "report": ("Report",),
+    "report": ("Report", "records"),
     "symbolic.formula": ("Formula",),
 }
 

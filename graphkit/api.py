@@ -19,6 +19,7 @@ from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.inputs.bind import bind
 from graphkit.analysis.inputs.spec import InputSpec, ShapeSpec, spec_of
 from graphkit.errors import UsageError, options_as_typed
+from graphkit.extras import Extras
 from graphkit.formats.detect import detect
 from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_text
 from graphkit.formats.text import pairs, read_bytes, read_text
@@ -27,7 +28,7 @@ from graphkit.ir.validation import fingerprint
 from graphkit.outputs import write_outputs, write_report
 from graphkit.pause import collector_paused
 from graphkit.report import Report
-from graphkit.runtime.observe import costs_of, inference_of
+from graphkit.runtime.observe import costs_of
 
 if TYPE_CHECKING:
     from graphkit.formats.devices import DeviceSource
@@ -110,20 +111,37 @@ def analyze(
     *,
     activation_costs: ActivationCosts = None,
     memory_plan: bool | int = False,
+    sparsity: bool = False,
     **options: Any,
 ) -> Report:
     """Cost a model as it is. It takes whatever `load` takes.
 
     It also takes a Graph, which stays unchanged. Sizes and values given here win over those given to `load`.
     `memory_plan` adds the plan of `graphkit memory`; a number is the alignment of its offsets.
+    `sparsity` reads the weights, and adds the counts without their zeros.
     """
+    extras = Extras(memory_plan=memory_plan, sparsity=sparsity)
     if isinstance(model, Graph):
         if args is not None or kwargs:
             raise UsageError("args and kwargs are for calling a PyTorch model", hint="A Graph takes `shapes`")
-        return _report(*_question(model, **options), activation_costs, memory_plan)
+        graph, spec = _question(model, **options)
+        return Report(extras.costs(graph, activation_costs, spec))
     # A module's own code may leave large tensors in cycles, so the collector stays on for it.
     with collector_paused() if isinstance(model, str | PathLike | ModelProto) else nullcontext():
-        return _report(load_privately(model, args, kwargs, **options), None, activation_costs, memory_plan)
+        return Report(extras.costs(load_privately(model, args, kwargs, **options), activation_costs))
+
+
+@options_as_typed()
+def load_report(
+    path: FilePath,
+    *,
+    shapes: Mapping[str, ShapeSpec] | ShapeSpec | None = None,
+    dims: Mapping[str, int | str] | None = None,
+) -> Report:
+    """Read a saved JSON report, to compare it or check it. `shapes` and `dims` give its open sizes."""
+    from graphkit.formats.saved_report import read_report
+
+    return Report(read_report(Path(path), spec_from(shapes, dims)))
 
 
 @options_as_typed()
@@ -205,15 +223,6 @@ def save(graph: Graph | Report, path: FilePath, *, external_data: bool = False) 
         write_outputs(graph, [Path(path)], partial(costs_of, graph), external_data=external_data)
     else:
         raise UsageError(f"save takes a Graph or a Report, not a {type(graph).__name__}", hint="`load` gives a Graph")
-
-
-def _report(graph: Graph, spec: InputSpec | None, activation_costs: ActivationCosts, memory_plan: bool | int) -> Report:
-    costs = costs_of(graph, activation_costs, spec)
-    if memory_plan is not False:
-        from graphkit.analysis.planning.plan import ALIGNMENT, with_memory_plan
-
-        costs = with_memory_plan(costs, inference_of(graph, spec), ALIGNMENT if memory_plan is True else memory_plan)
-    return Report(costs)
 
 
 def _question(

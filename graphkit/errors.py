@@ -43,6 +43,12 @@ class NoSuchName(UsageError):
     kind = name = ""
 
 
+class OpenSizes(UsageError):
+    """The work needs numbers, but these symbols have none."""
+
+    symbols: tuple[str, ...] = ()
+
+
 class ModelError(GraphkitError):
     """A file is no model, or a broken one."""
 

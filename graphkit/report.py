@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkit.analysis.cost.result import Costs, Group, NodeCost, Status, grouped
-from graphkit.errors import UsageError, as_typed, no_such
+from graphkit.errors import UsageError, no_such
+from graphkit.symbolic import Expr
 from graphkit.symbolic.formula import Formula, public
 
 if TYPE_CHECKING:
     import networkx
 
+    from graphkit.analysis.cost.budget import Budget, Verdict
     from graphkit.analysis.cost.comparison import Comparison
     from graphkit.formats.devices import DeviceSource
 
@@ -46,6 +50,8 @@ class Report:
         name = self.canonical_module_name(module)
         metric = (self.costs.metric(metric, "details") if name else self.costs.metric(metric, "totals", "details")).name
         is_total = not name and metric in self.costs.totals
+        if self.costs.is_saved and not is_total:
+            self.costs.metric(metric, "rows")  # A saved report has no other metric by module.
         amount = self.costs.totals[metric] if is_total else self._modules[name].amount(metric)
         return amount if isinstance(amount, float) else public(amount, self.costs.conditions)
 
@@ -129,15 +135,23 @@ class Report:
 
     def check_budget(self, **limits: float | str) -> BudgetCheck:
         """Whether each named total is proved to be within its limit, as in `check_budget(macs="5G")`."""
-        from graphkit.analysis.cost.budget import Budget
-        from graphkit.views.text.budget import verdict_text
+        return _check_budgets(limits, lambda budget: budget.check(self.costs))
 
-        if not limits:
-            raise UsageError("there is no budget to check", hint='Give a limit, such as macs="5G"')
-        verdicts = [Budget.parse(f"{name}={limit}", "check_budget").check(self.costs) for name, limit in limits.items()]
-        return BudgetCheck(
-            all(verdict.holds for verdict in verdicts), tuple(as_typed(verdict_text(verdict)) for verdict in verdicts)
-        )
+    def check_operators(self, allowed: Iterable[str]) -> BudgetCheck:
+        """Whether the model has no operator but these, as `--allow-ops` checks it."""
+        from graphkit.views.gates import operator_gate
+
+        gate = operator_gate(self.costs, re.split(r"[\s,]+", allowed) if isinstance(allowed, str) else allowed)
+        return BudgetCheck(gate.passed, (gate.message,))
+
+    def records(self, by: str = "module", *, depth: int | None = None, top: int | None = None) -> list[dict[str, Any]]:
+        """The rows of the table by "op", "module" or "node", as CSV has them. `pandas.DataFrame` takes the result."""
+        from graphkit.views.data.records import row_records
+        from graphkit.views.text.rows import HEADINGS, Selection
+
+        if by not in HEADINGS:
+            raise no_such("table", str(by), HEADINGS)
+        return _public_records(row_records(self.costs, Selection(by, depth, top)))  # type: ignore[arg-type]
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.costs,)  # the cached sums are left out
@@ -170,12 +184,33 @@ class Report:
         return self._members.get(self.canonical_module_name(module), [])
 
     def _counts(self, groups: dict[str, Group], metric: str) -> dict[str, Any]:
-        metric = self.costs.metric(metric, "details").name
+        metric = self.costs.metric(metric, "rows" if self.costs.is_saved else "details").name
         return {name: public(group.amount(metric), self.costs.conditions) for name, group in groups.items()}
 
 
+def records(*reports: Report) -> list[dict[str, Any]]:
+    """A record for each report, with its name, its status and its totals, as `graphkit cost A B` gives them."""
+    from graphkit.views.data.records import model_records
+
+    return _public_records(model_records([report.costs for report in reports])) if reports else []
+
+
+def _public_records(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{key: Formula(cell) if isinstance(cell, Expr) else cell for key, cell in row.items()} for row in rows]
+
+
+def _check_budgets(limits: Mapping[str, float | str], check: Callable[[Budget], Verdict]) -> BudgetCheck:
+    from graphkit.analysis.cost.budget import Budget
+    from graphkit.views.gates import budget_gate
+
+    if not limits:
+        raise UsageError("there is no budget to check", hint='Give a limit, such as macs="5G"')
+    gates = [budget_gate(check(Budget.parse(f"{name}={limit}", "check_budget"))) for name, limit in limits.items()]
+    return BudgetCheck(all(gate.passed for gate in gates), tuple(gate.message for gate in gates))
+
+
 class BudgetCheck(NamedTuple):
-    """The result of `Report.check_budget`, which is true only if every budget holds."""
+    """The result of a check of budgets or operators, which is true only if all of it holds."""
 
     holds: bool
     messages: tuple[str, ...]  # a sentence for each budget
@@ -197,6 +232,16 @@ class Diff:
         """By how much a total grew, or None if either count is incomplete."""
         self.comparison.a.metric(metric, "totals")
         return public(self.comparison.totals[self.comparison.b.metric(metric, "totals").name].difference)
+
+    def check_budget(self, **limits: float | str) -> BudgetCheck:
+        """Whether each change, such as `macs="+5%"`, or each of the second model's totals is within its limit."""
+        return _check_budgets(limits, lambda budget: budget.check_change(self.comparison))
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows of `graphkit diff --format csv`."""
+        from graphkit.views.data.records import change_records
+
+        return _public_records(change_records(self.comparison))
 
     def to_dict(self) -> dict[str, Any]:
         """What `graphkit diff --format json` prints."""

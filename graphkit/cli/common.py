@@ -5,30 +5,32 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from graphkit.errors import GraphkitError, GraphkitWarning, Unverified, UsageError, on_command_line
+from graphkit.errors import GraphkitError, GraphkitWarning, OpenSizes, Unverified, UsageError, on_command_line
 from graphkit.formats.text import keyword_arguments
 from graphkit.formats.text import pairs as pairs
 from graphkit.views.escape import printable
 
 if TYPE_CHECKING:
+    from graphkit.analysis.cost.budget import Budget
     from graphkit.analysis.cost.result import Costs
+    from graphkit.extras import Extras
     from graphkit.ir import Graph
     from graphkit.pipeline import Pipeline
 
 FAILED, WRONG_USAGE, NOT_SHOWN_TO_HOLD = 1, 2, 3
 _KEPT_AT_EACH_END = 500  # characters of a line in an error
 
-_MODEL_HELP = "An ONNX, TorchScript or .pt2 file; package.module:name; file.py:name; a config.json; or hf:Org/name."
+MODEL_HELP = "An ONNX, TorchScript or .pt2 file; package.module:name; file.py:name; a config.json; or hf:Org/name."
 
-ModelArgument = Annotated[Path, typer.Argument(help=_MODEL_HELP, readable=False)]
+ModelArgument = Annotated[Path, typer.Argument(help=MODEL_HELP, readable=False)]
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
 
 
@@ -69,17 +71,40 @@ class Reading:
             arguments=keyword_arguments(self.arg, "--arg"),
         )
 
-    def costs(self, model: Path) -> "Costs":
-        from graphkit.runtime.observe import costs_of
+    def costs(self, model: Path, extras: "Extras | None" = None) -> "Costs":
+        from graphkit.extras import Extras
 
-        return costs_of(self.load(model), self.activation_costs)
+        graph = self.load(model)
+        try:
+            return (extras or Extras()).costs(graph, self.activation_costs)
+        except OpenSizes as error:
+            from graphkit.analysis.cost.estimates import Estimator
+            from graphkit.views.text.notes import way_to_numbers
+
+            costs = Extras().costs(graph, self.activation_costs)
+            raise UsageError(error.problem, hint=way_to_numbers(costs, list(error.symbols), Estimator(costs))) from None
 
     def enforce_strict(self, *all_costs: "Costs") -> None:
         """Call it last: the results are printed either way."""
-        missing = [node for costs in all_costs for node in costs.uncounted]
-        if self.strict and missing:
-            tell(f"error: the count is incomplete (--strict): {missing[0].uncounted}")
-            raise typer.Exit(NOT_SHOWN_TO_HOLD)
+        from graphkit.cli.gates import enforce
+        from graphkit.views.gates import strict_gate
+
+        enforce([strict_gate(*all_costs)] if self.strict else [])
+
+
+@dataclass
+class Adding:
+    """The options that add metrics to a report. A command gets them as it gets those of Reading."""
+
+    sparsity: Annotated[bool, typer.Option("--sparsity", help="Read the weights, and count what is not zero.")] = False
+
+    def extras(self, budgets: "Sequence[Budget]" = ()) -> "Extras":
+        """A budget for a metric adds that metric too."""
+        from graphkit.extras import Extras
+
+        limited = {budget.metric for budget in budgets}
+        sparsity = self.sparsity or not limited.isdisjoint(("nonzero_macs", "nonzero_params"))
+        return Extras(memory_plan="arena_bytes" in limited, sparsity=sparsity)
 
 
 def tell(message: str) -> None:
@@ -88,17 +113,18 @@ def tell(message: str) -> None:
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--debug` and the options of Reading, and turns errors into short messages."""
+    """Adds `--debug` and the options of Reading and Adding, and turns errors into short messages."""
     signature = inspect.signature(command)
-    own = [parameter for parameter in signature.parameters.values() if parameter.annotation is not Reading]
-    shared = fields(Reading) if len(own) < len(signature.parameters) else ()
+    groups = {name: each.annotation for name, each in signature.parameters.items() if is_dataclass(each.annotation)}
+    own = [parameter for name, parameter in signature.parameters.items() if name not in groups]
+    shared = [each for group in groups.values() for each in fields(group)]
     extra = [(each.name, each.default, each.type) for each in shared] + [("debug", False, DebugOption)]
     added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=d, annotation=t) for name, d, t in extra]
 
     @wraps(command)
     def wrapper(*, debug: bool, **arguments: Any) -> None:
-        if shared:
-            arguments["reading"] = Reading(**{each.name: arguments.pop(each.name) for each in shared})
+        for name, group in groups.items():
+            arguments[name] = group(**{each.name: arguments.pop(each.name) for each in fields(group)})  # type: ignore[operator]
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
             sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may be beyond the console's encoding
         if sys.stderr is None:  # It was closed, and `print` would fall back on standard output.

@@ -1,15 +1,23 @@
 """The command `graphkit cost`."""
 
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from graphkit.cli.common import NOT_SHOWN_TO_HOLD, ModelArgument, Reading, tell
+from graphkit.cli.common import MODEL_HELP, Adding, Reading
 from graphkit.cli.devices import DeviceOption
+from graphkit.cli.gates import AllowOpsOption, allowed_operators, enforce, with_gates
 from graphkit.cli.output import DepthOption, Format, FormatOption, TopOption, show, show_blocks, warn_if_incomplete
 from graphkit.cli.progress import progress
 from graphkit.errors import UsageError
+
+if TYPE_CHECKING:
+    from graphkit.analysis.cost.result import Costs
+    from graphkit.analysis.cost.roofline import Machine
+    from graphkit.views.gates import Gate
+    from graphkit.views.text.rows import Selection
 
 
 class Grouping(StrEnum):
@@ -19,8 +27,9 @@ class Grouping(StrEnum):
 
 
 def cost(
-    model: ModelArgument,
+    model: Annotated[list[Path], typer.Argument(help=f"{MODEL_HELP} Several give a row each.", readable=False)],
     reading: Reading,
+    adding: Adding,
     by: Annotated[Grouping | None, typer.Option(help="What a row is. Default: the main operators and modules.")] = None,
     depth: DepthOption = None,
     top: TopOption = None,
@@ -32,44 +41,78 @@ def cost(
         list[str] | None,
         typer.Option(metavar="macs=5G", help="Exit with 3 unless this total is shown to be within it."),
     ] = None,
+    allow_ops: AllowOpsOption = None,
 ) -> None:
     """Print a model's MACs, FLOPs, parameters and memory."""
     from graphkit.analysis.cost.budget import Budget
-    from graphkit.analysis.cost.roofline import Machine, roofline_figures
-    from graphkit.cli.memory import planned
+    from graphkit.analysis.cost.roofline import Machine
+    from graphkit.cli.several import cost_each
     from graphkit.formats.devices import find_device
-    from graphkit.runtime.observe import costs_of
-    from graphkit.views.data.json import dumps, to_dict
-    from graphkit.views.text.blocks import Paragraph
-    from graphkit.views.text.budget import verdict_text
+    from graphkit.views.gates import budget_gate, operator_gate, strict_gate
     from graphkit.views.text.rows import Selection
-    from graphkit.views.text.summary import summarize
 
     if depth is not None and by not in (None, Grouping.module):
         raise UsageError(f"--depth counts levels of modules, so it goes with --by module, not --by {by}")
-    selection = Selection(by.value if by else "module" if depth else None, depth, top)
-    budgets = [Budget.parse(text) for text in budget or ()]
+    if len(model) > 1 and (by or depth or top is not None):
+        raise UsageError("--by, --depth and --top are for one model, since several get one row each")
+    budgets, allowed = [Budget.parse(text) for text in budget or ()], allowed_operators(allow_ops or ())
     machine = Machine.parse(peak_flops, bandwidth, device=None if device is None else find_device(device))
-    with progress(f"costing {model.name}"):
-        graph = reading.load(model)
-        costs = costs_of(graph, reading.activation_costs)
-        if any(each.metric == "arena_bytes" for each in budgets):
-            costs = planned(costs, graph)
-    verdicts = [each.check(costs) for each in budgets]
+    for each in budgets:
+        each.require_absolute()
+    extras = adding.extras(budgets)
+    with progress(f"costing {model[0].name}") as say:
+        models = cost_each(model, reading, extras, say) if len(model) > 1 else [reading.costs(model[0], extras)]
+    if machine and any(costs.is_saved for costs in models):
+        raise UsageError("a roofline needs each node's traffic, which a saved report lacks", hint="Name the model")
+
+    def gates_of(costs: "Costs") -> "list[Gate]":
+        gates = [budget_gate(each.check(costs)) for each in budgets]
+        gates += [operator_gate(costs, allowed)] if allowed else []
+        gates += [strict_gate(costs)] if reading.strict else []
+        return [gate.about(costs.name) for gate in gates] if len(models) > 1 else gates
+
+    gates = [gate for costs in models for gate in gates_of(costs)]
+    if len(models) > 1:
+        _show_several(models, machine, gates, format)
+    else:
+        _show_one(
+            models[0], Selection(by.value if by else "module" if depth else None, depth, top), machine, gates, format
+        )
+    for costs in models if format in (Format.json, Format.csv) else ():
+        warn_if_incomplete(costs)
+    enforce(gates)
+
+
+def _show_one(
+    costs: "Costs", selection: "Selection", machine: "Machine | None", gates: "list[Gate]", format: Format
+) -> None:
     if format == Format.json:
-        show(dumps(to_dict(costs) | ({"roofline": roofline_figures(costs, machine)} if machine else {})))
+        from graphkit.analysis.cost.roofline import roofline_figures
+        from graphkit.views.data.json import dumps, to_dict
+        from graphkit.views.gates import gates_entry
+
+        roofline = {"roofline": roofline_figures(costs, machine)} if machine else {}
+        show(dumps(to_dict(costs) | roofline | gates_entry(gates)))
     elif format == Format.csv:
         from graphkit.views.data.csv import to_csv
 
         show(to_csv(costs, selection, machine))
     else:
-        passed = [Paragraph(f"OK: {verdict_text(verdict)}") for verdict in verdicts if verdict.holds]
-        show_blocks([*summarize(costs, selection, machine), *passed], format)
-    if format in (Format.json, Format.csv):
-        warn_if_incomplete(costs)
-    failures = [verdict_text(verdict) for verdict in verdicts if not verdict.holds]
-    for failure in failures:
-        tell(f"error: {failure}")
-    reading.enforce_strict(costs)
-    if failures:
-        raise typer.Exit(NOT_SHOWN_TO_HOLD)
+        from graphkit.views.text.summary import summarize
+
+        show_blocks(with_gates(summarize(costs, selection, machine), gates, format), format)
+
+
+def _show_several(models: "list[Costs]", machine: "Machine | None", gates: "list[Gate]", format: Format) -> None:
+    from graphkit.views.data.csv import records_to_csv
+    from graphkit.views.data.json import dumps, models_to_dict
+    from graphkit.views.data.records import model_records
+    from graphkit.views.gates import gates_entry
+    from graphkit.views.text.several import models_blocks
+
+    if format == Format.json:
+        show(dumps(models_to_dict(models, machine) | gates_entry(gates)))
+    elif format == Format.csv:
+        show(records_to_csv(model_records(models, machine)))
+    else:
+        show_blocks(with_gates(models_blocks(models, machine), gates, format), format)

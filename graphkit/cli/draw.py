@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from graphkit.analysis.cost.metrics import metrics_for
-from graphkit.cli.common import ModelArgument, Reading, tell
+from graphkit.cli.common import Adding, ModelArgument, Reading, tell
 from graphkit.errors import UsageError, no_such
 
 _METRICS = "|".join(metric.aliases[0] if metric.aliases else metric.name for metric in metrics_for("drawings"))
@@ -15,6 +15,7 @@ _METRICS = "|".join(metric.aliases[0] if metric.aliases else metric.name for met
 def draw(
     model: ModelArgument,
     reading: Reading,
+    adding: Adding,
     output: Annotated[
         list[Path],
         typer.Option(
@@ -46,7 +47,7 @@ def draw(
             raise no_such("drawing format", path.suffix, DRAWING_FORMATS, str(path))
     check_outputs(paths)
     with progress(f"reading {model.name}") as say, staged() as stage:
-        costs = reading.costs(model)
+        costs = reading.costs(model, adding.extras())
         for path in paths:
             say(f"drawing {path.name}")
             stage.write(path, render(costs, path.suffix.lower(), framing))

@@ -19,6 +19,7 @@ class Format(StrEnum):
     json = "json"
     csv = "csv"
     markdown = "markdown"
+    latex = "latex"
 
 
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print it.")]
@@ -39,6 +40,11 @@ def show_blocks(blocks: "list[Block]", format: Format = Format.table) -> None:
     from graphkit.views.text.markdown import render_markdown
     from graphkit.views.text.terminal import Terminal
 
+    if format == Format.latex:
+        from graphkit.views.text.latex import render_latex
+
+        show(render_latex(blocks))
+        return
     terminal = Terminal.of_stdout()
     show(terminal.encodable(render_markdown(blocks)) if format == Format.markdown else terminal.render(blocks))
 

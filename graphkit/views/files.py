@@ -14,6 +14,7 @@ _UNFRAMED = {  # the module and function of each format that always shows the wh
     ".json": ("data.json", "to_json"),
     ".csv": ("data.csv", "to_csv"),
     ".md": ("text.markdown", "to_markdown"),
+    ".tex": ("text.latex", "to_latex"),
     ".graphml": ("data.network", "to_graphml"),
 }
 REPORT_FORMATS = tuple(dict.fromkeys((*_UNFRAMED, *DRAWING_FORMATS)))

@@ -47,6 +47,11 @@ def exact(amount: Amount | None) -> str:
     return f"{amount:,}" if isinstance(amount, int) else human(amount)
 
 
+def plain(amount: Amount | None) -> int | float | str | None:
+    """A formula becomes text; numbers and unknowns stay as they are."""
+    return str(amount) if isinstance(amount, Expr) else amount
+
+
 def at_least(is_lower_bound: bool) -> str:
     """The words that go before a figure if it is a lower bound."""
     return "at least " if is_lower_bound else ""

@@ -16,7 +16,7 @@ from graphkit.views.data.csv import to_csv
 from graphkit.views.data.diff import diff_to_dict
 from graphkit.views.files import render
 from graphkit.views.framing import Framing
-from graphkit.views.text.budget import verdict_text
+from graphkit.views.gates import budget_gate
 from graphkit.views.text.diff import diff_blocks
 from graphkit.views.text.explain import explain
 from graphkit.views.text.rows import Selection
@@ -107,7 +107,7 @@ def test_a_diff_compares_those_that_both_sides_have():
     ],
 )
 def test_budgets_take_them(budget, words):
-    assert words in verdict_text(Budget.parse(budget).check(extended()))
+    assert words in budget_gate(Budget.parse(budget).check(extended())).message
 
 
 def test_formulas_and_unknowns():

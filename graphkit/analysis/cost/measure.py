@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from inspect import getdoc
-from itertools import accumulate
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,12 +15,14 @@ from graphkit.analysis.cost.node_work import Work, work_of
 from graphkit.analysis.cost.parameters import count_parameters, stored_bytes
 from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
 from graphkit.analysis.cost.symbols import bind_dims, named_symbols
+from graphkit.analysis.modules.names import scopes_of
 from graphkit.analysis.shapes.inference import Inference
 from graphkit.analysis.shapes.reuse import Answer
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Cost, Operator
+from graphkit.ops.functions import operators_within
 from graphkit.ops.operator import Count
 from graphkit.pause import collector_paused
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
@@ -91,6 +92,7 @@ class _Costing:
             solved=dict(self.inference.sizes.solved),
             activation_weights=self.weights,
             modules=model.modules,
+            functions=self._functions(),
             body_outputs=self.body_outputs,
             declared_shapes=self._declared_shapes(),
         )
@@ -99,6 +101,16 @@ class _Costing:
         """A PyTorch graph's declarations were recorded as it ran, so they cannot be stale."""
         values = () if self.graph.model.modules is not None else self.findings.declared
         return [key for value in values if (key := self.keys.get(value, value.name)) in self.tensors]
+
+    def _functions(self) -> dict[tuple[str, str], list[tuple[str, str]]]:
+        model = self.graph.model
+        calls = {
+            (node.domain, node.op): node for node in self.paths.values() if model.functions and model.function_of(node)
+        }
+        return {
+            name: [key[:2] for key in operators_within(model, [call]) if key not in model.functions]
+            for name, call in calls.items()
+        }
 
     def _peak(self) -> Dim:
         passing = total(self.bind(known_bytes(value) or 0) for value in self.graph.required_inputs)
@@ -154,7 +166,7 @@ class _Costing:
             path = prefix + name
             path = self._numbered(path) if path in paths else path
             paths[path] = node
-            scopes = _scopes(node.module) if node.callers is None else node.callers
+            scopes = scopes_of(node.module) if node.callers is None else node.callers
             inputs, outputs = (
                 tuple(filter(None, map(key_of, node.inputs))),
                 tuple(filter(None, map(key_of, node.outputs))),
@@ -221,8 +233,3 @@ def _symbols_in(value: Value) -> list[Symbol]:
 def _rule_in_words(operator: Operator | None) -> str:
     has_rule = operator is not None and type(operator).cost is not Operator.cost
     return (getdoc(operator.cost) or "") if operator and has_rule else ""
-
-
-@lru_cache(maxsize=4096)
-def _scopes(module: str) -> tuple[str, ...]:
-    return tuple(accumulate(module.split("."), "{}.{}".format)) if module else ()

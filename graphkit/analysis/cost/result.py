@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, cast
 
 from graphkit.analysis.cost.metrics import METRICS, Metric, Use, find_metric, metrics_for
 from graphkit.errors import UsageError, no_such
@@ -150,6 +150,10 @@ class Costs:
     declared_shapes: list[str] = field(default_factory=list)  # the tensors whose shapes only the file vouches for
     conditions: tuple[Condition, ...] = ()  # the formulas hold only for sizes that meet them all
     memory_plan: MemoryPlan | None = None
+    # For each local function that is called, the operators within it. Both go by domain and name.
+    functions: dict[tuple[str, str], list[tuple[str, str]]] = field(default_factory=dict)
+
+    is_saved: ClassVar[bool] = False  # Whether it was read from a JSON report, which leaves much out.
 
     def __post_init__(self) -> None:
         if self.modules is not None and self.modules.parameters is not None:
@@ -157,7 +161,7 @@ class Costs:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Symbols are pickled first and oldest first, so that a chain of limits needs no deep recursion."""
-        return _restored, (symbols_of(self.totals.values()), vars(self))
+        return _restored, (symbols_of(self.totals.values()), type(self), vars(self))
 
     @property
     def uncounted(self) -> list[NodeCost]:
@@ -182,7 +186,8 @@ class Costs:
         """The metric with this name or alias. If it has no values for that one, the error says how to add them."""
         metric = find_metric(name, *uses)
         if metric.added_by and metric.name not in self.optional:
-            raise UsageError(f"this report has no {name!r}", hint=f"Add {metric.added_by}")
+            subject, advice = (self.name, "Write it again with") if self.is_saved else ("this report", "Add")
+            raise UsageError(f"{subject} has no {name!r}", hint=f"{advice} {metric.added_by}")
         return metric
 
     def is_lower_bound(self, metric: str) -> bool:
@@ -248,8 +253,8 @@ class Costs:
         return {name: group._replace(params=own.get(name, group.params)) for name, group in groups.items()}
 
 
-def _restored(symbols: list[Symbol], fields: dict[str, Any]) -> Costs:
-    return Costs(**fields)
+def _restored(symbols: list[Symbol], kind: type[Costs], fields: dict[str, Any]) -> Costs:
+    return kind(**fields)
 
 
 def members_by(nodes: Iterable[NodeCost], keys: Callable[[NodeCost], Iterable[str]]) -> dict[str, list[NodeCost]]:

@@ -3,10 +3,17 @@
 import ast
 import re
 from functools import lru_cache
+from itertools import accumulate
 
 _WEIGHT = re.compile(r"([\w.-]+)\.(?:\w+_)?(?:weight|bias|gamma|beta|running_mean|running_var)\w*")
 _NO_STACK = "_empty_nn_module_stack"  # what torch.export writes for a node that it made itself
 _INDICES = re.compile(r"(\.\d+)+(_\d+)?")
+
+
+@lru_cache(maxsize=4096)
+def scopes_of(module: str) -> tuple[str, ...]:
+    """A module's path, after those of the modules around it: `a.b` gives `a` and `a.b`."""
+    return tuple(accumulate(module.split("."), "{}.{}".format)) if module else ()
 
 
 def scope_of(name: str) -> str | None:

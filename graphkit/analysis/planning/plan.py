@@ -12,18 +12,12 @@ from graphkit.analysis.planning.buffers import Buffer, find_buffers
 from graphkit.analysis.planning.offsets import alive_by_node, assign_offsets
 from graphkit.analysis.planning.quantized import integer_groups
 from graphkit.analysis.shapes.inference import Inference
-from graphkit.errors import GraphkitError, UsageError
+from graphkit.errors import GraphkitError, OpenSizes, UsageError
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.pause import collector_paused
 from graphkit.symbolic import symbols_of
 
 ALIGNMENT = 16  # bytes, as TensorFlow Lite Micro aligns its arena
-
-
-class OpenSizes(UsageError):
-    """A plan needs numbers, but these symbols have none."""
-
-    symbols: tuple[str, ...] = ()
 
 
 class Peak(NamedTuple):
@@ -91,7 +85,7 @@ class _Planner:
         shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
         error = OpenSizes(
             f"a memory plan needs numbers, but the tensors' sizes depend on {shown}",
-            hint=f"Give each with `dims`, such as {names[0]}=1, or give real `inputs`",
+            hint=f"Give each, as in --dim {names[0]}=1, or give real inputs with --inputs",
         )
         error.symbols = names
         raise error

@@ -1,11 +1,11 @@
-"""The comparison of two models as JSON or CSV."""
+"""The comparison of two models as JSON."""
 
 from typing import Any
 
 from graphkit.analysis.cost.comparison import Changes, Comparison
 from graphkit.analysis.cost.result import FORMAT, Costs
-from graphkit.views.data.csv import Field, csv_text
-from graphkit.views.data.json import measured_entry, plain, uncounted_entries
+from graphkit.views.data.json import measured_entry, uncounted_entries
+from graphkit.views.units import plain
 
 
 def diff_to_dict(comparison: Comparison) -> dict[str, Any]:
@@ -27,12 +27,3 @@ def diff_to_dict(comparison: Comparison) -> dict[str, Any]:
         "by_op": {name: entries(changes) for name, changes in comparison.by_op.items()},
         "by_module": {name: entries(changes) for name, changes in comparison.by_module.items()},
     }
-
-
-def diff_to_csv(comparison: Comparison) -> str:
-    """One line for each metric of the totals, of each operator and of each module."""
-    rows: list[list[Field]] = [["by", "name", "metric", "a", "b", "change"]]
-    for by, groups in (("total", {"": comparison.totals}), ("op", comparison.by_op), ("module", comparison.by_module)):
-        for name, changes in groups.items():
-            rows += [[by, name, metric, each.a, each.b, each.difference] for metric, each in changes.items()]
-    return csv_text(rows)

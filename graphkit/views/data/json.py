@@ -1,13 +1,19 @@
 """The JSON report."""
 
 import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
 
 from graphkit.analysis.cost.metrics import Metric
 from graphkit.analysis.cost.result import FORMAT, Amount, Costs, Group, NodeCost, SymbolInfo
+from graphkit.ops.advice import qualified
 from graphkit.pause import collector_paused
 from graphkit.symbolic import Expr
+from graphkit.views.units import plain
+
+if TYPE_CHECKING:
+    from graphkit.analysis.cost.roofline import Machine
 
 
 @collector_paused()
@@ -26,6 +32,7 @@ def to_dict(costs: Costs) -> dict[str, Any]:
             return {"origin": "input"}
         return {"origin": info.origin, "node": info.node, "min": cached(info.min), "max": cached(info.max)}
 
+    functions = {qualified(*name): list(starmap(qualified, within)) for name, within in costs.functions.items()}
     return {
         "format": FORMAT,
         "status": costs.status,
@@ -47,18 +54,32 @@ def to_dict(costs: Costs) -> dict[str, Any]:
             }
             for node in costs.nodes
         ],
+        "inputs": list(costs.inputs),
         "tensors": {
             name: {"dtype": info.dtype, "shape": None if info.shape is None else list(map(cached, info.shape))}
             for name, info in costs.tensors.items()
         },
         "uncounted": uncounted_entries(costs),
+        **({"functions": functions} if functions else {}),
         **({"declared_shapes": list(costs.declared_shapes)} if costs.declared_shapes else {}),
     }
 
 
-def plain(amount: Amount | None) -> int | float | str | None:
-    """A formula becomes text; numbers and unknowns stay as they are."""
-    return str(amount) if isinstance(amount, Expr) else amount
+def models_to_dict(models: Sequence[Costs], machine: "Machine | None" = None) -> dict[str, Any]:
+    """The totals of several models."""
+    from graphkit.analysis.cost.roofline import roofline_figures
+
+    entries = [
+        {
+            "name": costs.name,
+            "status": costs.status,
+            "totals": {name: plain(amount) for name, amount in costs.totals.items()},
+            **({"roofline": roofline_figures(costs, machine)} if machine else {}),
+            "uncounted": uncounted_entries(costs),
+        }
+        for costs in models
+    ]
+    return {"format": FORMAT, **measured_entry(models[0].metrics("totals")), "models": entries}
 
 
 def measured_entry(metrics: Iterable[Metric]) -> dict[str, list[str]]:

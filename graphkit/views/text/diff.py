@@ -68,7 +68,9 @@ def _totals(comparison: Comparison, estimate: Estimator) -> list[Block]:
     if differences:
         return [table, Table([Column("Total", "name"), Column("Exact change", "wrapped")], differences)]
     is_same = all(change.difference == 0 for change in changes.values())
-    return [table, Paragraph("The totals are the same.")] if is_same else [table]
+    reads_weights = "nonzero_macs" in changes or comparison.a.is_saved or comparison.b.is_saved
+    unread = "" if reads_weights else " The weights' values were not read; --sparsity counts their zeros."
+    return [table, Paragraph(f"The totals are the same.{unread}")] if is_same else [table]
 
 
 def _signed(change: Change, metric: str, estimate: Estimator) -> str:

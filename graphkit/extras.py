@@ -1,0 +1,31 @@
+"""The optional parts of a report, which cost more to work out than the counts do."""
+
+from dataclasses import dataclass
+
+from graphkit.analysis.cost.activations import ActivationCosts
+from graphkit.analysis.cost.result import Costs
+from graphkit.analysis.inputs.spec import InputSpec
+from graphkit.ir import Graph
+from graphkit.runtime.observe import costs_of, inference_of
+
+
+@dataclass(frozen=True)
+class Extras:
+    """Each field is an option of `analyze`."""
+
+    memory_plan: bool | int = False  # A number is the alignment.
+    sparsity: bool = False
+
+    def costs(self, graph: Graph, activation_costs: ActivationCosts = None, spec: InputSpec | None = None) -> Costs:
+        """The graph's costs with these parts. Each part is imported on use."""
+        costs = costs_of(graph, activation_costs, spec)
+        if self.memory_plan is not False:
+            from graphkit.analysis.planning.plan import ALIGNMENT, with_memory_plan
+
+            alignment = ALIGNMENT if self.memory_plan is True else self.memory_plan
+            costs = with_memory_plan(costs, inference_of(graph, spec), alignment)
+        if self.sparsity:
+            from graphkit.analysis.cost.sparsity import with_sparsity
+
+            costs = with_sparsity(costs, inference_of(graph, spec))
+        return costs
