@@ -40,7 +40,7 @@ class Fuse(Pass):
             sweep.infer()
             too_new = {each: sum(1 for _ in sweep.drafts(each)) for each in wanted if each.opset > usable}
             sweep.apply([fusion for fusion in wanted if fusion.opset <= usable])
-        notes += [*_too_new(too_new, usable), *filter(None, sweep.caveats), *_left(sweep), *_unsearched(graph)]
+        notes += [*_too_new(too_new, usable), *sweep.caveats, *_left(sweep), *_unsearched(graph)]
         made = ", ".join(f"{count:,} {op}" for op, count in sweep.fused.items())
         return Outcome(made or "nothing fused", tuple(notes))
 

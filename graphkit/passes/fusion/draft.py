@@ -46,7 +46,7 @@ class Draft:
         self.witnesses: list[Value] = []  # These tensors can tell dynamic sizes when the model runs.
         self.preparations: list[Draft] = []  # These are committed first.
         self.declared: list[Value] = []  # The written model is to state the shapes of these.
-        self.caveat = ""  # The log tells this to the user.
+        self.caveats: list[str] = []  # The log tells these to the user.
         self._shared = shared or Shared(())
         self._steps: list[_Step] = []
         self._constants: dict[Value, Array] = {}

@@ -39,30 +39,34 @@ class Block:
         first, side = scores.first, second.inputs.index(carried)
         self.second = product_of(second, side)
         self.values, self._is_result_flipped = second.inputs[1 - side], side == 1
-        # The second product may take several heads stacked in its rows, as the first may.
-        is_upright = side == 0 and not swaps_matrix(self.second.orders[0]) and len(scores.frame) > 1
-        group = (exact_quotient(scores.frame[-2], scores.matrix[0]) if is_upright else None) or 1
-        if group == 1:
-            scores.check_matrix()
-        keys_are_last = (scores.is_flipped == scores.keys_first) != swaps_matrix(self.second.orders[side])
-        if keys_are_last != (side == 0) or self.values is carried:
-            raise Lookalike("its softmax does not run over the keys")
-        self._lead, self._last_lead = first.node.output.shape[:-2], scores.frame[:-2]
-        if self.values.rank > len(scores.frame):
-            self._last_lead = (1,) * (self.values.rank - len(scores.frame)) + self._last_lead
+        self._last_group = self._checked_group(side, carried)
+        # These are the axes before the matrices in each product.
+        self._lead = first.node.output.shape[:-2]
+        self._last_lead = (1,) * (self.values.rank - len(scores.frame)) + scores.frame[:-2]
         a, b, v = self._operands([*first.orders, self.second.orders[1 - side]])
-        b, v = (
-            [each._replace(layout=_flipped(each.layout, flip)) for each in x] for x, flip in ((b, True), (v, side == 1))
-        )
-        self._last_group = group
+        b = [each._replace(layout=_flipped(each.layout)) for each in b]
+        v = [each._replace(layout=_flipped(each.layout, side == 1)) for each in v]
         if scores.group != 1:
             a, b, self._lead = _unstacked(a, scores.group), _repeated(b, scores.group), (*self._lead, scores.group)
-        if group != 1:
-            v = _repeated(v, group)
+        if self._last_group != 1:
+            v = _repeated(v, self._last_group)
         self._sources = (b, a, v) if scores.keys_first else (a, b, v)
         self.matrix = tuple(shape_of(each[0].layout)[-2] for each in self._sources[:2])
+        # The earlier tensors exist before the scores do, so they can tell the sizes of those.
         self.earlier = [*first.node.inputs, *(each.value for each in a + b if each.value.graph is not None)]
         self.witnesses = [each.value for options in self._sources for each in options]
+
+    def _checked_group(self, side: int, carried: Value) -> Dim:
+        """How many heads the second product stacks in its rows. It must sum over the axis of the softmax."""
+        scores, is_swapped = self.scores, swaps_matrix(self.second.orders[side])
+        may_stack = side == 0 and not is_swapped
+        group = (exact_quotient(scores.frame[-2], scores.matrix[0]) if may_stack else None) or 1
+        if group == 1:
+            scores.check_matrix()
+        keys_are_last = (scores.is_flipped == scores.keys_first) != is_swapped
+        if keys_are_last != (side == 0) or self.values is carried:
+            raise Lookalike("its softmax does not run over the keys")
+        return group
 
     def _operands(self, orders: Sequence[Sequence[int]]) -> list[list[Source]]:
         """The sources of both factors of the first product and of the values, broadcast as the products do."""
@@ -71,12 +75,7 @@ class Block:
         shapes = [tuple(value.shape[axis] for axis in order) for value, order in zip(operands, orders, strict=True)]
         if any(own != 1 and size == 1 for own, size in zip(shapes[2][-3::-1], leads[2][::-1], strict=False)):
             raise Lookalike("its values have more heads or samples than its scores")
-        pairs = (
-            pair
-            for shape, lead in zip(shapes, leads, strict=True)
-            for pair in zip(shape[-3::-1], lead[::-1], strict=False)
-        )
-        if not all(own == 1 or same_size(own, size) for own, size in pairs):
+        if not all(map(_surely_broadcasts, shapes, leads)):
             operands, orders = self._broadcast(operands, orders), [range(len(lead) + 2) for lead in leads]
         found: list[list[Source]] = [[], [], []]
         for index, (value, order, lead) in enumerate(zip(operands, orders, leads, strict=True)):
@@ -184,6 +183,11 @@ class Block:
         _, frame, is_flipped = self.scores.probabilities
         layout = _flipped(contiguous(probabilities.shape), is_flipped != self.scores.keys_first)
         return layouts.arranged(self.draft, probabilities, layouts.plan(probabilities.shape, regrouped(layout, frame)))
+
+
+def _surely_broadcasts(shape: Shape, lead: Shape) -> bool:
+    """Whether each size before the matrix is known to be 1, or known to be that of `lead`."""
+    return all(own == 1 or same_size(own, size) for own, size in zip(shape[-3::-1], lead[::-1], strict=False))
 
 
 def _broadcasts(value: Value, frame: Shape, lead: Shape, is_flipped: bool) -> Iterator[Source]:

@@ -27,6 +27,7 @@ _LOWEST = {
     dtypes.FLOAT16: (-65504.0, -65472.0),
 }
 _MASKING = -9984.0  # A score of -10,000, even rounded to bfloat16, gets no weight beside an ordinary one.
+_COARSE = -1e9  # Floats this large lie 64 or more apart.
 _ABSORBING = -1e30  # Adding a score to this changes nothing.
 _MAX_SCANNED, _MAX_DEPTH = 1 << 24, 48
 
@@ -53,7 +54,7 @@ def mask_of(draft: Draft, scores: Scores, aligned: Callable[[Operand], Value], d
             mask = draft.add("Add", [mask, bias], _broadcast(mask, bias)) if index else bias
             span = _sum(span, _product(ranges.of(step.operand.value), Range(step.amount, step.amount)))
         elif isinstance(step, Fill):
-            amount = _absorbing(scores, index, span, dtype)
+            amount = _absorbing(draft, scores, index, span, dtype)
             if amount == lowest and step is scores.masks[-1]:
                 amount = raised
             condition, fill = aligned(step.operand), draft.constant(amount, dtype)
@@ -66,7 +67,7 @@ def mask_of(draft: Draft, scores: Scores, aligned: Callable[[Operand], Value], d
             mask = draft.add("Max", [mask, draft.constant(step.amount, dtype)], mask.dims)
             span = Range(step.amount, span.high)
     if not scores.is_guarded and (span.may_be_infinite or span.low < lowest):
-        draft.caveat = "where -inf masks a whole row, Attention gives zeros and the softmax gave NaN"
+        draft.caveats.append("where -inf masks a whole row, Attention gives zeros and the softmax gave NaN")
     if condition_of := _as_boolean(mask):
         mask = condition_of
     elif dtype == dtypes.FLOAT16 and span.low <= _MASKING and all(isinstance(step, Bias) for step in scores.masks):
@@ -77,7 +78,7 @@ def mask_of(draft: Draft, scores: Scores, aligned: Callable[[Operand], Value], d
     return expanded(draft, mask, matrix)
 
 
-def _absorbing(scores: Scores, index: int, earlier: Range, dtype: int) -> float:
+def _absorbing(draft: Draft, scores: Scores, index: int, earlier: Range, dtype: int) -> float:
     """What to add to a score, for the effect of replacing it."""
     amount, (lowest, _) = scores.masks[index].amount, _LOWEST[dtype]
     if not amount <= _MASKING:
@@ -86,9 +87,14 @@ def _absorbing(scores: Scores, index: int, earlier: Range, dtype: int) -> float:
     if amount > max(_ABSORBING, lowest):
         others = scores.masks[:index] + scores.masks[index + 1 :]
         is_alone = all(isinstance(step, Fill) and step.amount == amount for step in others)
-        if not is_alone and not (is_last and earlier.low > amount / 2):
+        if is_alone or (is_last and earlier.low > amount / 2):
+            amount = max(_ABSORBING, lowest)
+        elif amount <= _COARSE:  # It stays as it is, since it may compete with the other mask.
+            draft.caveats.append(
+                f"a row that is wholly filled with {amount:g} stays even while its scores lie between -32 and 32"
+            )
+        else:
             raise Lookalike(f"it fills scores with {amount:g} beside another mask, which no sum reproduces")
-        amount = max(_ABSORBING, lowest)
     return -inf if is_last and scores.is_zeroed else amount
 
 

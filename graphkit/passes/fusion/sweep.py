@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
+from graphkit.analysis.inputs.spec import spec_of
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import ShapeError, Unknown
 from graphkit.ir import Graph, Node
@@ -47,12 +49,9 @@ class Sweep:
         self._problems: Mapping[Node, str] = {}
 
     def infer(self) -> None:
-        """Sizes have plainer formulas if none is 0, which the fused operators do not take anyway.
-
-        That mode also trusts initializers that a caller may override, and follows loops trip by trip.
-        """
-        has_loops = any(body.inputs for body in self.graph.graphs() if body.parent)
-        self._problems = infer(self.graph, for_costs=not has_loops and not self.graph.overridable).findings.problems
+        """Exports that compute their shapes have provable ones only if no size is 0, which Attention refuses anyway."""
+        spec = replace(spec_of(self.graph), rules_out_empty=True)
+        self._problems = infer(self.graph, spec).findings.problems
 
     def drafts(self, fusion: Fusion) -> Iterator[Draft]:
         """Each draft may be committed before the next is asked for."""
@@ -79,7 +78,7 @@ class Sweep:
             for draft in self.drafts(fusion):
                 draft.commit(self._edit)
                 self.fused[fusion.op] += 1
-                self.caveats[draft.caveat] = None
+                self.caveats |= dict.fromkeys(draft.caveats)
         if not self.fused:
             return
         self._release(measured)

@@ -79,7 +79,7 @@ class Fused(NamedTuple):
 
 
 def fused(model, *, tolerance=1e-5, sizes=({}, {"B": 1, "L": 1, "S": 2, "P": 0, "C": 1}), feeds=None, **options):
-    """Fuse, and assert that the model is valid and that its MACs and, at each set of sizes, its results are the same."""
+    """Fuse, and assert that the model is valid, and has the same MACs and, at each set of sizes, results."""
     result, run = rewritten(model, Fuse(**{"opset": 23} | options))
     onnx.checker.check_model(result, full_check=True)
     for each in sizes:

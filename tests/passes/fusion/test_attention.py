@@ -51,6 +51,7 @@ def test_spellings_become_one_node(body, scale):
         "Add(s, Mul(Sub(#1, Cast<to=1>(keep)), #-10))",
         "Where(keep, s, #lowest)",
         "Where(keep, #-1e9, s)",
+        "Where(keep, Add(s, bias), #-1e9)",
         "Where(band, Where(keep, s, #-1e4), #-1e4)",
         "Where(Expand(keep, Shape(s)), s, Expand(#lowest, Shape(s)))",
         "Add(Where(band, s, #lowest), Where(keep, #0, #-100))",

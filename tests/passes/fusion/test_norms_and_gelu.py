@@ -68,7 +68,8 @@ TANH = "e = Add(#1, Tanh(Mul(#0.7978845608, Add(x, Mul(#0.044715, Pow(x, #3)))))
         ("h = Mul(x, #0.5); y = Add(h, Mul(h, Erf(Mul(x, #0.70710678))))", None),
         (TANH + "y = Mul(Mul(#0.5, x), e)", b"tanh"),
         (
-            "t = Tanh(Mul(Mul(x, #0.7978845608), Add(#1, Mul(Mul(x, #0.044715), x)))); y = Mul(Mul(x, #0.5), Add(t, #1))",
+            "t = Tanh(Mul(Mul(x, #0.7978845608), Add(#1, Mul(Mul(x, #0.044715), x))));"
+            "y = Mul(Mul(x, #0.5), Add(t, #1))",
             b"tanh",
         ),
     ],
