@@ -1,13 +1,14 @@
 # Each target makes the environment that it needs, under .venv/.
 PYTHON ?= python3
 CORPUS ?= build/corpus
+GRAPHS ?= 2000
 # The commit of version 0.1.0, which the benchmark of large graphs compares with.
 RELEASE = f64037f
 DEMO = .venv/demo/bin
 TEST = .venv/test/bin
 BENCH = .venv/bench/bin
 
-.PHONY: demo test test-wheel test-oldest bench corpus clean
+.PHONY: demo test test-wheel test-oldest fuzz bench corpus clean
 
 demo: .venv/demo/ready
 	mkdir -p build/demo
@@ -25,6 +26,10 @@ test: .venv/test/ready
 	$(TEST)/mypy
 	$(TEST)/pytest -q -n auto --maxprocesses 4
 	$(MAKE) test-wheel
+
+# Random graphs through the rewriting passes. The seeds are new on each run, unless SEED gives the first.
+fuzz: .venv/test/ready
+	$(TEST)/python -m tests.fuzz.check $(GRAPHS) $(SEED)
 
 test-wheel:
 	PYTHON=$(PYTHON) sh scripts/check_wheel.sh

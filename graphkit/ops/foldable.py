@@ -250,6 +250,7 @@ _allow("BlackmanWindow HammingWindow HannWindow", _INTEGER, "periodic output_dat
 
 # Quantization
 _allow("QuantizeLinear", {dtypes.FLOAT}, "axis block_size output_dtype saturate", when=_quantizes_in_range)
+_allow("DynamicQuantizeLinear", {dtypes.FLOAT}, when=lambda node, x: x[0].any())
 _allow("DequantizeLinear", _ANY, "axis block_size output_dtype", widens=False)
 
 # Text

@@ -5,7 +5,7 @@ after:  Reshape(x, [8, -1])
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from graphkit.analysis.shapes.inference import infer
@@ -45,12 +45,18 @@ class FoldConstants(Pass):
         folder.fold(graph)
         dead = before - folder.folded - graph.count_nodes()
         summary = f"{counted(folder.folded, 'node')} folded" + (f", {dead:,} dead removed" if dead > 0 else "")
-        return Outcome(summary, folder.notes(graph))
+        return Outcome(summary, folder.notes(graph) + forced_size_notes(folder.solved))
 
 
 def freeze_initializers(graph: Graph) -> None:
     if graph.overridable:
         graph.set_graph_inputs(graph.required_inputs)
+
+
+def forced_size_notes(solved: Mapping[str, int]) -> tuple[str, ...]:
+    """A rewrite may remove the very node that failed at other sizes, so the user must hear of it."""
+    sizes = ", ".join(f"{name}={size}" for name, size in solved.items())
+    return (f"the model runs only with {sizes}, and the rewrites rely on that",) if sizes else ()
 
 
 class Folder:
@@ -64,12 +70,14 @@ class Folder:
         self.refused: dict[Node, str] = {}
         self.oversized: set[Node] = set()  # too large to store, but a smaller result may be computed through them
         self.disputed: set[Node] = set()
+        self.solved: Mapping[str, int] = {}
         self.inner_names: dict[Graph, set[str]] = {}
 
     def fold(self, graph: Graph, only: Callable[[Node], bool] = lambda node: True) -> None:
         with graph.keeping(named_elsewhere(graph)):
             graph.remove_dead_code()
-            self.disputed = infer(graph).findings.disputed
+            inference = infer(graph)
+            self.disputed, self.solved = inference.findings.disputed, inference.sizes.solved
             for node in list(graph.walk()):
                 if all(value.is_fixed for value in node.outputs if value.name) and not node.bodies and only(node):
                     self._fold(node)

@@ -14,7 +14,7 @@ from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ops.registry import known_operators
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Run, option
-from graphkit.passes.fold_constants import FoldConstants, Folder, MiB, freeze_initializers
+from graphkit.passes.fold_constants import FoldConstants, Folder, MiB, forced_size_notes, freeze_initializers
 from graphkit.passes.rules import RULES
 from graphkit.passes.rules.duplicates import Fingerprints
 from graphkit.passes.rules.editor import Editor
@@ -44,7 +44,7 @@ class Simplify(FoldConstants):
             resolve_clashes(graph, work.moved)
         applied = +work.applied
         by_rule = ", ".join(f"{name} {count:,}" for name, count in applied.most_common())
-        notes = ((by_rule,) if applied else ()) + work.folder.notes(graph)
+        notes = ((by_rule,) if applied else ()) + work.folder.notes(graph) + work.forced
         return Outcome(counted(applied.total(), "rewrite") if applied else "nothing to simplify", notes)
 
 
@@ -57,12 +57,14 @@ class _Simplifier:
         self.limits = replace(limits, skip=(*sorted(skipped), "QuantizeLinear"))
         self.folder = Folder(self.limits)
         self.applied: Counter[str] = Counter()
+        self.forced: tuple[str, ...] = ()
         self.moved: set[Value | Node] = set()
         self._fingerprints = Fingerprints()
         self._sweeper = Sweeper(graph, [rule for rule in RULES if rule.name not in skipped], self.applied)
 
     def simplify(self) -> None:
         self.applied["dead_code"] = self.graph.remove_dead_code()
+        self.forced = forced_size_notes(infer(self.graph).sizes.solved)
         for _ in self._until_unchanged():
             problems = infer(self.graph).findings.problems
             if "fold_constants" not in self.skipped:

@@ -72,6 +72,7 @@ def test_another_batch_on_a_batch_1_export_says_that_it_is_built_in():
     [
         (parsed(FIXED, target=np.array([1, 6])), "batch,2,3"),
         (parsed(FIXED, target=np.array([1, 6])), "1,height,width"),
+        (parsed(FIXED.replace("[1,", "[N,"), target=np.array([1, 6])), "batch,2,3"),
         (parsed("g (float[4,3] x) => (y) { y = Add(x, w) }", w=random(4, 3)), "batch,3"),
     ],
 )
@@ -81,6 +82,11 @@ def test_a_size_that_is_built_in_is_not_declared_open(tmp_path, model, shape):
     with pytest.raises(UsageError, match="cannot be left open"):
         graphkit.save(graphkit.load(model, shapes=shape), tmp_path / "out.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_rewrite_says_which_named_size_it_took_for_a_number():
+    model = parsed("g (float[N,6] x) => (y) { r = Reshape(x, target) y = Relu(r) }", target=np.array([1, 6]))
+    assert "runs only with N=1" in " ".join(rewritten(model, Simplify())[1].steps[0].notes)
 
 
 def test_a_size_that_can_be_opened_is():

@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from graphkit.analysis.inputs.bind import bind
+from graphkit.analysis.inputs.bind import Binding, bind
+from graphkit.analysis.inputs.declared import input_formulas
 from graphkit.analysis.inputs.fix import specialized
 from graphkit.analysis.inputs.spec import InputSpec
 from graphkit.analysis.shapes.built_in import Replaced, replaced_sizes, way_out
@@ -17,14 +18,15 @@ from graphkit.symbolic import read_syntax, symbols_of
 def check_given_sizes(graph: Graph, spec: InputSpec | None = None) -> None:
     """Refuse a number that cannot run, and a name for a size that the model has built in."""
     binding = bind(graph, spec)
-    replaced = replaced_sizes(binding)
-    if not replaced:
+    replaced, new_names = replaced_sizes(binding), _new_names(binding)
+    if not replaced and not new_names:
         return
     solved = infer(graph, spec, for_costs=True).sizes.solved
     opened = {name: size for size in reversed(replaced) for name in read_syntax(size.given).names()}
-    for name, size in opened.items():
+    for name, size in (new_names | opened).items():
         if name in solved:
-            raise _not_open(name, size)
+            raise _not_open(name, size if name in opened else size._replace(stored=solved[name]))
+    for name, size in opened.items():
         if node := _absorbs(graph, name, size):
             message = f"{node} is fixed to {size}, so at another {name!r} it may mix what belongs apart"
             warnings.warn(f"{message}. {way_out(size)}", GraphkitWarning, stacklevel=2)
@@ -33,6 +35,20 @@ def check_given_sizes(graph: Graph, spec: InputSpec | None = None) -> None:
     for name in stored:
         if len(list(islice(_other_sizes_that_run(trial, name, stored), 2))) < 2:
             raise _not_open(name, opened[name])
+
+
+def _new_names(binding: Binding) -> dict[str, Replaced]:
+    """The names that were given to sizes which the file has open under another name, or under none."""
+    if not binding.inputs:
+        return {}
+    stored, given = input_formulas(binding.graph), binding.formulas()
+    old_names = {formula for formulas in stored.values() for formula in formulas or ()}
+    return {
+        formula: Replaced(value.name, axis, 0, formula)
+        for value in binding.inputs
+        for axis, formula in enumerate(given[value] or ())
+        if formula.isidentifier() and formula not in old_names
+    }
 
 
 def _not_open(name: str, size: Replaced) -> UsageError:
