@@ -28,7 +28,7 @@ from graphkit.passes.dynamic_batch.interface import (
     read_axes,
 )
 from graphkit.passes.dynamic_batch.layout import Batch
-from graphkit.passes.dynamic_batch.preparation import decompose, prepare
+from graphkit.passes.dynamic_batch.preparation import decompose, freeze_sizes, prepare
 from graphkit.passes.dynamic_batch.tracing import Refusal, Tracer
 from graphkit.symbolic import Symbol, identifier, symbols_of, variable
 
@@ -74,22 +74,24 @@ class DynamicBatch(Pass):
         return draft
 
     def _opened(self, graph: Graph, batch: Batch, run: Run) -> tuple[Graph, Outcome]:
+        frozen = freeze_sizes(graph)
         prepare(graph, run)
         graph, tracer = self._traced(graph, batch, run)
         arrange_outputs(graph, tracer)
         declare_batch(graph, tracer)
         graph.remove_dead_code()
         added = f", {counted(tracer.edit.transposes, 'Transpose')} added" if tracer.edit.transposes else ""
-        return graph, Outcome(f"a batch of {batch.baked} is now {self.name!r}{added}", tuple(_notes(graph, tracer)))
+        return graph, Outcome(
+            f"a batch of {batch.baked} is now {self.name!r}{added}", tuple(_notes(graph, tracer, frozen))
+        )
 
     def _traced(self, graph: Graph, batch: Batch, run: Run) -> tuple[Graph, Tracer]:
         """An operator that the batch cannot pass is replaced by its decomposition, and the tracing starts again."""
         while True:
             draft = graph.copy()
-            if (inference := infer(draft)).has_doubts and inference.sizes.symbols:
-                # A 0 in a Reshape's target copies a size, so proved shapes are lost wherever a length may be 0.
-                update_spec(draft, rules_out_empty=True)
-                infer(draft)
+            # A 0 in a Reshape's target copies a size, so few shapes can be proved while a length may be 0.
+            update_spec(draft, rules_out_empty=True)
+            infer(draft)
             tracer = Tracer(draft, batch, batch_axes(draft, self.axes))
             try:
                 tracer.trace(draft)
@@ -116,8 +118,10 @@ class DynamicBatch(Pass):
             update_spec(graph, fixed=fixed - opened - {("dim", self.name)})
 
 
-def _notes(graph: Graph, tracer: Tracer) -> Iterator[str]:
-    if spec_of(graph).rules_out_empty:
+def _notes(graph: Graph, tracer: Tracer, frozen: list[str]) -> Iterator[str]:
+    if frozen:
+        yield f"{counted(len(frozen), 'stored size')}, such as {frozen[0]!r}, can no longer be overridden"
+    if any(not value.is_static for value in graph.inputs):
         yield "open sizes are taken to be at least 1, except a cache's length"
     for value in graph.outputs:
         layout = tracer.layouts.get(value)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitError
-from graphkit.ir import Graph, Node
+from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ops import find
 from graphkit.passes.base import Run
 from graphkit.passes.decompose import Decompose
@@ -30,6 +30,25 @@ def prepare(graph: Graph, run: Run) -> None:
     while revision != graph.model.revision and any(node.op == "If" for node in graph.walk()):
         revision = graph.model.revision
         _inline_settled_branches(graph)
+
+
+def freeze_sizes(graph: Graph) -> list[str]:
+    """Make constants of the stored sizes and axes that a caller could override, since the batch is traced by them."""
+    sizes = [
+        value
+        for value in graph.overridable
+        if value.tensor is not None
+        and len(value.tensor.shape) < 2
+        and any(_is_size_for(node, value) for node in value.users)
+    ]
+    if sizes:
+        graph.set_graph_inputs(value for value in graph.inputs if value not in sizes)
+    return [value.name for value in sizes]
+
+
+def _is_size_for(node: Node, value: Value) -> bool:
+    is_int64 = value.tensor is not None and value.tensor.dtype == dtypes.INT64
+    return is_int64 or (node.op in ("Resize", "Upsample") and value is not node.inputs[0])
 
 
 def decompose(graph: Graph, node: Node, run: Run) -> bool:

@@ -7,7 +7,7 @@ from graphkit.errors import GraphkitError, UsageError
 from graphkit.formats.onnx.writer import whole_proto
 from graphkit.passes.dynamic_batch import DynamicBatch
 from graphkit.pipeline import Pipeline
-from tests.helpers import parsed, random, rewritten, run_onnx
+from tests.helpers import cli, parsed, random, rewritten, run_onnx
 from tests.passes.dynamic_batch.stacking import declared, opened
 
 MICROSOFT = {"com.microsoft": 1}
@@ -346,7 +346,29 @@ def test_given_shapes_and_real_inputs_do_not_pin_the_batch(given):
     assert graphkit.analyze(graph, dims={"batch": 3}).total() == 3 * (5 * 8 * 8 + 2 * 2 * 5 * 5 * 4)
 
 
-def test_metadata_and_modules_are_kept(tmp_path):
+@pytest.mark.parametrize(("ir_version", "opset"), [(3, 7), (6, 11)])
+def test_old_files_that_list_their_initializers_as_inputs(ir_version, opset):
+    text = """g (float[1,2,3] x, int64[2] target, float[1,6] token) => (float[1,12] y) {
+        flat = Reshape(x, target)
+        y = Concat<axis = 1>(token, flat) }"""
+    token, x = random(1, 6), random(3, 2, 3)
+    graph = graphkit.load(parsed(text, opset, ir_version, target=[1, -1], token=token))
+    graphkit.convert(graph, dynamic_batch=True)
+    onnx.checker.check_model(new := whole_proto(graph), full_check=True)
+    np.testing.assert_array_equal(run_onnx(new, {"x": x})[0], np.hstack([token.repeat(3, 0), x.reshape(3, 6)]))
+
+
+def test_the_command_writes_a_verified_model_or_nothing(tmp_path):
+    onnx.save(attention(1), tmp_path / "good.onnx")
+    onnx.save(parsed("g (float[1,4] x) => (float[1,4] y) { y = Softmax<axis = 0>(x) }"), tmp_path / "mixes.onnx")
+    done = cli("convert", "good.onnx", "-o", "a.onnx", "--dynamic-batch", cwd=tmp_path)
+    assert done.returncode == 0 and "batch of 3" in done.stdout
+    assert run_onnx(tmp_path / "a.onnx", {"x": random(3, 5, 8)})[0].shape == (3, 5, 8)
+    refused = cli("convert", "mixes.onnx", "-o", "b.onnx", "--dynamic-batch", cwd=tmp_path)
+    assert refused.returncode == 1 and "Softmax node 'y'" in refused.stderr and not (tmp_path / "b.onnx").exists()
+
+
+def test_metadata_and_modules_are_kept():
     text = """g (float[1,1,4] x) => (float[1,4] y) {
         ["/pool/Squeeze"] flat = Squeeze(x)
         active = Relu(flat)
