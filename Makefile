@@ -50,6 +50,8 @@ bench: corpus .venv/bench/ready .venv/release/ready
 	$(BENCH)/python scripts/bench.py $(CORPUS)
 	$(BENCH)/python scripts/bench_scale.py .venv/release/bin/graphkit
 	$(BENCH)/python scripts/bench_memory.py $(CORPUS)
+	.venv/corpus/bin/python scripts/batch_models.py build/batch
+	$(BENCH)/python scripts/bench_batch.py build/batch
 
 .venv/release/ready:
 	$(PYTHON) -m venv .venv/release
