@@ -67,10 +67,11 @@ def targets_for(model, source):
         return TARGETS
     for target in TARGETS:
         schema = schema_at(node.op_type, target)
+        if schema is None and None in by_form and target < 11:
+            continue  # It is the same decomposition again, and those take most of the time.
         adapters = tuple(version <= target for op, version in ADAPTERS if op == node.op_type)
-        by_form[schema and (len(schema.inputs), tuple(schema.attributes), adapters), target >= 11, target > source] = (
-            target
-        )
+        sides = target >= 11, target > source
+        by_form[schema and (len(schema.inputs), tuple(schema.attributes), adapters, sides)] = target
     return [target for target in by_form.values() if target != source]
 
 
