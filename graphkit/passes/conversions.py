@@ -37,10 +37,10 @@ def conversion_passes(
         passes.append(Fuse(opset))
     if precision is not None:
         if opset is not None:
-            passes.append(ConvertOpset(opset, decompose=True))
+            passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
         limit = ConvertPrecision.tolerance if tolerance is None else tolerance
         passes.append(ConvertPrecision(precision, limit, keep=options.names(keep), opset=opset))
-        opset = None  # The IR version is still to be set, as bfloat16 may have raised it.
+        opset = None  # The IR version is set once more, as bfloat16 may have raised it.
     elif tolerance is not None or keep:
         raise UsageError("a tolerance and nodes to keep apply only to a change of precision", hint="Add --precision")
     if opset is not None or ir_version is not None:
