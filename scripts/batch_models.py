@@ -2,8 +2,8 @@
 
     python scripts/batch_models.py DIR [NAME ...]
 
-Each is written by both of PyTorch's exporters, as NAME-EXPORTER-raw.onnx, and after onnxslim as NAME-EXPORTER-slim.onnx.
-Some are also quantized, as NAME-EXPORTER-qdq.onnx. NAME.npz holds three samples of each input.
+Each is written by both of PyTorch's exporters, as NAME-EXPORTER-raw.onnx, and after onnxslim as ...-slim.onnx.
+Some are also quantized, as ...-qdq.onnx. NAME.npz holds three samples of each input.
 """
 
 import sys
