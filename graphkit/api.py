@@ -112,6 +112,9 @@ def analyze(
     activation_costs: ActivationCosts = None,
     memory_plan: bool | int = False,
     sparsity: bool = False,
+    measure: bool = False,
+    threads: int | None = None,
+    provider: str | None = None,
     **options: Any,
 ) -> Report:
     """Cost a model as it is. It takes whatever `load` takes.
@@ -119,8 +122,9 @@ def analyze(
     It also takes a Graph, which stays unchanged. Sizes and values given here win over those given to `load`.
     `memory_plan` adds the plan of `graphkit memory`; a number is the alignment of its offsets.
     `sparsity` reads the weights, and adds the counts without their zeros.
+    `measure` adds the time that each node takes in ONNX Runtime, with these `threads` and this `provider`.
     """
-    extras = Extras(memory_plan=memory_plan, sparsity=sparsity)
+    extras = Extras(memory_plan=memory_plan, sparsity=sparsity, measure=measure, threads=threads, provider=provider)
     if isinstance(model, Graph):
         if args is not None or kwargs:
             raise UsageError("args and kwargs are for calling a PyTorch model", hint="A Graph takes `shapes`")

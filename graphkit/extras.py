@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.cost.result import Costs
 from graphkit.analysis.inputs.spec import InputSpec
+from graphkit.errors import UsageError
 from graphkit.ir import Graph
 from graphkit.runtime.observe import costs_of, inference_of
 
@@ -15,6 +16,13 @@ class Extras:
 
     memory_plan: bool | int = False  # A number is the alignment.
     sparsity: bool = False
+    measure: bool = False
+    threads: int | None = None
+    provider: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.measure and (self.threads is not None or self.provider is not None):
+            raise UsageError("--threads and --provider say how time is measured", hint="Add --measure")
 
     def costs(self, graph: Graph, activation_costs: ActivationCosts = None, spec: InputSpec | None = None) -> Costs:
         """The graph's costs with these parts. Each part is imported on use."""
@@ -28,4 +36,8 @@ class Extras:
             from graphkit.analysis.cost.sparsity import with_sparsity
 
             costs = with_sparsity(costs, inference_of(graph, spec))
+        if self.measure:
+            from graphkit.runtime.timing.attribution import with_time
+
+            costs = with_time(costs, graph, spec, self.threads, self.provider or "cpu")
         return costs

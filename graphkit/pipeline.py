@@ -117,7 +117,13 @@ class Pipeline:
         if samples:
             update_spec(graph, feeds=None)
         after = Report(run.costs(graph))
-        finish(graph, run.activation_costs, declares_shapes=run.declares_shapes, annotates=run.annotates)
+        finish(
+            graph,
+            run.activation_costs,
+            declares_shapes=run.declares_shapes,
+            annotates=run.annotates,
+            measures=run.measures,
+        )
         return Result(steps, before, after)
 
     def _prepare(self, graph: Graph) -> Mapping[str, Array] | None:

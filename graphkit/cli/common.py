@@ -97,6 +97,9 @@ class Adding:
     """The options that add metrics to a report. A command gets them as it gets those of Reading."""
 
     sparsity: Annotated[bool, typer.Option("--sparsity", help="Read the weights, and count what is not zero.")] = False
+    measure: Annotated[bool, typer.Option("--measure", help="Time the model in ONNX Runtime.")] = False
+    threads: Annotated[int | None, typer.Option(metavar="N", help="For --measure. Default: every core.")] = None
+    provider: Annotated[str | None, typer.Option(metavar="cpu", help="For --measure, an execution provider.")] = None
 
     def extras(self, budgets: "Sequence[Budget]" = ()) -> "Extras":
         """A budget for a metric adds that metric too."""
@@ -104,7 +107,13 @@ class Adding:
 
         limited = {budget.metric for budget in budgets}
         sparsity = self.sparsity or not limited.isdisjoint(("nonzero_macs", "nonzero_params"))
-        return Extras(memory_plan="arena_bytes" in limited, sparsity=sparsity)
+        return Extras(
+            memory_plan="arena_bytes" in limited,
+            sparsity=sparsity,
+            measure=self.measure or "seconds" in limited,
+            threads=self.threads,
+            provider=self.provider,
+        )
 
 
 def tell(message: str) -> None:

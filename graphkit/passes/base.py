@@ -43,6 +43,7 @@ class Run:
     history: list[Snapshot] = field(default_factory=list)  # kept if any pass `needs_history`
     declares_shapes: bool = False  # Whether the finishing step is to declare every tensor.
     annotates: bool = False  # Whether it is to write cost metadata into a model that has none.
+    measures: bool = False  # Whether that is to include measured time.
 
     def costs(self, graph: Graph) -> Costs:
         return costs_of(graph, self.activation_costs)

@@ -10,13 +10,22 @@ from graphkit.runtime.observe import costs_of
 
 
 def finish(
-    graph: Graph, activation_costs: ActivationCosts = None, *, declares_shapes: bool = False, annotates: bool = False
+    graph: Graph,
+    activation_costs: ActivationCosts = None,
+    *,
+    declares_shapes: bool = False,
+    annotates: bool = False,
+    measures: bool = False,
 ) -> None:
     """Renew the declared shapes and the cost metadata that edits have outdated. The flags also add what is absent."""
     ensure_valid(graph)
     model = graph.model
     is_outdated = model.finished_revision != model.revision
-    if annotates:
+    if measures:
+        from graphkit.runtime.timing.attribution import with_time
+
+        annotate(graph, with_time(costs_of(graph, activation_costs), graph), with_measured=True)
+    elif annotates:
         annotate(graph, costs_of(graph, activation_costs))
     elif is_outdated and is_annotated(graph):
         annotate(graph, costs_of(graph, activation_costs or stored_activation_costs(graph)))

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -39,21 +39,35 @@ def known_to_runtime() -> frozenset[tuple[str, str]]:
 
 
 class Session:
-    """The graph as it stands, with the runtime's own rewrites switched off."""
+    """The graph as it stands, with the runtime's own rewrites switched off.
 
-    def __init__(self, graph: Graph, purpose: str, *, in_file_order: bool = False) -> None:
+    With `configure` it has the runtime's defaults instead, and whatever that function sets in the options.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        purpose: str,
+        *,
+        in_file_order: bool = False,
+        configure: Callable[[Any], None] | None = None,
+        providers: Sequence[str] = ("CPUExecutionProvider",),
+    ) -> None:
         runtime = require_runtime(purpose)
         options = runtime.SessionOptions()
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
         if in_file_order:  # The runtime's own order may compute every Cast of a weight before the first layer.
             options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or a busy machine crawls
+        if configure is not None:
+            configure(options)
+        else:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or a busy machine crawls
         self._folder = tempfile.TemporaryDirectory(prefix="graphkit-")
         path = Path(self._folder.name) / "model.onnx"
         with staged() as stage:
             write_onnx(graph, path, stage)
-        self._start = partial(runtime.InferenceSession, path, options, providers=["CPUExecutionProvider"])
+        self._start = partial(runtime.InferenceSession, path, options, providers=list(providers))
         try:
             self._session = self._start()
         except Exception as error:  # its errors share no base class
@@ -70,6 +84,15 @@ class Session:
         """Seeded random nodes go on drawing from run to run. This starts them from their seeds again."""
         del self._session
         self._session = self._start()
+
+    def require_provider(self, provider: str) -> None:
+        """The runtime falls back on the CPU, with only a line in its log, when a provider cannot start."""
+        if provider not in self._session.get_providers():
+            raise CannotLoad(f"{provider} does not start on this machine")
+
+    def end_profiling(self) -> str:
+        """Switch the profiler off, and return the path of what it has written."""
+        return self._session.end_profiling()
 
     def close(self) -> None:
         del self._session

@@ -75,6 +75,9 @@ METRICS = {
         Metric("output_bytes", "Output size", "bytes", ("details", "metadata")),
         Metric("traffic_bytes", "Memory traffic", "bytes", ("totals", "details"), node_title="Traffic"),
         Metric("state_bytes", "State (KV cache)", "bytes", WHOLE_MODEL, is_hidden_if_zero=True),
+        Metric(
+            "seconds", "Time", "seconds", added_by="--measure", aliases=("time",), is_measured=True, short_title="Time"
+        ),
         Metric("memory", "Activations written", "bytes", ("drawings",), node_title="Bytes out"),
     )
 }

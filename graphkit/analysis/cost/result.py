@@ -14,6 +14,7 @@ from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 from graphkit.symbolic.conditions import Condition
 
 if TYPE_CHECKING:
+    from graphkit.analysis.cost.timing import Timing
     from graphkit.analysis.planning.plan import MemoryPlan
 
 FORMAT = 1  # of the JSON report and of the metadata in a written model
@@ -150,6 +151,7 @@ class Costs:
     declared_shapes: list[str] = field(default_factory=list)  # the tensors whose shapes only the file vouches for
     conditions: tuple[Condition, ...] = ()  # the formulas hold only for sizes that meet them all
     memory_plan: MemoryPlan | None = None
+    timing: Timing | None = None
     # For each local function that is called, the operators within it. Both go by domain and name.
     functions: dict[tuple[str, str], list[tuple[str, str]]] = field(default_factory=dict)
 

@@ -4,13 +4,18 @@ from typing import Any
 
 from graphkit.analysis.cost.comparison import Changes, Comparison
 from graphkit.analysis.cost.result import FORMAT, Costs
-from graphkit.views.data.json import measured_entry, uncounted_entries
+from graphkit.views.data.json import measured_entry, timing_entry, uncounted_entries
 from graphkit.views.units import plain
 
 
 def diff_to_dict(comparison: Comparison) -> dict[str, Any]:
     def side(costs: Costs) -> dict[str, Any]:
-        return {"name": costs.name, "status": costs.status, "uncounted": uncounted_entries(costs)}
+        return {
+            "name": costs.name,
+            "status": costs.status,
+            "uncounted": uncounted_entries(costs),
+            **timing_entry(costs),
+        }
 
     def entries(changes: Changes) -> dict[str, Any]:
         return {

@@ -60,6 +60,7 @@ def to_dict(costs: Costs) -> dict[str, Any]:
             for name, info in costs.tensors.items()
         },
         "uncounted": uncounted_entries(costs),
+        **timing_entry(costs, with_kernels=True),
         **({"functions": functions} if functions else {}),
         **({"declared_shapes": list(costs.declared_shapes)} if costs.declared_shapes else {}),
     }
@@ -76,6 +77,7 @@ def models_to_dict(models: Sequence[Costs], machine: "Machine | None" = None) ->
             "totals": {name: plain(amount) for name, amount in costs.totals.items()},
             **({"roofline": roofline_figures(costs, machine)} if machine else {}),
             "uncounted": uncounted_entries(costs),
+            **timing_entry(costs),
         }
         for costs in models
     ]
@@ -86,6 +88,27 @@ def measured_entry(metrics: Iterable[Metric]) -> dict[str, list[str]]:
     """The field `measured`, which names the metrics that come from a run. It is absent if there are none."""
     names = [metric.name for metric in metrics if metric.is_measured]
     return {"measured": names} if names else {}
+
+
+def timing_entry(costs: Costs, *, with_kernels: bool = False) -> dict[str, Any]:
+    """The field `measurement`, which says how time was measured, and `kernels`. Both are absent if it was not."""
+    timing = costs.timing
+    if timing is None:
+        return {}
+    measurement = {
+        "median_seconds": timing.median,
+        "quartile_seconds": list(timing.quartiles),
+        "runs": timing.runs,
+        "warmups": timing.warmups,
+        "threads": timing.threads,
+        "provider": timing.provider,
+        "onnxruntime": timing.runtime,
+        "inputs": "given" if timing.has_real_inputs else "seeded",
+        "layout_seconds": timing.layout_seconds,
+        "unplaced_seconds": timing.unplaced_seconds,
+    }
+    kernels = [{"op": each.op, "seconds": each.seconds, "nodes": list(each.nodes)} for each in timing.kernels]
+    return {"measurement": measurement, **({"kernels": kernels} if with_kernels else {})}
 
 
 def uncounted_entries(costs: Costs) -> list[dict[str, str]]:

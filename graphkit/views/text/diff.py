@@ -12,6 +12,7 @@ from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table, Verbatim, facts
 from graphkit.views.text.rows import level_of
 from graphkit.views.text.summary import LEFT_OUT, LONG_FORMULA, rounded, status_line
+from graphkit.views.text.timing import how_measured
 from graphkit.views.units import at_least, exact, shown_totals
 
 _USUAL_ROWS = 15
@@ -37,6 +38,8 @@ def diff_blocks(comparison: Comparison, depth: int | None = None, top: int | Non
     for side, own, other in (("A", a, b), ("B", b, a)):
         if names := ", ".join(sorted(own.optional - other.optional)):
             blocks.append(Paragraph(f"Not compared, because only {side} has them: {names}.", "note"))
+    timed = ((side, costs.timing) for side, costs in (("A", a), ("B", b)) if costs.timing)
+    blocks += [Paragraph(f"{side}: {how_measured(timing)}", "note") for side, timing in timed]
     blocks += notes.estimate_blocks(estimate)
     if conditions := where_formulas_hold([*a.conditions, *b.conditions]):
         blocks.append(Paragraph(conditions, "note"))

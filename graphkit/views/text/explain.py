@@ -14,6 +14,7 @@ from graphkit.ops.operator import Count, Factors, amount
 from graphkit.symbolic import Dim, symbols_of
 from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table, Verbatim, facts
+from graphkit.views.text.timing import achieved, how_measured
 from graphkit.views.units import at_least, exact, human, percent
 
 _CLOSE_NAMES = 200  # how many names go through the slow search for a suggestion
@@ -60,7 +61,7 @@ def explain(costs: Costs, node: NodeCost) -> list[Block]:
         blocks += [Paragraph(rule)] if rule else []
     columns = [Column("", "name"), Column("", "word"), Column("", "wrapped")]
     blocks.append(Table(columns, [*_arithmetic(costs, node), *_other_metrics(costs, node)]))
-    blocks += _bodies(costs, node) + _origin_of_unknown(costs, node)
+    blocks += _kernel(costs, node) + _bodies(costs, node) + _origin_of_unknown(costs, node)
     estimate = Estimator(costs)
     if node.macs and (whole := estimate(costs.totals["macs"])):
         share = percent(estimate(node.macs), whole)
@@ -70,6 +71,17 @@ def explain(costs: Costs, node: NodeCost) -> list[Block]:
     sizes = [size for name in (*node.inputs, *node.outputs) for size in costs.tensors[name].shape or ()]
     symbols = symbols_of([node.macs, node.flops, node.runs, *sizes])
     return blocks + notes.symbol_blocks(costs, (symbol.name for symbol in symbols), estimate)
+
+
+def _kernel(costs: Costs, node: NodeCost) -> list[Block]:
+    if costs.timing is None:
+        return []
+    if not any(node.path in kernel.nodes for kernel in costs.timing.kernels):
+        return [Paragraph("No kernel ran for it: the runtime has removed it, or its branch was not taken.")]
+    rate, others = achieved(node.flops, node.amount("seconds")), costs.timing.sharing_with(node.path)
+    sentences = [f"It achieves {rate}FLOP/s."] if rate != "-" else []
+    sentences += [f"It shares a kernel with {notes.listed([repr(each) for each in others], 8)}."] if others else []
+    return [Paragraph(" ".join([*sentences, how_measured(costs.timing)]))]
 
 
 def _place(node: NodeCost) -> list[list[Cell]]:

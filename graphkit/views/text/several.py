@@ -8,6 +8,7 @@ from graphkit.analysis.cost.roofline import Machine, Roofline, has_numbers
 from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table
 from graphkit.views.text.summary import rounded
+from graphkit.views.text.timing import how_measured
 from graphkit.views.units import duration, shown_totals
 
 
@@ -20,6 +21,7 @@ def models_blocks(models: Sequence[Costs], machine: Machine | None = None) -> li
         rows.append([Name(costs.name), *map(str.__add__, marks, figures), *_time(costs, machine, estimate)])
     titles = [*(metric.heading for metric in metrics), *(["Time ≥"] if machine else [])]
     blocks: list[Block] = [Table([Column("Model", "name"), *map(Column, titles)], rows)]
+    blocks += [Paragraph(f"{each.name}: {how_measured(each.timing)}", "note") for each in models if each.timing]
     if estimate.assumptions:
         text = f"Figures with ≈ are estimates, for {estimate.assumptions}. For exact ones, add --dim or --shape."
         blocks.append(Paragraph(text, "note"))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.metrics import METRICS
 from graphkit.analysis.cost.quantized import with_weights_at_users
 from graphkit.analysis.cost.result import Amount, Costs, Group
 from graphkit.analysis.cost.roofline import Machine, Roofline, has_numbers
+from graphkit.analysis.cost.timing import Timing
 from graphkit.errors import counted
 from graphkit.pause import collector_paused
 from graphkit.symbolic import Expr
 from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Share, Table, Verbatim, facts
 from graphkit.views.text.rows import HEADINGS, By, ModuleTree, Row, Selection, node_rows, op_rows
+from graphkit.views.text.timing import OVERHEAD_ROW, achieved, timing_blocks
 from graphkit.views.units import at_least, duration, exact, human, is_bytes, scaled, shown_totals
 
 _OVERVIEW_ROWS: dict[By, int] = {"op": 6, "module": 16}
@@ -36,6 +40,7 @@ def summarize(costs: Costs, selection: Selection | None = None, machine: Machine
     blocks += [table for table in tables if table.rows]
     if selection.by == "module" and not tables[0].rows:
         blocks.append(Paragraph("Nothing in this model names a module. Try --by op or --by node.", "note"))
+    blocks += timing_blocks(costs)
     blocks += notes.qdq_blocks(costs, has_moved_weights=breakdown.costs is not costs)
     blocks += notes.estimate_blocks(breakdown.estimate)
     blocks += notes.symbol_blocks(costs, notes.symbols_in_totals(costs), breakdown.estimate)
@@ -83,14 +88,19 @@ def _totals(costs: Costs, estimate: Estimator) -> list[Block]:
 
 
 class Breakdown:
-    """Tables of rows, ranked by MACs, by FLOPs if the model has no MACs, or by the roofline if there is a machine."""
+    """Tables of rows, ranked by the roofline if there is a machine, else by measured time, by MACs or by FLOPs."""
 
     def __init__(self, costs: Costs, machine: Machine | None = None) -> None:
         self.costs, self.estimate = costs, Estimator(costs)
         self.roofline = Roofline(costs, machine, self.estimate) if machine else None
-        self.metric = "macs" if costs.totals["macs"] != 0 else "flops"
-        # A roofline's columns take the place of the standard ones.
-        self.columns = [each for each in costs.metrics("rows") if not machine or each.added_by or each.name == "flops"]
+        self.metric = "seconds" if costs.timing else "macs" if costs.totals["macs"] != 0 else "flops"
+        # The columns about time take the place of MACs and parameters.
+        is_timed = machine or costs.timing
+        self.columns = [each for each in costs.metrics("rows") if not is_timed or each.added_by or each.name == "flops"]
+
+    @cached_property
+    def _ops(self) -> dict[str, str]:
+        return {node.path: node.op for node in self.costs.nodes}
 
     def weight(self, row: Row) -> tuple[int, ...]:
         group = row.group
@@ -115,13 +125,29 @@ class Breakdown:
             self.roofline.ticks(self.costs.nodes) if self.roofline else self.estimate(self.costs.totals[self.metric])
         )
         detail = {"op": [Column("Nodes")], "module": [], "node": [Column("Operator", "word")]}[by]
-        titles = [*(metric.heading for metric in self.columns), *(("FLOP/B", "Time ≥") if self.roofline else ())]
-        share = Column(f"Share of {'time' if self.roofline else METRICS[self.metric].title}", "share")
+        titles = [
+            *(metric.heading for metric in self.columns),
+            *(("FLOP/s",) if self.costs.timing else ()),
+            *(("FLOP/B", "Time ≥") if self.roofline else ()),
+        ]
+        share = Column(f"Share of {'time' if self.roofline else METRICS[self.metric].noun}", "share")
         rows = [
             [row.name, *self._detail(by, row), *self._figures(row), self._share(row, whole)]
             for row in self.rows(by, selection, default_top)
         ]
+        if rows and self.costs.timing:
+            rows.append(self._overhead(self.costs.timing, len(detail), len(titles), whole))
         return Table([Column(HEADINGS[by], "name"), *detail, *map(Column, titles), share], rows)
+
+    def _overhead(self, timing: Timing, details: int, figures: int, whole: int) -> list[Cell]:
+        """The row for the time that is on no node."""
+        seconds, cells = timing.layout_seconds + timing.unplaced_seconds, [""] * (details + figures)
+        cells[details + self.columns.index(METRICS["seconds"])] = human(seconds)
+        return [
+            Name(OVERHEAD_ROW, is_minor=True),
+            *cells,
+            "" if self.roofline else Share(self.estimate(seconds), whole),
+        ]
 
     def _share(self, row: Row, whole: int) -> Cell:
         part = self.weight(row)[0]
@@ -129,11 +155,15 @@ class Breakdown:
 
     def _detail(self, by: By, row: Row) -> list[Cell]:
         op = "" if by != "node" or row.name.is_minor else row.nodes[0].op
+        if op and self.costs.timing and (others := self.costs.timing.sharing_with(row.nodes[0].path)):
+            op += f" + {self._ops[others[0]]}" if len(others) == 1 else f" + {len(others)} more"
         return [] if by == "module" else [f"{row.group.count:,}" if by == "op" else op]
 
     def _figures(self, row: Row) -> list[Cell]:
         group = row.group
         counts: list[Cell] = [self._count(group, metric.name) for metric in self.columns]
+        if self.costs.timing:
+            counts.append(achieved(group.flops, group.amount("seconds")))
         if self.roofline is None:
             return counts
         mark = "" if has_numbers(row.nodes) else "≈"
