@@ -47,9 +47,20 @@ def find_caches(graph: Graph) -> list[Cache]:
             caches.append(Cache(pasts.pop(_key(value.name)), value))
         elif _PRESENT.search(value.name) and _may_be_state(value):
             caches.append(Cache(None, value))
+        elif (past := _extended_input(value)) is not None and pasts.get(_key(past.name)) is past:
+            caches.append(Cache(pasts.pop(_key(past.name)), value))
     unpaired = (value for value in pasts.values() if is_cache_name(value.name) and _may_be_state(value))
     # Without any state among the outputs, a name such as `past_values` is just that of an input.
     return [*caches, *(Cache(value, None) for value in unpaired)] if caches else []
+
+
+def _extended_input(output: Value) -> Value | None:
+    """The keys or values that an output appends to. An exporter that is given no names makes up the output's."""
+    node = output.producer
+    if node is None or node.op != "Concat" or not node.inputs:
+        return None
+    first = node.inputs[0]
+    return first if is_cache_name(first.name) and len(first.dims or ()) > 3 else None
 
 
 def _key(name: str) -> str:

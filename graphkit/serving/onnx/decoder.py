@@ -11,7 +11,7 @@ from graphkit.analysis.inputs.fix import specialized
 from graphkit.errors import GraphkitError, ModelError, UsageError
 from graphkit.ir import Graph
 from graphkit.pause import collector_paused
-from graphkit.serving.onnx.evidence import is_causal, position_limit
+from graphkit.serving.onnx.evidence import is_causal, position_limit, predicts_tokens
 from graphkit.serving.onnx.inputs import DecoderInputs, Lengths, Shapes, no_language_model
 from graphkit.serving.onnx.tracing import Tracer
 from graphkit.serving.sources import SOURCES
@@ -28,6 +28,8 @@ class OnnxDecoder:
         self.has_source, self.fixed_batch = inputs.has_source, inputs.fixed_batch
         if not inputs.caches and not is_causal(graph):
             raise no_language_model(name, "it has neither a cache nor a causal mask")
+        if not inputs.caches and not predicts_tokens(graph, inputs.tokens.shape[1]):
+            raise no_language_model(name, f"it has no cache, and its output {graph.outputs[0].name!r} holds no logits")
         self.position_limit = position_limit(graph)
         self.assumptions = ["The counts are those of the graph, with the logits that it computes and no padding."]
         if self.has_source and not inputs.runs_encoder:

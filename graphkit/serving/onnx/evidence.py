@@ -8,12 +8,21 @@ from graphkit.errors import GraphkitError
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ops import traits
 from graphkit.ops.values import array
+from graphkit.symbolic import Dim
 
 _CORNER = 8  # the rows and columns of a stored mask that are looked at
 
 
+def predicts_tokens(graph: Graph, tokens: Dim) -> bool:
+    """Whether the first output has a vector for each token, or for the last one. `tokens` is their number."""
+    shape = graph.outputs[0].dims if graph.outputs else ()
+    if shape is None:
+        return True
+    return len(shape) in (2, 3) and isinstance(shape[-1], int) and shape[1:-1] in ((), (1,), (tokens,))
+
+
 def is_causal(graph: Graph) -> bool:
-    """Whether anything hides later tokens from earlier ones. The graph must be inferred for more than one token."""
+    """Whether anything in the inferred graph hides later tokens from earlier ones."""
     stored = (value for each in graph.graphs() for value in each.values() if value.tensor is not None)
     return any(map(_masks_the_future, graph.walk())) or any(map(_is_triangle, stored))
 
