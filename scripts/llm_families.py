@@ -38,7 +38,7 @@ _SMALL = {
     "global_head_dim kv_lora_rank q_lora_rank o_lora_rank hidden_size_per_layer_input": 16,
     "qk_rope_head_dim qk_nope_head_dim rotary_dim state_size mamba_d_state ssm_state_size": 8,
     "num_experts num_local_experts n_routed_experts moe_num_experts linear_num_value_heads": EXPERTS,
-    "num_experts_per_tok moe_topk moe_k top_k_experts": CHOSEN,
+    "num_experts_per_tok num_experts_per_token moe_topk moe_k top_k_experts": CHOSEN,
     "n_group topk_group n_groups mamba_n_groups first_k_dense_replace": 1,
     "sliding_window attention_chunk_size attention_window_size window_size index_topk": WINDOW,
     "mamba_n_heads mamba_num_heads chunk_size mamba_chunk_size": 8,
@@ -49,10 +49,19 @@ _SMALL = {
     "num_kv_shared_layers": 0,
 }
 _FIELDS = {name: size for names, size in _SMALL.items() for name in names.split()}
+_SET_IF_NONE = ("head_dim", "num_key_value_heads", "num_experts_per_tok", "n_routed_experts")
 _OWN_FIELDS: dict[str, dict[str, Any]] = {
     "mamba2": {"num_heads": 8},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
     "bamba": {"attn_layer_indices": [1]},
+    "dots1": {"n_shared_experts": 1},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 2},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
+    "dbrx": {
+        "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
+        "ffn_config": {"hidden_size": 64, "ffn_hidden_size": 64, "moe_num_experts": EXPERTS, "moe_top_k": CHOSEN},
+    },
+    "switch_transformers": {"num_sparse_encoder_layers": 2, "num_sparse_decoder_layers": 2},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
 }
 
@@ -61,6 +70,7 @@ def small_fields(config: Any) -> dict[str, Any]:
     """The fields that shrink a family's default config, and leave its architecture as it is."""
     fields = config.to_dict()
     small = {key: size for key, size in _FIELDS.items() if isinstance(fields.get(key), int)}
+    small |= {key: _FIELDS[key] for key in _SET_IF_NONE if key in fields and fields[key] is None}
     if "kv_lora_rank" in small:
         small |= {"num_key_value_heads": 4} | ({"head_dim": 8} if "head_dim" in small else {})
     layers = getattr(config, "num_hidden_layers", None)
@@ -79,8 +89,9 @@ def small_config(model_type: str, **fields: Any) -> Any:
 
 
 def real_model(config: Any) -> Any:
-    kinds = transformers.AutoModelForSeq2SeqLM, transformers.AutoModelForCausalLM
-    kind = kinds[0] if getattr(config, "is_encoder_decoder", False) else kinds[1]
+    kinds = [transformers.AutoModelForCausalLM, transformers.AutoModelForImageTextToText]
+    kinds.insert(0 if getattr(config, "is_encoder_decoder", False) else 2, transformers.AutoModelForSeq2SeqLM)
+    kind = next((each for each in kinds if type(config) in each._model_mapping), kinds[0])
     with torch.device("meta"):
         if sum(each.numel() for each in kind.from_config(config).parameters()) > _MOST_PARAMS:
             raise ValueError("its config did not become small")
@@ -116,14 +127,23 @@ def held_bytes(item: Any, seen: set[int]) -> int:
     return sum(held_bytes(each, seen) for each in (members.values() if isinstance(members, dict) else members))
 
 
-def really_generated(model: Any, prompt: int, generate: int, batch: int) -> tuple[int, int]:
-    """The MACs of a call of `generate`, and the bytes of the cache that it ends with."""
+def generation(model: Any, prompt: int, generate: int, batch: int) -> Any:
     ids = torch.randint(3, 100, (batch, prompt), generator=torch.Generator().manual_seed(0))
     options = {"max_new_tokens": generate, "min_new_tokens": generate, "do_sample": False, "use_cache": True}
     options |= {"decoder_start_token_id": 0, "num_beams": 1}
+    return model.generate(ids, **options, return_dict_in_generate=True)
+
+
+def really_generated(model: Any, *workload: int) -> tuple[int, int]:
+    """The MACs of a call of `generate`, and the bytes of the cache that it ends with."""
     with KernelMacs() as counter:
-        result = model.generate(ids, **options, return_dict_in_generate=True)
+        result = generation(model, *workload)
     return counter.macs, held_bytes(result.cache, set())
+
+
+def recorded_macs(model: Any, *workload: int) -> object:
+    """An einsum that sums over one element has MACs by graphkit's rule, though torch runs it as a plain product."""
+    return graphkit.analyze(lambda: generation(model, *workload).sequences, ()).total()
 
 
 def verdict(model_type: str) -> tuple[str, str]:
@@ -138,6 +158,8 @@ def verdict(model_type: str) -> tuple[str, str]:
         except graphkit.GraphkitError as error:
             return "refused", str(error)[:250]
         found = serving.generate.macs, serving.generate.state_bytes
+        if found[0] != truth[0] and found[1] == truth[1] and found[0] == recorded_macs(model, prompt, generate, batch):
+            return "by rule", f"{found[0] - truth[0]:,} more MACs than the kernels, as `analyze` of the real call has"
         if found != truth or serving.status != "exact":
             return "DIFFERENT", f"{prompt}+{generate}: {found} for {truth}, {serving.status} {serving.warnings}"
         if generate > 1:

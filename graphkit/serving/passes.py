@@ -61,7 +61,7 @@ class Passes:
         else:
             traces = self.decoder.passes(which.prompt, max(which.number - 1, 0), which.batch)
             if which.number:
-                self.recorded_calls += len(next(traces).calls)
+                next(traces)
         trace, bits = next(traces), self.storage.cache_bits
         self._following = which._replace(number=which.number + 1), traces
         self.recorded_calls += len(trace.calls)

@@ -25,7 +25,7 @@ from graphkit.serving.trace import Decoder
 _BITS = {name: dtypes.BITS[number] for number, name in dtypes.NAMES.items() if "float" in name or "int" in name}
 _BITS |= {"float8": 8, "float4": 4, "fp32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "fp4": 4, "nf4": 4}
 _BITS |= {f"int{bits}": bits for bits in (2, 3, 5, 6)}
-_MOST_CALLS = 1_000_000  # that are recorded in search of a generation's pieces, which is about a minute's work
+_MOST_CALLS = 500_000  # of the steps that are recorded in search of a generation's pieces: about a minute's work
 
 
 @dataclass(frozen=True)

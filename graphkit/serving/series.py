@@ -1,7 +1,7 @@
 """Sums a piecewise polynomial from a few of its values, each of which is slow to get.
 
-A piece's polynomial is fixed by its first values and checked at its last. Where the check fails, a search finds the
-end of the piece, beginning where its line meets the line through the last two values.
+A piece's polynomial is fixed by its first values, and checked at the next and at its last. Where that fails, a
+search finds the end of the piece, beginning where its line meets the line through the last two values.
 """
 
 from __future__ import annotations
@@ -69,16 +69,13 @@ def _end_of(piece: Piece, value_at: Callable[[int], Vector], expects_short: bool
     def holds(point: int) -> bool:
         return list(value_at(point)) == piece.at(point)
 
-    known, broken = piece.points[len(piece.differences) - 1], piece.points[-1]
+    known, broken = piece.points[len(piece.differences)], piece.points[-1]
+    if not holds(known):
+        return known - 1
     # A cost that repeats, as that of a compressed cache does, may meet the line again by chance.
-    if not holds(known + 1):
-        return known
-    known += 1
-    if not expects_short and holds(broken):
+    checks = (broken, broken - 1, (known + broken) // 2) if expects_short else (broken,)
+    if all(map(holds, checks)):
         return broken
-    broken += expects_short and holds(broken) and holds(broken - 1) and holds((known + broken) // 2)
-    if broken > piece.points[-1]:
-        return piece.points[-1]
     crossing = None if expects_short else _crossing(piece, value_at)
     point, stride = known + 1 if crossing is None else crossing - 1, 1
     for attempt in range(broken):

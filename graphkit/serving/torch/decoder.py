@@ -14,7 +14,7 @@ from transformers import GenerationConfig, GenerationMixin
 from graphkit.errors import GraphkitError, ModelError
 from graphkit.formats.torch.eager.caches import cached_tensors
 from graphkit.formats.torch.eager.meta import KeepingLiterals
-from graphkit.formats.torch.eager.run import _plain_execution as plain_execution
+from graphkit.formats.torch.eager.run import plain_execution
 from graphkit.formats.torch.eager.snapshot import Snapshot
 from graphkit.formats.torch.failure import in_brief
 from graphkit.formats.torch.named.configs import contained
@@ -119,12 +119,12 @@ class TransformersDecoder:
             trace.tokens = range(ids.shape[1])
         recorder.most_calls = 2**62
         while True:
-            trace.present = self._state(outputs)
+            trace.present = self._state(outputs, kwargs)
             trace.results = {recorder.buffer(outputs.logits)}
             yield trace
             length = ids.shape[1]
             with self._recording(f"the step after {length:,} tokens at batch {batch:,}") as trace:
-                trace.past = self._state(outputs)
+                trace.past = self._state(outputs, kwargs)
                 kwargs = model._update_model_kwargs_for_generation(outputs, kwargs, self._is_seq2seq)
                 ids = recorder.filled((batch, length + 1), self._token)
                 inputs = model.prepare_inputs_for_generation(ids, next_sequence_length=1, **kwargs)
@@ -147,7 +147,7 @@ class TransformersDecoder:
             if (shape := usual_shapes(model).get(model.main_input_name)) is None:
                 raise ModelError(f"the config of {self.name} does not say how large its {model.main_input_name} are")
             inputs[model.main_input_name] = torch.empty(batch, *shape[1:], dtype=model.dtype, device="meta")
-        if "input_ids" in inputs and "attention_mask" in inspect.signature(model.forward).parameters:
+        if not self._is_seq2seq and "attention_mask" in inspect.signature(model.forward).parameters:
             inputs["attention_mask"] = filled(inputs["input_ids"].shape, 1)
         options = {"max_new_tokens": 1, "use_cache": True, "decoder_start_token_id": self._token}
         return GenerationMixin.generate(model, **inputs, **options, custom_generate=hand_over)
@@ -187,10 +187,11 @@ class TransformersDecoder:
             if mask is not None:
                 recorder.trace.masks[recorder.buffer(mask)] = window, keys
 
-    def _state(self, outputs: Any) -> dict[int, Stored]:
-        """Keys and values may be slices of one buffer, and then add up."""
+    def _state(self, outputs: Any, kwargs: dict[str, Any]) -> dict[int, Stored]:
+        """A model may fill the cache that it was given without returning it. Slices of one buffer add up."""
+        kwargs = {name: item for name, item in kwargs.items() if outputs.get(name) is None}
         state: dict[int, Stored] = {}
-        for tensor in cached_tensors({"": outputs}).values():
+        for tensor in cached_tensors({"": outputs, **kwargs}).values():
             buffer = self._recorder.buffer(tensor)
             nbytes, elements = state.get(buffer, (0, 0))
             convertible = tensor.numel() if tensor.is_floating_point() else 0

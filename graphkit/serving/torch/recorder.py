@@ -201,6 +201,8 @@ class PassRecorder(Recorder):
         is_reduction = signature.op in ("all", "any", "max", "min") and len(tensors) == 1
         if is_reduction or (len(tensors) == 1 and signature.op == "to"):
             self._fill(result, element.to(result.dtype))
+        elif signature.op == "sum" and not result.dim():
+            self._fill(result, element.to(result.dtype) * tensors[0].numel())
         elif torch.Tag.pointwise in func.tags and len(tensors) == 1 and args and args[0] is tensors[0]:
             self._fill(result, func(element, *args[1:], **kwargs))
 

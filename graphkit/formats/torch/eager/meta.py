@@ -104,19 +104,30 @@ class MetaDevice:
 
 
 class KeepingLiterals(TorchFunctionMode):  # type: ignore[misc]
-    """`torch.tensor([1, 2], device="meta")` drops its numbers before any aten call is made. This keeps them."""
+    """`torch.tensor([1, 2], device="meta")` drops its numbers before any aten call is made. This keeps them.
+
+    So does a list that indexes a meta tensor, and a meta scalar that is formatted into a name.
+    """
 
     def __init__(self, elements: KnownElements) -> None:
         super().__init__()
         self.elements = elements
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__getitem__ and args[0].is_meta and type(args[1]) is tuple:
+            args = args[0], tuple(torch.tensor(each) if _is_positions(each) else each for each in args[1])
+        elif func is torch.Tensor.__format__ and args[0].is_meta and not args[0].dim() and self.elements.knows(args[0]):
+            return format(args[0].item(), *args[1:])
         result = func(*args, **(kwargs or {}))
         if func in _FROM_DATA and args and result.is_meta:
             data, dtype = args[-1], result.dtype
             if next(flat_tensors(data), None) is None:
                 self.elements.assume(result, partial(torch.tensor, deepcopy(data), dtype=dtype, device="cpu"))
         return result
+
+
+def _is_positions(index: Any) -> bool:
+    return type(index) is list and bool(index) and all(type(each) is int for each in index)
 
 
 def _even_choices(shape: Any, axis: int, candidates: int) -> Any:

@@ -76,7 +76,7 @@ class Run:
             with ExitStack() as stack:
                 stack.callback(self.snapshot.restore)
                 example = self.prepare(stack)
-                stack.enter_context(_plain_execution(self.with_autograd))
+                stack.enter_context(plain_execution(self.with_autograd))
                 self._note_results(example, self.execute(example))
         except GraphkitError:
             raise
@@ -242,7 +242,7 @@ def _is_script(module: Any) -> bool:
 
 
 @contextmanager
-def _plain_execution(with_autograd: bool) -> Iterator[None]:
+def plain_execution(with_autograd: bool) -> Iterator[None]:
     """Run the model eagerly and unfused, on random numbers of its own.
 
     Below autograd, the recorder sees `linear` and `lstm` rather than the kernels that they are made of.

@@ -19,7 +19,7 @@ from graphkit.formats.torch.named.hub import download_config
 
 # A file could name a kernel on the Hub in these fields, which transformers would download and run.
 _IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
-_LANGUAGE_HEADS = ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT")
+_LANGUAGE_HEADS = ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT", "SEQ_TO_SEQ_CAUSAL_LM")  # the last has those that hear
 _SEQ2SEQ_HEADS = ("SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ", "IMAGE_TEXT_TO_TEXT")
 
 
