@@ -417,24 +417,26 @@ def _is_nested(expr: Expr) -> bool:
 
 
 def _extreme(options: Iterable[Dim], *, is_max: bool, prune: bool) -> Dim:
-    flat: dict[Dim, object] = {}  # Each option, with the `min` or `max` that it came from.
+    groups: list[tuple[Dim, ...]] = []
     for option in options:
         atom = _as_atom(option)
-        same_kind = isinstance(atom, Extreme) and atom.is_max == is_max
-        flat.update(dict.fromkeys(atom.options if same_kind else (option,), option))  # type: ignore[union-attr]
+        inner = atom.options if isinstance(atom, Extreme) and atom.is_max == is_max else (option,)
+        groups += [inner] if len(inner) > _FEW_OPTIONS else zip(inner)
+    grouped = {option for group in groups if len(group) > 1 for option in group}
+    groups = [group for group in groups if len(group) > 1 or group[0] not in grouped]
     pick = max if is_max else min
-    if not any(isinstance(option, Expr) for option in flat):
-        return pick(flat)
+    if not any(isinstance(option, Expr) for group in groups for option in group):
+        return pick(option for group in groups for option in group)
 
     def beats(a: Dim, b: Dim) -> bool:
-        if not prune or (len(flat) > _FEW_OPTIONS and (flat[a] is flat[b] or _are_unrelated(a, b))):
-            return False
-        return at_most(b, a) if is_max else at_most(a, b)
+        return prune and not _are_unrelated(a, b) and (at_most(b, a) if is_max else at_most(a, b))
 
     kept: list[Dim] = []
-    for option in flat:
-        if not any(beats(other, option) for other in kept):
-            kept = [other for other in kept if not beats(option, other)] + [option]
+    seen: set[Dim] = set()
+    for group in groups:
+        new = [option for option in group if option not in seen and not any(beats(other, option) for other in kept)]
+        kept = [other for other in kept if not any(beats(option, other) for option in new)] + new
+        seen.update(group)
     if len(kept) == 1:
         return kept[0]
     key = (is_max, frozenset(kept))

@@ -14,17 +14,20 @@ pytestmark = pytest.mark.filterwarnings("ignore:the input .* is stored as")
 FIXED = "g (float[1,2,3] x) => (y) { y = Reshape(x, target) }"
 
 
-def test_ifs_that_each_may_double_a_size_leave_nodes_uncounted(monkeypatch):
-    monkeypatch.setattr(expr, "MAX_LENGTH", 500)  # The real limit takes seconds to reach.
+@pytest.mark.parametrize("limit", [200, 300, 400, 500])
+def test_ifs_that_each_may_double_a_size_leave_nodes_uncounted(monkeypatch, tmp_path, limit):
+    monkeypatch.setattr(expr, "MAX_LENGTH", limit)  # The real limit takes seconds to reach.
     flags = ", ".join(f"bool c{i}" for i in range(12))
     steps = " ".join(
         f"""x{i + 1} = If(c{i}) <then_branch = t () => (a{i}) {{ a{i} = Concat<axis=0>(x{i}, x{i}) }},
-            else_branch = e () => (b{i}) {{ b{i} = Relu(x{i}) }}>"""
+            else_branch = e () => (b{i}) {{ r{i} = Relu(x{i}) b{i} = Add(r{i}, x{i}) }}>"""
         for i in range(12)
     )
     model = parsed(f"g (float[N,4] x0, {flags}) => (y) {{ {steps} y = MatMul(x12, w) }}", w=random(4, 4))
     report = rewritten(model, Simplify())[1].after
     assert report.status == "incomplete" and "its formula would hold more than" in str(report.to_dict()["uncounted"])
+    for suffix in ("html", "dot", "csv"):
+        graphkit.save(report, tmp_path / f"report.{suffix}")
     assert graphkit.analyze(model, values={f"c{i}": True for i in range(12)}, dims={"N": 1}).total() == 2**12 * 16
 
 

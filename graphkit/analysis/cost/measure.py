@@ -56,7 +56,10 @@ class _Costing:
         self.params = count_parameters(graph, self.findings)
         self.symbols = named_symbols(inference, self.works)
         self.bind, self.symbols = bind_dims(inference, self.symbols)
-        self.live = live_bytes(graph, self.findings, self.bind)
+        try:
+            self.live, self.memory_gap = live_bytes(graph, self.findings, self.bind), ""
+        except Unknown as gap:  # The peak within a body is too long a formula.
+            self.live, self.memory_gap = {}, gap.problem
         self.nodes: list[NodeCost] = []
         self.tensors: dict[str, TensorInfo] = {}
         self.keys: dict[Value, str] = {}  # of the tensors in bodies; the others go by their names
@@ -115,6 +118,8 @@ class _Costing:
     def _peak(self) -> Dim:
         passing = total(self.bind(known_bytes(value) or 0) for value in self.graph.required_inputs)
         try:
+            if self.memory_gap:
+                raise Unknown(self.memory_gap)
             return highest(self.live.values() or [passing])
         except Unknown as gap:
             last = self.nodes[-1]

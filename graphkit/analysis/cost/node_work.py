@@ -10,7 +10,7 @@ from graphkit.analysis.shapes.reuse import Answer, depend_on_inputs_alone
 from graphkit.errors import GraphkitError, Unknown
 from graphkit.ir import Graph, Node, Value
 from graphkit.ir.value import is_unknown
-from graphkit.ops import Composite, Cost, Operator
+from graphkit.ops import Composite, Cost, Operator, traits
 from graphkit.ops.operator import RULE_FAILURES, amount
 from graphkit.symbolic import Dim, symbols_of
 
@@ -87,7 +87,7 @@ def work_of(graph: Graph, findings: Findings) -> dict[Node, Work]:
                 works |= {inner: each.times(findings.runs[body]) for inner, each in work_of(body, findings).items()}
             else:
                 reason = findings.problems.get(node) or f"it is not known how often {node} runs its body"
-                works |= dict.fromkeys(body.walk(), _uncounted(reason))
+                works |= {inner: _uncounted(reason, not traits(inner).has_macs) for inner in body.walk()}
     return works
 
 

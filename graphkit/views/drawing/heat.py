@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.metrics import METRICS
 from graphkit.analysis.cost.result import Amount, Costs, NodeCost, sum_known
+from graphkit.errors import Unknown
 from graphkit.symbolic import symbols_of
 
 # From light to dark, so the order holds in grey and for every kind of colour blindness.
@@ -27,7 +28,10 @@ def amount_of(node: NodeCost, metric: str, costs: Costs) -> Amount | None:
     is_weight = all(costs.tensors[key].kind == "weight" for key in node.outputs)
     if is_weight or node.runs == 0:
         return 0
-    return None if node.output_bytes is None or node.runs is None else node.output_bytes * node.runs
+    try:
+        return None if node.output_bytes is None or node.runs is None else node.output_bytes * node.runs
+    except Unknown:  # The product is too long a formula.
+        return None
 
 
 class Meter:
