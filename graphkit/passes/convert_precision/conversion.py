@@ -1,9 +1,9 @@
 """One conversion: the graph's rules first, then what a run shows to overflow, then the accumulated error."""
 
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib.util import find_spec
-from math import inf
+from operator import le
 
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitWarning, Unverified, counted
@@ -11,17 +11,18 @@ from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.passes.convert_precision import log, overflow
 from graphkit.passes.convert_precision.exactness import exact_sites
 from graphkit.passes.convert_precision.formats import Format, Weights
-from graphkit.passes.convert_precision.measuring import PURPOSE, Error, Reference
+from graphkit.passes.convert_precision.measuring import PURPOSE, Error, Reference, Sample
 from graphkit.passes.convert_precision.plan import Plan
 from graphkit.passes.convert_precision.preparation import macs_by_node
 from graphkit.passes.convert_precision.ranges import Ranges
 from graphkit.passes.convert_precision.rewriting import rewritten
-from graphkit.passes.convert_precision.search import search
+from graphkit.passes.convert_precision.search import Found, fewest, with_products
 from graphkit.passes.convert_precision.sites import Site, Sites, is_container, is_float32, is_op
 from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun, Session
 
 _MARGIN = 0.7  # The samples must be within this part of the tolerance, so that other inputs are within all of it.
-_RUNS_IF_SMALL, _RUNS_IF_LARGE = 60, 10
+_AMPLE, _NEAR = 0.5, 0.9  # Below the first part, nodes are given back freely. Over the second, MACs are given up.
+_RUNS_IF_SMALL, _RUNS_IF_LARGE = 60, 8
 _ACCUMULATED = "accumulated rounding error"
 
 
@@ -113,44 +114,60 @@ class Conversion:
     def _within(self, tolerance: float, reference: Reference) -> Graph:
         """A held-out sample that fails joins the tuning samples, for as long as others are left to check with."""
         tuning, held_out, target = reference.tuning, reference.held_out, _MARGIN * tolerance
+
+        def trial() -> tuple[Graph, list[Error], list[Error]]:
+            errors = reference.errors(result := self._converted(), [*tuning, *held_out])
+            return result, errors[: len(tuning)], errors[len(tuning) :]
+
+        result, seen, unseen = trial()
         while True:
-            result = self._converted()
-            errors = reference.errors(result, [*tuning, *held_out])
-            seen, unseen = errors[: len(tuning)], errors[len(tuning) :]
-            if max(seen).size > target:
-                tuning = [tuning[index] for index in sorted(range(len(seen)), key=lambda index: -seen[index].size)]
-                reference.tuning = tuning
-                if self._search(reference, max(seen), target, tolerance):
-                    result = self._converted()
-                    errors = reference.errors(result, [*tuning, *held_out])
-                    seen, unseen = errors[: len(tuning)], errors[len(tuning) :]
-            if max(errors).size <= target or len(held_out) < 2 or max(seen).size > target:
+            worst_first = sorted(range(len(seen)), key=lambda index: -seen[index].size)
+            samples = [tuning[index] for index in worst_first]
+            if max(seen).size > target and self._search(reference, samples, max(seen).size, tolerance):
+                result, seen, unseen = trial()
+            if len(held_out) < 2 or max(seen).size > tolerance or max(unseen).size <= max(target, max(seen).size):
                 break
-            tuning.append(held_out.pop(unseen.index(max(unseen))))
-        if max(errors).size > tolerance:
-            raise self._refusal(max(errors), tolerance, reference)
+            index = unseen.index(max(unseen))
+            tuning.append(held_out.pop(index))
+            seen.append(unseen.pop(index))
+        error = max([*seen, *unseen])
+        if error.size > tolerance:
+            raise self._refusal(error, tolerance, reference)
         source = "the given inputs and variants of them" if reference.is_real else "seeded inputs"
         self.notes.append(
-            f"relative error {max(errors).size:.2g} in true {self.half.name} arithmetic, on {source} "
-            f"({counted(len(errors), 'sample')}, {len(unseen)} held out; {counted(reference.runs, 'trial')})"
+            f"relative error {error.size:.2g} in true {self.half.name} arithmetic, on {source} "
+            f"({counted(len(seen + unseen), 'sample')}, {len(unseen)} held out; {counted(reference.runs, 'trial')})"
         )
-        if max(errors).size > target:
-            self.notes.append(f"that is near the tolerance of {tolerance:g}, which other inputs may pass")
+        if error.size > target:
+            self.notes.append(f"that is near the tolerance of {tolerance:g}, which other inputs may exceed")
         return result
 
-    def _search(self, reference: Reference, start: Error, target: float, tolerance: float) -> bool:
-        """Whether it has kept more sites."""
+    def _search(self, reference: Reference, samples: list[Sample], start: float, tolerance: float) -> bool:
+        """Keep all sites without MACs, then products if need be, and give back what is spare. True if any stay."""
+        samples, runs = (samples, _RUNS_IF_SMALL) if reference.is_small else (samples[:2], _RUNS_IF_LARGE)
 
-        def measure(sites: Collection[Site], stop_over: float) -> float:
-            samples = reference.tuning if reference.is_small else reference.tuning[:2]
-            return max(reference.errors(self._converted(sites), samples, stop_over=stop_over)).size
+        def errors(sites: Collection[Site], chosen: list[Sample], limits: Sequence[float] = ()) -> list[float]:
+            return [error.size for error in reference.errors(self._converted(sites), chosen, limits)]
 
         free = [site for site in self.sites.all if site not in self.kept]
-        candidates = [site for site in free if site.kind == "computes" or site.is_table_lookup]
-        runs = _RUNS_IF_SMALL if reference.is_small else _RUNS_IF_LARGE
-        sites, error = search(candidates, measure, target, tolerance, self._spare_macs(), runs)
-        is_all = len(sites) == len(candidates)  # Nothing would be left to convert.
-        if is_all or (start.size < inf and error > 0.9 * start.size and start.size <= tolerance):
+        free = [site for site in free if site.kind == "computes" or site.is_table_lookup]
+        sites, heavy = [site for site in free if not site.macs], [site for site in free if site.macs]
+        best, spare = errors(sites, samples), self._spare_macs()
+        if max(best) > _NEAR * tolerance and any(site.macs <= spare for site in heavy):
+            worst = samples if reference.is_small else [samples[best.index(max(best))]]
+            found = with_products(
+                Found(sites, max(best)), heavy, lambda each: max(errors(each, worst)), _MARGIN * tolerance, spare, runs
+            )
+            sites, best = found.sites, errors(found.sites, samples)
+        if start <= tolerance and max(best) > _NEAR * start:
+            return False
+        if max(best) <= tolerance:
+            # Where the margin is thin, other inputs may need what these samples could do without.
+            ample = _AMPLE * tolerance if max(best) <= _AMPLE * tolerance else 0.0
+            ceiling = min(max(_MARGIN * tolerance, 1.05 * max(best)), tolerance)
+            limits = [min(max(ample, 1.25 * each), ceiling) for each in best]
+            sites = fewest(sites, lambda each: all(map(le, errors(each, samples, limits), limits)), runs)
+        if len(sites) == len(free):  # Nothing would be left to convert.
             return False
         self._add((site, _ACCUMULATED) for site in self._effective(sites))
         return True

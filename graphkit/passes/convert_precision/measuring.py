@@ -1,6 +1,6 @@
 """The original's results, and how far those of a converted graph lie from them in true 16-bit arithmetic."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from math import inf
@@ -21,6 +21,7 @@ from graphkit.runtime.verify.draws import Feeds
 PURPOSE = "measuring a change of precision"
 _FEW_ELEMENTS = 64  # The norm of so few may come out near zero by chance.
 _SMALL_MODEL = 2_000_000  # elements of its weights and inputs
+_CHEAP_RUN = 5e9  # weights times input elements, which is about the MACs of a language model
 
 
 class Sample(NamedTuple):
@@ -51,42 +52,64 @@ class Reference:
         self.runs = 0  # of converted graphs
         self._is_random = any(traits(node).is_random(node) for node in graph.walk())
         self._judged = _judged(graph)
+        self._gauges: dict[str, Value] = {}  # the tensor that each measures
         weights = sum(value.tensor.size for each in graph.graphs() for value in each.values() if value.tensor)
-        self.is_small = weights + sum(map(np.size, inputs.given[0].values())) < _SMALL_MODEL
-        with self._evaluator(graph, gauged) as evaluator:
+        fed = sum(map(np.size, inputs.given[0].values()))
+        self.is_small = weights + fed < _SMALL_MODEL
+        # A few tokens may have several times the usual error, so a model that is cheap to run gets more samples.
+        is_cheap = self.is_small or weights * fed < _CHEAP_RUN
+        with self._evaluator(self._with_gauges(graph, set(gauged)), self._gauges) as evaluator:
             for feeds in inputs.given:
                 self.tuning.append(self._sample(evaluator, feeds, gauges=True))
             with suppress(CannotRun):
                 if resized := inputs.at_other_size():
                     self.tuning.append(self._sample(evaluator, resized, gauges=True))
             variants = inputs.variants([sample.feeds for sample in self.tuning])
-            for feeds in islice(variants, 6 if self.is_small else 2):
+            for feeds in islice(variants, max(6 - len(self.tuning), 0) if is_cheap else 0):
+                with suppress(CannotRun):
+                    self.tuning.append(self._sample(evaluator, feeds, gauges=True))
+            for feeds in islice(variants, 6 if is_cheap else 2):
                 with suppress(CannotRun):
                     self.held_out.append(self._sample(evaluator, feeds, gauges=False))
         self._least_rms = {name: self._usual_rms(name) for name in self._judged}
 
-    def errors(self, graph: Graph, samples: Sequence[Sample], *, stop_over: float = inf) -> list[Error]:
-        """For each sample, up to the first whose error is over `stop_over`."""
+    def errors(self, graph: Graph, samples: Sequence[Sample], limits: Sequence[float] = ()) -> list[Error]:
+        """For each sample, up to the first whose error is over its limit."""
         self.runs += 1
         found: list[Error] = []
         with self._evaluator(graph) as evaluator:
             for sample in samples:
                 found.append(self._error(evaluator, sample))
-                if found[-1].size > stop_over:
+                if limits and found[-1].size > limits[len(found) - 1]:
                     break
         return found
 
-    def _evaluator(self, graph: Graph, gauged: Collection[str] = ()) -> Evaluator:
+    def _with_gauges(self, graph: Graph, names: set[str]) -> Graph:
+        """Two nodes for each tensor. Full statistics would take several times as long as the model itself."""
+        graph = graph.copy()
+        for each in list(graph.graphs()):
+            first = next(iter(each.nodes), None)
+            for value in [value for value in each.values() if value.name in names]:
+                before = value.producer.next if value.producer else first
+                sizes = each.add("Abs", [value], before=before).output
+                self._gauges[each.add("ReduceMax", [sizes], {"keepdims": 0}, before=before).output.name] = value
+        return graph
+
+    def _evaluator(self, graph: Graph, gauges: Mapping[str, Value] | None = None) -> Evaluator:
         if self._is_random:
             fix_seeds(graph := graph.copy())
-        return Evaluator(graph, self._judged, gauged, purpose=PURPOSE)
+        outer = dict.fromkeys(name for name, value in (gauges or {}).items() if value.graph and not value.graph.parent)
+        inner = [name for name in gauges or () if name not in outer]
+        return Evaluator(graph, [*self._judged, *outer], inner, purpose=PURPOSE)
 
     def _sample(self, evaluator: Evaluator, feeds: Feeds, *, gauges: bool) -> Sample:
         if self._is_random:
             evaluator.restart()
         result = evaluator.run(feeds)
-        for name, statistics in result.statistics.items() if gauges else ():
-            self.peaks[name] = max(self.peaks.get(name, 0.0), statistics.peak)
+        readings = result.tensors | {name: each.peak for name, each in result.statistics.items()}
+        for name, value in self._gauges.items() if gauges else ():
+            if (peak := float(readings.get(name, 0))) < inf:  # An infinity is a mask's, and fits any type.
+                self.peaks[value.name] = max(self.peaks.get(value.name, 0.0), peak)
         return Sample(feeds, {name: result.tensors[name] for name in self._judged})
 
     def _error(self, evaluator: Evaluator, sample: Sample) -> Error:

@@ -13,7 +13,7 @@ import numpy as np
 from graphkit.ir import Node, Value
 from graphkit.passes.convert_precision.formats import Weights
 from graphkit.passes.convert_precision.ranges import Ranges
-from graphkit.passes.convert_precision.sites import Site, Sites, is_op, stored
+from graphkit.passes.convert_precision.sites import Site, Sites, is_container, is_op, stored
 
 Peaks = dict[str, float]  # by the tensor's name
 
@@ -25,7 +25,7 @@ def watched(sites: Sites) -> list[str]:
     """The tensors to measure. What is only moved is no larger than its source."""
     values = dict.fromkeys(value for site in sites.all for value in (*site.reads, *site.writes))
     moved = {value for site in sites.all if site.kind == "moves" for value in site.writes}
-    return [value.name for value in values if value not in moved and not stored(value)]
+    return [value.name for value in values if value not in moved and not stored(value) and not is_container(value)]
 
 
 def with_moved(sites: Sites, peaks: Mapping[str, float]) -> Peaks:

@@ -111,7 +111,7 @@ def named_nodes(graph: Graph, original: Graph, names: Sequence[str]) -> set[Node
 
 def macs_by_node(graph: Graph, feeds: Feeds | None) -> dict[Node, int]:
     """On these inputs or, without any, at an ordinary value for each open size."""
-    costs = costs_of(graph, None, None if feeds is None else InputSpec.of(feeds=feeds))
+    costs = costs_of(graph, None, None if feeds is None else InputSpec.of(feeds=feeds).checked())
     counts = [node.macs or 0 for node in costs.nodes]
     bind = substituter(dict.fromkeys(symbols_of(counts), _ASSUMED_SIZE))
     by_output = {(each.name, each.op): int(bind(count)) for each, count in zip(costs.nodes, counts, strict=True)}

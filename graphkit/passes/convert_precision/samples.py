@@ -38,7 +38,7 @@ class Inputs:
         for name, each in axes.items():
             for axis in each:
                 size = first[name].shape[axis]
-                resized[name] = resized[name].take(np.arange(int(size * factor)) % max(size, 1), axis)
+                resized[name] = resized[name].take((np.arange(int(size * factor)) / factor).astype(int), axis)
         return self.varied(resized)
 
     def variants(self, samples: list[Feeds]) -> Iterator[Feeds]:
@@ -46,7 +46,9 @@ class Inputs:
 
     def varied(self, feeds: Feeds) -> Feeds:
         """Other inputs of the same kind. Masks, settings and positions stay."""
-        return {name: self._varied(name, data) if self._is_data(name, data) else data for name, data in feeds.items()}
+        return {
+            name: self._varied(name, data, feeds) if self._is_data(name, data) else data for name, data in feeds.items()
+        }
 
     def _is_data(self, name: str, data: object) -> bool:
         value = self._values.get(name)
@@ -54,24 +56,36 @@ class Inputs:
             return False
         return data.size > KNOB or (len(self._values) == 1 and data.ndim > 0 and data.size > 0)
 
-    def _varied(self, name: str, data: Array) -> Array:
-        if data.dtype.kind != "f":
-            if self.is_real:
-                return np.roll(data, self._random.integers(1, max(data.shape[-1], 2)), -1)
+    def _varied(self, name: str, data: Array, feeds: Feeds) -> Array:
+        if data.dtype.kind != "f" and not self.is_real:
             return self._random.permutation(data.ravel()).reshape(data.shape)
+        if data.dtype.kind != "f" and data.ndim > 2:  # an image
+            return np.roll(data, self._random.integers(max(data.shape)), int(np.argmax(data.shape)))
+        if data.dtype.kind != "f":
+            given, result = self.given[0], data.copy()
+            tokens, places = given[name][self._ordinary(given[name], given)], self._ordinary(data, feeds)
+            result[places] = np.resize(self._random.permutation(tokens), places.sum())
+            return result
         if not self.is_real:
             data = self._random.permutation(data.ravel()).reshape(data.shape)
         for axis in self._open_axes(name, data):
-            data = np.roll(data, self._random.integers(0, data.shape[axis]), axis)
+            data = np.roll(data, self._random.integers(max(data.shape[axis], 1)), axis)
         if (data == np.rint(data)).all():
             return data
         noisy = data * self._random.normal(1, _NOISE, data.shape)
         return np.asarray(noisy.clip(data.min(), data.max()), data.dtype)
+
+    def _ordinary(self, ids: Array, feeds: Feeds) -> Array:
+        """Where ids are neither padding nor a row's first or last, which are special tokens."""
+        masks = (data for name, data in feeds.items() if name in self._values and is_mask(self._values[name]))
+        is_real = next((mask != 0 for mask in masks if np.shape(mask) == ids.shape), np.ones(ids.shape, bool))
+        number = is_real.cumsum(-1)
+        return np.asarray(is_real & (number > 1) & (number < number[..., -1:]))
 
     def _open_axes(self, name: str, data: object) -> list[int]:
         """Without the batch."""
         value: Value | None = self._values.get(name)
         if value is None or value.dims is None or not isinstance(data, np.ndarray) or data.ndim != len(value.dims):
             return []
-        sizes = enumerate(value.dims)
-        return [axis for axis, size in sizes if not isinstance(size, int) and (axis or data.ndim == 1)]
+        first = 0 if all(len(each.dims or ()) <= 1 for each in self._values.values()) else 1
+        return [axis for axis, size in enumerate(value.dims) if not isinstance(size, int) and axis >= first]

@@ -1,18 +1,15 @@
 """Finds few sites whose float32 brings the accumulated error within a target, in few runs.
 
 Rounding errors are about independent, so their squares add up, and a range of sites can be judged as one and halved.
-Sites without MACs come first, since they cost little. The runs are limited by count, not by time, so that every
-machine gives the same file.
+The runs are limited by count, not by time, so that every machine gives the same file.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from math import isfinite
 from typing import NamedTuple
 
 from graphkit.passes.convert_precision.sites import Site
 
-Measure = Callable[[Collection[Site], float], float]
-"""The error with these sites in float32. It may stop measuring once the error is known to be over the number."""
+Measure = Callable[[Collection[Site]], float]  # the error with these sites in float32
 
 _SATURATED = 0.3  # Errors this large no longer add up.
 
@@ -31,23 +28,12 @@ class _Group(NamedTuple):
         return sum(site.macs for site in self.sites)
 
 
-def search(candidates: Sequence[Site], measure: Measure, target: float, limit: float, macs: float, runs: int) -> Found:
-    """Aims at `target`, and settles for `limit`. At most `macs` are given up. Over `limit` it returns its best."""
-    light, heavy = [site for site in candidates if not site.macs], [site for site in candidates if site.macs]
-    best = Found(light, measure(light, float("inf")))
-    if best.error > target and any(site.macs <= macs for site in heavy):
-        best = _with_products(best, heavy, measure, target, macs, runs)
-    if best.error > limit:
-        return best
-    return _released(best, measure, min(max(target, 1.05 * best.error), limit), runs)
-
-
-def _with_products(start: Found, heavy: list[Site], measure: Measure, target: float, macs: float, runs: int) -> Found:
+def with_products(start: Found, heavy: list[Site], measure: Measure, target: float, macs: float, runs: int) -> Found:
     """Split the group that adds the most error, until groups that fit into `macs` account for enough of it."""
 
     def group_of(sites: Sequence[Site]) -> _Group:
         own = set(sites)
-        error = measure([*start.sites, *(site for site in heavy if site not in own)], float("inf"))
+        error = measure([*start.sites, *(site for site in heavy if site not in own)])
         return _Group(sites, min(error, 1.0) ** 2)
 
     best, tried = start, set[frozenset[Site]]([frozenset()])
@@ -59,7 +45,7 @@ def _with_products(start: Found, heavy: list[Site], measure: Measure, target: fl
         if (remaining <= target**2 or is_last) and frozenset(chosen) not in tried:
             tried.add(frozenset(chosen))
             sites = [*start.sites, *chosen]
-            best = min(best, Found(sites, measure(sites, float("inf"))), key=lambda found: found.error)
+            best = min(best, Found(sites, measure(sites)), key=lambda found: found.error)
         if best.error <= target or is_last:
             break
         worst = max(divisible, key=lambda group: group.variance)
@@ -88,25 +74,22 @@ def _densest(groups: list[_Group], macs: float, target: float) -> tuple[list[Sit
 
 def _is_hopeless(groups: list[_Group], macs: float, target: float) -> bool:
     """Whether more MACs than can be spared lie in groups that are each far over the target, and evenly so."""
-    far_over = [group for group in groups if group.variance > (5 * target) ** 2]
+    far_over = [group for group in groups if group.variance > (1.5 * target) ** 2]
     return len(far_over) >= 4 and sum(group.macs for group in far_over) > 4 * macs
 
 
-def _released(best: Found, measure: Measure, target: float, runs: int) -> Found:
-    """Give back ranges of sites, the longest first, as long as the error stays within `target`."""
-    kept, error = dict.fromkeys(best.sites), best.error
-    needed = [best.sites]  # None of these ranges can be given back whole.
-    while runs > 0 and (divisible := [sites for sites in needed if len(sites) > 1]):
+def fewest(sites: list[Site], suffices: Callable[[Collection[Site]], bool], runs: int) -> list[Site]:
+    """Give back ranges of sites, the longest first, as long as the rest suffices."""
+    needed = [sites]  # None of these ranges can be given back whole.
+    while runs > 0 and (divisible := [each for each in needed if len(each) > 1]):
         longest = max(divisible, key=len)
         needed.remove(longest)
         middle = len(longest) // 2
         for part, other in ((longest[middle:], longest[:middle]), (longest[:middle], [])):
-            gone = set(part)
-            trial = [site for site in kept if site not in gone]
-            found, runs = measure(trial, target), runs - 1
-            if isfinite(found) and found <= target:
-                kept, error = dict.fromkeys(trial), found
+            gone, runs = set(part), runs - 1
+            if suffices(rest := [site for site in sites if site not in gone]):
+                sites = rest
                 needed.append(other)
                 break
             needed.append(part)
-    return Found(list(kept), error)
+    return sites
