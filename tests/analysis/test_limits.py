@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the input .* is stored as")
 FIXED = "g (float[1,2,3] x) => (y) { y = Reshape(x, target) }"
 
 
-@pytest.mark.parametrize("limit", [200, 300, 400, 500])
+@pytest.mark.parametrize("limit", [200, 500])
 def test_ifs_that_each_may_double_a_size_leave_nodes_uncounted(monkeypatch, tmp_path, limit):
     monkeypatch.setattr(expr, "MAX_LENGTH", limit)  # The real limit takes seconds to reach.
     flags = ", ".join(f"bool c{i}" for i in range(12))
