@@ -20,7 +20,7 @@ from graphkit.serving.passes import Pass, Passes
 from graphkit.serving.result import Bound, Fit, Phase, Serving, Time
 from graphkit.serving.series import Piece, pieces
 from graphkit.serving.tally import Counts, Number, Storage
-from graphkit.serving.trace import Decoder
+from graphkit.serving.trace import Decoder, Weights
 
 _BITS = {name: dtypes.BITS[number] for number, name in dtypes.NAMES.items() if "float" in name or "int" in name}
 _BITS |= {"float8": 8, "float4": 4, "fp32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "fp4": 4, "nf4": 4}
@@ -97,7 +97,7 @@ class _Plan:
             _phase(decode.counts),
             _phase(generate.counts),
             fit,
-            tuple(self._assumptions()),
+            tuple(self._assumptions(weights)),
             (*missing, *self.estimates, *self._position_warnings()),
         )
 
@@ -178,9 +178,11 @@ class _Plan:
         if limit and needed > limit:
             yield f"This generation takes {needed:,} positions, but the model was made for {limit:,}."
 
-    def _assumptions(self) -> Iterable[str]:
+    def _assumptions(self, weights: Weights) -> Iterable[str]:
         workload, device = self.workload, self.workload.device
         yield from self.decoder.assumptions
+        if weights.inactive_params:
+            yield "Tokens are spread evenly over the experts."
         if not self.has_cache:
             yield "The model takes no cache, so each step computes the whole sequence again."
         for what, kind in (("Every parameter", workload.weights), ("The cache", workload.cache)):

@@ -103,6 +103,7 @@ def test_every_format(tmp_path):
 
     report = json.loads(printed("json"))
     assert report == graphkit.llm(grouped(), device="h100", devices=2).to_dict() | {"model": report["model"]}
+    assert "Cache afterwards" in str(graphkit.llm(grouped()))
     rows = {row["phase"]: row for row in csv.DictReader(io.StringIO(printed("csv")))}
     assert int(rows["decode"]["macs"]) == WIDTH * (WIDTH + VOCABULARY + 2 * 513)
     assert "communication is ignored" in " ".join(printed("table").split()) and "| Prefill |" in printed("markdown")

@@ -7,6 +7,7 @@ from fractions import Fraction
 from graphkit.errors import counted
 from graphkit.serving.result import Fit, Serving
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table, facts
+from graphkit.views.text.terminal import Terminal
 from graphkit.views.units import duration, human
 
 _PHASE_ROWS: list[tuple[Cell, str, str]] = [
@@ -17,6 +18,15 @@ _PHASE_ROWS: list[tuple[Cell, str, str]] = [
     ("Memory traffic", "traffic_bytes", "traffic_bytes"),
     ("Cache afterwards", "state_bytes", "state_bytes"),
 ]
+
+
+class ServingReport(Serving):
+    """A result that prints as its table."""
+
+    def __str__(self) -> str:
+        return Terminal.plain().render(serving_blocks(self))
+
+    __repr__ = __str__
 
 
 def serving_blocks(serving: Serving) -> list[Block]:
