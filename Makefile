@@ -52,6 +52,7 @@ bench: corpus .venv/bench/ready .venv/release/ready
 	$(BENCH)/python scripts/bench_memory.py $(CORPUS)
 	.venv/corpus/bin/python scripts/batch_models.py build/batch
 	$(BENCH)/python scripts/bench_batch.py build/batch
+	.venv/corpus/bin/python scripts/bench_llm.py
 
 .venv/release/ready:
 	$(PYTHON) -m venv .venv/release

@@ -172,20 +172,25 @@ def llm(
     from graphkit.serving.onnx.decoder import OnnxDecoder
     from graphkit.serving.plan import Workload, serve
     from graphkit.serving.sources import transformers_decoder
+    from graphkit.serving.trace import Decoder
+    from graphkit.views.text.serving import ServingReport
 
     found = None if device is None else find_device(device)
     workload = Workload(prompt, generate, batch, weights, cache, found, devices)
     source = Path(model) if isinstance(model, str | PathLike) else model
+    decoder: Decoder
     if isinstance(source, Graph):
         if arguments or dims or values or ops:
             raise UsageError("a Graph has been read already", hint="Give dims, values and ops to `load`")
         source.validate()
-        return serve(OnnxDecoder(source.copy()), workload)
-    if isinstance(source, ModelProto) or (isinstance(source, Path) and detect(source) != "torch"):
-        return serve(OnnxDecoder(load(source, dims=dims, values=values, ops=ops, arguments=arguments)), workload)
-    if dims or values or ops:
+        decoder = OnnxDecoder(source.copy())
+    elif isinstance(source, ModelProto) or (isinstance(source, Path) and detect(source) != "torch"):
+        decoder = OnnxDecoder(load(source, dims=dims, values=values, ops=ops, arguments=arguments))
+    elif dims or values or ops:
         raise UsageError("dims, values and ops are for an ONNX decoder", hint="A config's fields are arguments")
-    return serve(transformers_decoder(source, arguments), workload)
+    else:
+        decoder = transformers_decoder(source, arguments)
+    return ServingReport(**vars(serve(decoder, workload)))
 
 
 @options_as_typed()

@@ -4,6 +4,7 @@ To offer another, write a function under `@file("its.name")` or `@variable("its_
 """
 
 import importlib
+import json
 import shutil
 import subprocess
 import sys
@@ -125,6 +126,22 @@ def four_bit(path):
         y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, codes, scales) }"""
     codes = np.arange(64, dtype=np.uint8).reshape(4, 1, 16)
     return parsed(text, opset=21, domains={"com.microsoft": 1}, codes=codes, scales=random(4))
+
+
+def _llama(path, **fields):
+    pytest.importorskip("transformers")
+    path.write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16", **fields}))
+
+
+@file("llama-3-70b/config.json")
+def large_llama(path):
+    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "vocab_size": 128256, "max_position_embeddings": 8192}
+    _llama(path, num_hidden_layers=80, num_attention_heads=64, num_key_value_heads=8, **sizes)
+
+
+@file("small-llama.json")
+def small_llama(path):
+    _llama(path, num_hidden_layers=1, hidden_size=64, num_attention_heads=4)
 
 
 @file("tts.onnx")
