@@ -33,7 +33,7 @@ def widen(tensor: TensorProto) -> None:
 
 def emulated(model: onnx.ModelProto) -> onnx.ModelProto:
     model = onnx.shape_inference.infer_shapes(model)
-    types = {}
+    types: dict[str, int] = {}
     for graph in graphs(model.graph):
         types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
         for info in (*graph.value_info, *graph.input, *graph.output):
@@ -99,7 +99,8 @@ def share_of_macs(path: Path, feeds: Feeds, original: Path) -> float:
     import graphkit
     from graphkit.runtime.observe import costs_of
 
-    macs = {node.name: node.macs for node in costs_of(graphkit.load(original, inputs=feeds)).nodes if node.macs}
+    counted = costs_of(graphkit.load(original, inputs=feeds)).nodes
+    macs = {node.name: node.macs for node in counted if isinstance(node.macs, int)}
     costs = costs_of(graphkit.load(path))
     halves = (
         node.name for node in costs.nodes if node.inputs and "float16" in str(costs.tensors[node.inputs[0]].dtype)
@@ -118,8 +119,8 @@ def verdict(original: Path, path: Path, tolerance: float) -> str:
         if all(tensor.data_type != TensorProto.BFLOAT16 for tensor in model.graph.initializer):
             onnxruntime.InferenceSession(path)
         found = run(emulated(model), feeds)
-    except Exception as error:  # The runtime's errors share no base class.
-        print(error, file=sys.stderr)
+    except Exception as failure:  # The runtime's errors share no base class.
+        print(failure, file=sys.stderr)
         return "does not run"
     pairs = zip(run(onnx.load(original), feeds), found, strict=True)
     error = max(relative_error(*pair) for pair in pairs if pair[0].dtype.kind == "f")

@@ -9,6 +9,7 @@ The two photographs are scikit-learn's, and the speech is synthesized by a Piper
 import json
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ def speech(phonemes: str) -> np.ndarray:
     voice, config = (hf_hub_download("rhasspy/piper-voices", VOICE + suffix) for suffix in ("", ".json"))
     table = json.loads(Path(config).read_text())["phoneme_id_map"]
     ids = np.array([[number for sign in f"^{phonemes}$" for number in (*table[sign], 0)]])
-    feeds = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}
+    feeds = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
     sound = onnxruntime.InferenceSession(voice).run(None, feeds)[0].ravel()
     return np.interp(np.arange(0, sound.size, 22050 / 16000), np.arange(sound.size), sound)
 
@@ -112,7 +113,7 @@ def whisper() -> Case:
 
 
 def detr() -> Case:
-    from sklearn.datasets import load_sample_images
+    load_sample_images = import_module("sklearn.datasets").load_sample_images
 
     photos = [each[::2, ::2][:208] / 255 for each in load_sample_images().images]
     photos = [(each - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225) for each in photos]
@@ -131,7 +132,7 @@ def main() -> None:
         module.names = list(case.feeds[0])
         export(module, case.feeds[0], folder / f"{name}.onnx", dynamo=False, axes=case.axes, opset=17)
         for suffix, feeds in zip((".npz", ".unseen.npz"), case.feeds, strict=True):
-            np.savez(folder / f"{name}{suffix}", **feeds)
+            np.savez(folder / f"{name}{suffix}", allow_pickle=False, **feeds)
         print(f"wrote {name}", flush=True)
 
 

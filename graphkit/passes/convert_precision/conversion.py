@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib.util import find_spec
+from math import inf
 from operator import le
 
 from graphkit.analysis.shapes.inference import infer
@@ -23,6 +24,7 @@ from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun, Session
 _MARGIN = 0.7  # The samples must be within this part of the tolerance, so that other inputs are within all of it.
 _AMPLE, _NEAR = 0.5, 0.9  # Below the first part, nodes are given back freely. Over the second, MACs are given up.
 _RUNS_IF_SMALL, _RUNS_IF_LARGE = 60, 8
+_ERRATIC = 5  # One sample's error is this many times another's.
 _ACCUMULATED = "accumulated rounding error"
 
 
@@ -46,7 +48,7 @@ class Conversion:
         if reference is None:
             result = self._converted()
         else:
-            self._avoid_overflow(reference.peaks)
+            self._avoid_overflow({name: peak * reference.doubt for name, peak in reference.peaks.items()})
             result = self._within(tolerance, reference)
             self._check_loading(result)
         self.notes += self._final_notes()
@@ -120,10 +122,18 @@ class Conversion:
             return result, errors[: len(tuning)], errors[len(tuning) :]
 
         result, seen, unseen = trial()
+        goal = tolerance
         while True:
+            lowest, highest = min(seen).size, max(seen).size
+            if goal == tolerance and not reference.is_small and max(target, _ERRATIC * lowest) < highest < inf:
+                goal = tolerance / _ERRATIC  # An unseen input may be as much worse again.
+                self.notes.append(
+                    f"the error varies widely between inputs (at first from {lowest:.2g} to {highest:.2g}), so a "
+                    "wider margin was sought. Check the result on more of your inputs with `graphkit compare`"
+                )
             worst_first = sorted(range(len(seen)), key=lambda index: -seen[index].size)
             samples = [tuning[index] for index in worst_first]
-            if max(seen).size > target and self._search(reference, samples, max(seen).size, tolerance):
+            if highest > target and self._search(reference, samples, highest, goal, tolerance):
                 result, seen, unseen = trial()
             if len(held_out) < 2 or max(seen).size > tolerance or max(unseen).size <= max(target, max(seen).size):
                 break
@@ -142,7 +152,7 @@ class Conversion:
             self.notes.append(f"that is near the tolerance of {tolerance:g}, which other inputs may exceed")
         return result
 
-    def _search(self, reference: Reference, samples: list[Sample], start: float, tolerance: float) -> bool:
+    def _search(self, reference: Reference, samples: list[Sample], start: float, goal: float, tolerance: float) -> bool:
         """Keep all sites without MACs, then products if need be, and give back what is spare. True if any stay."""
         samples, runs = (samples, _RUNS_IF_SMALL) if reference.is_small else (samples[:2], _RUNS_IF_LARGE)
 
@@ -153,18 +163,18 @@ class Conversion:
         free = [site for site in free if site.kind == "computes" or site.is_table_lookup]
         sites, heavy = [site for site in free if not site.macs], [site for site in free if site.macs]
         best, spare = errors(sites, samples), self._spare_macs()
-        if max(best) > _NEAR * tolerance and any(site.macs <= spare for site in heavy):
+        if max(best) > _NEAR * goal and any(site.macs <= spare for site in heavy):
             worst = samples if reference.is_small else [samples[best.index(max(best))]]
             found = with_products(
-                Found(sites, max(best)), heavy, lambda each: max(errors(each, worst)), _MARGIN * tolerance, spare, runs
+                Found(sites, max(best)), heavy, lambda each: max(errors(each, worst)), _MARGIN * goal, spare, runs
             )
             sites, best = found.sites, errors(found.sites, samples)
         if start <= tolerance and max(best) > _NEAR * start:
             return False
         if max(best) <= tolerance:
             # Where the margin is thin, other inputs may need what these samples could do without.
-            ample = _AMPLE * tolerance if max(best) <= _AMPLE * tolerance else 0.0
-            ceiling = min(max(_MARGIN * tolerance, 1.05 * max(best)), tolerance)
+            ample = _AMPLE * goal if max(best) <= _AMPLE * goal else 0.0
+            ceiling = min(max(_MARGIN * goal, 1.05 * max(best)), tolerance)
             limits = [min(max(ample, 1.25 * each), ceiling) for each in best]
             sites = fewest(sites, lambda each: all(map(le, errors(each, samples, limits), limits)), runs)
         if len(sites) == len(free):  # Nothing would be left to convert.

@@ -22,6 +22,7 @@ PURPOSE = "measuring a change of precision"
 _FEW_ELEMENTS = 64  # The norm of so few may come out near zero by chance.
 _SMALL_MODEL = 2_000_000  # elements of its weights and inputs
 _CHEAP_RUN = 5e9  # weights times input elements, which is about the MACs of a language model
+_UNSEEN_TOKENS = 4
 
 
 class Sample(NamedTuple):
@@ -46,6 +47,7 @@ class Reference:
     def __init__(self, graph: Graph, gauged: Collection[str]) -> None:
         inputs = Inputs(graph)
         self.is_real = inputs.is_real
+        self.doubt = _UNSEEN_TOKENS if inputs.guesses_text else 1  # Real inputs may exceed the peaks so many times.
         self.peaks: Peaks = {}
         self.tuning: list[Sample] = []
         self.held_out: list[Sample] = []

@@ -40,10 +40,12 @@ def with_moved(sites: Sites, peaks: Mapping[str, float]) -> Peaks:
 
 def overflowing(sites: Sites, ranges: Ranges, peaks: Peaks) -> Iterator[tuple[Site, str]]:
     half = sites.half
-    reason = f"values over {half.limit:.5g}, too near the end of {half.name}'s range or beyond it"
+    reason = f"values that overflow {half.name}, or leave too little room for other inputs"
     for site in sites.all:
         large = [value for value in site.reads if peaks.get(value.name, 0) > half.limit]
         large = [value for value in large if not ranges.may_clip(site, value)]
+        if "Attention" in site.node.op:  # A mask of -10000 is as large on every input.
+            large = [value for value in large if value in site.node.inputs[:3] or peaks[value.name] > half.largest]
         is_clipped = any(value in ranges.large and ranges.may_clip(site, value) for value in site.reads)
         if large or (not is_clipped and any(peaks.get(value.name, 0) > half.limit for value in site.writes)):
             yield site, reason

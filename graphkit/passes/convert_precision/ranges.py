@@ -101,7 +101,7 @@ class Ranges:
         return f"{'a size that may grow' if is_size else 'a constant'} beyond the range of {self._half.name}"
 
     def _follow_small(self, site: Site) -> str:
-        small = [value for value in site.reads if value in self._small]
+        small = [value for value in site.reads if value in self._small and not _is_bias(site, value)]
         if not small:
             return ""
         node, magnitude = site.node, min(self._small[value] for value in small)
@@ -152,6 +152,12 @@ def _filling(value: Value) -> Tensor | None:
 
 def _is_scalar(value: Value) -> bool:
     return value.tensor is None or value.tensor.size == 1
+
+
+def _is_bias(site: Site, value: Value) -> bool:
+    """A tiny bias is lost in the sum, whatever its type."""
+    is_added = is_op(site.node, "Add", "Sub") or (bool(site.macs) and site.node.input(2) is value)
+    return is_added and not _is_scalar(value)
 
 
 def _is_mask(tensor: Tensor, limit: float) -> bool:

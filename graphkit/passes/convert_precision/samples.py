@@ -5,13 +5,16 @@ from itertools import count
 
 import numpy as np
 
+from graphkit.analysis.inputs.caches import is_cache_name
 from graphkit.analysis.inputs.spec import spec_of
 from graphkit.ir import Array, Graph, Value
-from graphkit.runtime.verify.draws import KNOB, Feeds, is_mask
+from graphkit.runtime.verify.draws import KNOB, Drawer, Feeds, is_mask
 from graphkit.runtime.verify.samples import valid_samples
 
 _NOISE = 0.05
 _SHORT = 32  # A shorter axis is stretched to about twice this.
+_VOCABULARY = 1000  # rows
+_SPECIAL = 4  # So many ids at the start of a vocabulary may be special tokens.
 _LARGE = 100_000  # elements of all inputs
 
 
@@ -23,7 +26,14 @@ class Inputs:
         self.is_real = bool(real)
         self.given: list[Feeds] = [dict(real)] if real else valid_samples(graph)
         self._values = {value.name: value for value in graph.required_inputs}
+        tables = Drawer(graph).rows.items()
+        self._vocabularies = {value.name: rows for value, rows in tables if rows and rows > _VOCABULARY}
         self._random = np.random.default_rng(16)
+
+    @property
+    def guesses_text(self) -> bool:
+        """Whether seeded ids stand in for text, whose special tokens cause a language model's largest activations."""
+        return bool(self._vocabularies) and not self.is_real
 
     def at_other_size(self) -> Feeds | None:
         """The first sample with its open axes longer or, if it is large, cut to half. None if it has none."""
@@ -57,6 +67,8 @@ class Inputs:
         return data.size > KNOB or (len(self._values) == 1 and data.ndim > 0 and data.size > 0)
 
     def _varied(self, name: str, data: Array, feeds: Feeds) -> Array:
+        if not self.is_real and (rows := self._vocabularies.get(name)):
+            return self._like_text(data, rows)
         if data.dtype.kind != "f" and not self.is_real:
             return self._random.permutation(data.ravel()).reshape(data.shape)
         if data.dtype.kind != "f" and data.ndim > 2:  # an image
@@ -68,12 +80,23 @@ class Inputs:
             return result
         if not self.is_real:
             data = self._random.permutation(data.ravel()).reshape(data.shape)
-        for axis in self._open_axes(name, data):
+        is_image = data.ndim == 4 and min(data.shape[1], data.shape[3]) <= 4 and not is_cache_name(name)
+        if is_image:  # Another part of it comes to the middle, mirrored and in other colours.
+            data = np.flip(data, tuple(axis for axis in (1, 2, 3) if self._random.random() < 0.5))
+        for axis in (2, 3 if data.shape[1] <= 4 else 1) if is_image else self._open_axes(name, data):
             data = np.roll(data, self._random.integers(max(data.shape[axis], 1)), axis)
         if (data == np.rint(data)).all():
             return data
         noisy = data * self._random.normal(1, _NOISE, data.shape)
         return np.asarray(noisy.clip(data.min(), data.max()), data.dtype)
+
+    def _like_text(self, data: Array, rows: int) -> Array:
+        """Frequent tokens have low ids. Special ones have the first or last ids, and begin or end a row."""
+        ids = np.exp(self._random.uniform(0, np.log(rows), data.shape)).astype(np.int64) % rows
+        for end in (0, -1):
+            ids[..., end] = self._random.integers(-1, _SPECIAL, data.shape[:-1]) % rows
+        ids.flat[1 : _SPECIAL + 2] = (np.arange(-1, _SPECIAL) % rows)[: ids.size - 1]
+        return ids.astype(data.dtype)
 
     def _ordinary(self, ids: Array, feeds: Feeds) -> Array:
         """Where ids are neither padding nor a row's first or last, which are special tokens."""

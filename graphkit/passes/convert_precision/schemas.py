@@ -44,7 +44,8 @@ def signature(node: Node, half: Format, opset: int | None = None) -> Signature:
     free = bound & schema.halves
     if not free or any(each.get(0, next(iter(free))) not in free for each in (inputs, outputs)):
         return Signature(obstacle=f"an operator without {half.name} at this opset")
-    return Signature(*(tuple(i for i, variable in each.items() if variable in free) for each in (inputs, outputs)))
+    reads, writes = (tuple(i for i, variable in each.items() if variable in free) for each in (inputs, outputs))
+    return Signature(reads, writes)
 
 
 def opset_needed(nodes: Iterable[Node], half: Format, newest: int | None) -> tuple[int, list[str]]:

@@ -54,7 +54,7 @@ class Drawer:
     def __init__(self, graph: Graph, fixed: Mapping[Symbol, int] | None = None) -> None:
         self.inputs, self.fixed = graph.required_inputs, dict(fixed or {})
         self._caches = [value for value in self.inputs if is_cache_name(value.name) and len(value.dims or ()) > 2]
-        self._rows = {value: _table_rows(value) for value in self.inputs if value.dtype in dtypes.INTEGERS}
+        self.rows = {value: _table_rows(value) for value in self.inputs if value.dtype in dtypes.INTEGERS}
         self.deciding_sizes = _deciding_sizes(graph)
         roles: dict[Symbol, str] = {}
         for value in sorted(self.inputs, key=is_mask):  # A mask's own size comes last, as it may span the cache.
@@ -135,7 +135,7 @@ class Drawer:
     def _integers(
         self, value: Value, shapes: Mapping[Value, tuple[int, ...]], guess: Guess, random: np.random.Generator
     ) -> Any:
-        name, rows, shape = value.name.lower(), self._rows[value], shapes[value]
+        name, rows, shape = value.name.lower(), self.rows[value], shapes[value]
         past = next((shapes[cache][-2] for cache in self._caches), 0)
         if "position" in name and shape:
             return np.broadcast_to(np.arange(shape[-1]) + past, shape) % (rows or 2**31)
