@@ -69,7 +69,7 @@ _OWN_FIELDS: dict[str, dict[str, Any]] = {
 def small_fields(config: Any) -> dict[str, Any]:
     """The fields that shrink a family's default config, and leave its architecture as it is."""
     fields = config.to_dict()
-    small = {key: size for key, size in _FIELDS.items() if isinstance(fields.get(key), int)}
+    small: dict[str, Any] = {key: size for key, size in _FIELDS.items() if isinstance(fields.get(key), int)}
     small |= {key: _FIELDS[key] for key in _SET_IF_NONE if key in fields and fields[key] is None}
     if "kv_lora_rank" in small:
         small |= {"num_key_value_heads": 4} | ({"head_dim": 8} if "head_dim" in small else {})

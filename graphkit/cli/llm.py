@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from graphkit.cli.common import NOT_SHOWN_TO_HOLD, keyword_arguments, pairs, tell
+from graphkit.cli.common import NOT_SHOWN_TO_HOLD, tell
 from graphkit.cli.devices import DeviceOption
 from graphkit.cli.output import Format, FormatOption, show, show_blocks
 from graphkit.cli.progress import progress
+from graphkit.formats.text import keyword_arguments, pairs
 
 _MODEL_HELP = "A transformers config.json, its folder, hf:Org/name, or an ONNX decoder."
 

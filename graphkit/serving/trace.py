@@ -82,7 +82,7 @@ class Decoder(Protocol):
     position_limit: int | None
     has_source: bool  # The prompt goes to an encoder, and the decoder begins with one token of its own.
     fixed_batch: int | None
-    assumptions: Sequence[str]
+    assumptions: list[str]
 
     def weights(self) -> Weights:
         """It may be asked only after a first pass."""

@@ -17,7 +17,7 @@ def test_n_fits_and_the_next_does_not(need, capacity, start):
     calls = []
     n = largest_that_fits(lambda size: calls.append(size) or need(size), capacity, start=start)
     assert (n == 0 or need(n) <= capacity) and need(n + 1) > capacity
-    assert len(calls) <= (6 if need is NEEDS["linear"] else 100) and min(calls) >= 1
+    assert len(calls) <= (6 if need in (NEEDS["linear"], NEEDS["quadratic"]) else 40) and min(calls) >= 1
 
 
 def test_a_need_that_never_grows_ends_at_the_limit():

@@ -88,6 +88,24 @@ def test_without_a_cache_each_step_takes_the_whole_sequence():
         graphkit.llm(parsed(text % heads, opset=23, **weights))
 
 
+def test_a_token_uses_only_its_experts():
+    text = """g (int64[b,n] ids) => (z) { x = Gather(table, ids)
+        y = Attention<q_num_heads = 1, kv_num_heads = 1, is_causal = 1>(x, x, x)
+        rows = Reshape(y, flat)  scores = MatMul(rows, router)
+        mixed = com.microsoft.MoE<k = 2>(y, scores, up, "", down)  z = MatMul(mixed, head) }"""
+    weights = {"router": random(WIDTH, 5), "up": random(5, 6, WIDTH), "down": random(5, WIDTH, 6), "flat": [-1, WIDTH]}
+    weights |= {name: WEIGHTS[name] for name in ("table", "head")}
+    serving = graphkit.llm(parsed(text, opset=23, domains={"com.microsoft": 1}, **weights), prompt=3, generate=1)
+    assert serving.params - serving.active_params == 3 * 2 * 6 * WIDTH
+
+
+def test_a_cache_is_found_without_named_outputs():
+    text = """g (int64[b,n] ids, float[b,1,p,8] past_0) => (z, out) { x = Gather(table, ids)  k = Unsqueeze(x, axis)
+        out = Concat<axis = 2>(past_0, k)  z = MatMul(x, head) }"""
+    model = parsed(text, axis=[1], table=WEIGHTS["table"], head=WEIGHTS["head"])
+    assert graphkit.llm(model, prompt=3, generate=5).generate.state_bytes == 7 * WIDTH * 4
+
+
 def test_times_are_bounded_by_the_weights_and_divide_among_devices():
     one, four = (graphkit.llm(grouped(), prompt=5, generate=9, device="t4", devices=n).device for n in (1, 4))
     read = 4 * (WIDTH + WIDTH * WIDTH + WIDTH * VOCABULARY) + 2 * 6 * WIDTH * 4  # a row of the table, and the cache

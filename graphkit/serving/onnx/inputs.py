@@ -102,7 +102,8 @@ class DecoderInputs:
         name, shape = value.name.lower(), value.shape
         wanted: list[Axis]
         if value is self.tokens or value is self._source:
-            wanted = ["batch", "new" if value is self.tokens else "source", 0][: value.rank]
+            wanted = ["batch", "new" if value is self.tokens else "source", 0]
+            del wanted[value.rank :]
         elif _setting(value):
             wanted = ["batch" if "seqlens" in name else 1] * value.rank
         elif "mask" in name and 2 <= value.rank <= 4:
@@ -112,7 +113,8 @@ class DecoderInputs:
             middle: list[Axis] = [1, "new"]
             wanted = ["batch", *middle[4 - value.rank :], "source" if is_of_source else "total"]
         elif value.dtype in dtypes.INTEGERS and _NOT_TOKENS.search(name) and 1 <= value.rank <= 3:
-            wanted = [0, "batch", "new"][-value.rank :]
+            wanted = [0, "batch", "new"]
+            del wanted[: -value.rank]
         else:
             wanted = ["batch" if size == self._batch else "new" if size == self._new else 0 for size in shape]
         return self._fitted(value, wanted)

@@ -13,7 +13,7 @@ from graphkit.serving.trace import Trace
 
 def expert_parameters(model: Any) -> dict[str, Any]:
     """The parameters that may be experts': those under that name, and those beside a stack of matrices."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, module in model.named_modules():
         own = dict(module.named_parameters(name, recurse=False))
         is_stacked = any(each.dim() == 3 and min(each.shape) > 1 for each in own.values())

@@ -79,7 +79,7 @@ def _made(recipe: _Fresh) -> Any:
 
 def _key_of(items: Any, tensors: list[Any]) -> tuple[Hashable, ...]:
     """All that a meta kernel can see of these arguments. Their tensors are added to `tensors`."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     for item in items:
         if isinstance(item, torch.Tensor):
             tensors.append(item)
