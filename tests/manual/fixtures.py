@@ -128,20 +128,11 @@ def four_bit(path):
     return parsed(text, opset=21, domains={"com.microsoft": 1}, codes=codes, scales=random(4))
 
 
-def _llama(path, **fields):
-    pytest.importorskip("transformers")
-    path.write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16", **fields}))
-
-
-@file("llama-3-70b/config.json")
-def large_llama(path):
-    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "vocab_size": 128256, "max_position_embeddings": 8192}
-    _llama(path, num_hidden_layers=80, num_attention_heads=64, num_key_value_heads=8, **sizes)
-
-
 @file("small-llama.json")
 def small_llama(path):
-    _llama(path, num_hidden_layers=1, hidden_size=64, num_attention_heads=4)
+    pytest.importorskip("transformers")
+    sizes = {"num_hidden_layers": 1, "hidden_size": 64, "num_attention_heads": 4}
+    path.write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16", **sizes}))
 
 
 @file("tts.onnx")

@@ -1,9 +1,10 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
 import graphkit
-from tests.helpers import cli
+from graphkit.cli import app
 
 pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -95,7 +96,8 @@ def test_a_loop_over_tokens_is_extrapolated_and_says_so(monkeypatch):
 
 def test_the_command_takes_a_config_and_refuses_an_encoder(tmp_path):
     small_config("llama", dtype="bfloat16", max_position_embeddings=16).save_pretrained(tmp_path / "llama")
-    result = cli("llm", tmp_path / "llama", "--prompt", "20", "--arg", "num_hidden_layers=2", "--format", "json")
+    options = ["--prompt", "20", "--arg", "num_hidden_layers=2", "--format", "json"]
+    result = CliRunner().invoke(app, ["llm", str(tmp_path / "llama"), *options])
     assert json.loads(result.stdout)["prefill"]["state_bytes"] == 20 * PER_TOKEN // 4
     assert "made for 16" in result.stderr
     with pytest.raises(graphkit.GraphkitError, match="no causal or sequence-to-sequence language model"):
