@@ -69,6 +69,9 @@ def load(
     rules: Mapping[str, Callable[..., Any]] | None = None,
     export: bool = False,
     arguments: Mapping[str, Any] | None = None,
+    train: bool = False,
+    optimizer: str | None = None,
+    device: DeviceSource | None = None,
 ) -> Graph:
     """Read a file, a ModelProto, or a PyTorch model with the `args` and `kwargs` to call it with.
 
@@ -76,15 +79,22 @@ def load(
     `rules` adds or overrides the costs of aten operators. A PyTorch model becomes a graph of aten calls,
     which can be costed, or with `export` an ONNX graph, which can also be rewritten and saved.
     A model may also be given by name, as on the command line, with `arguments` for its constructor or config.
+    `train` records a training step with this `optimizer` (adamw), and finds the largest batch that fits on `device`.
     """
+    if not train and (optimizer is not None or device is not None):
+        raise UsageError("--optimizer and a device are for a training step", hint="Add --train")
     by_input, feeds = _by_input(shapes), _arrays(inputs)
     source: Any = Path(model) if isinstance(model, str | PathLike) else model
     kind = detect(source) if isinstance(source, Path) else "proto" if isinstance(source, ModelProto) else "torch"
     if kind == "torch":
-        from graphkit.formats.torch import Request, read_torch
+        from graphkit.formats.torch import Request, TrainingRequest, read_torch
 
         request = Request(args, kwargs, by_input, dims, values, feeds, dtypes, rules, export, arguments)
-        graph = read_torch(source, request)
+        graph = read_torch(source, request._replace(training=TrainingRequest.of(optimizer, device) if train else None))
+    elif train:
+        from graphkit.formats.torch import no_training
+
+        raise no_training("an ONNX model has only its forward pass")
     else:
         given = {"args": args is not None, "kwargs": kwargs, "--dtype": dtypes, "rules": rules, "--arg": arguments}
         if option := next((name for name, item in given.items() if item), ""):
@@ -128,6 +138,8 @@ def analyze(
     if isinstance(model, Graph):
         if args is not None or kwargs:
             raise UsageError("args and kwargs are for calling a PyTorch model", hint="A Graph takes `shapes`")
+        if options.pop("train", False) and model.model.step is None:
+            raise UsageError("a Graph has been read without a training step", hint="Give train=True to `load`")
         graph, spec = _question(model, **options)
         return Report(extras.costs(graph, activation_costs, spec))
     # A module's own code may leave large tensors in cycles, so the collector stays on for it.

@@ -19,6 +19,10 @@ class Extras:
     measure: bool = False
     threads: int | None = None
     provider: str | None = None
+    # A training step is recorded as the model is read, so these three go to `load`.
+    train: bool = False
+    optimizer: str | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if not self.measure and (self.threads is not None or self.provider is not None):

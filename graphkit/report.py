@@ -81,7 +81,8 @@ class Report:
 
     def unsupported_ops(self, module: str = "") -> Counter[str]:
         """How many nodes of each operator are uncounted."""
-        return Counter(node.op for node in self._nodes_of(module) if node.uncounted)
+        training, nodes = self.costs.training, (node for node in self._nodes_of(module) if node.uncounted)
+        return Counter(op for node in nodes for op in (training.uncounted_ops(node) if training else [node.op]))
 
     def declared_shapes(self) -> list[str]:
         """The tensors whose shapes no rule gives. The counts rest on what the file declares, which may be stale."""

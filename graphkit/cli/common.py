@@ -52,7 +52,9 @@ class Reading:
     ops: Annotated[list[Path] | None, _repeated("--ops", "FILE", "Operator definitions, .yaml or .py.")] = None
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 if the count is incomplete.")] = False
 
-    def load(self, model: Path, *, export: bool = False, pipeline: "Pipeline | None" = None) -> "Graph":
+    def load(
+        self, model: Path, *, export: bool = False, pipeline: "Pipeline | None" = None, **training: Any
+    ) -> "Graph":
         from graphkit.api import load_privately
         from graphkit.formats.detect import detect
 
@@ -69,14 +71,16 @@ class Reading:
             ops=self.ops or (),
             export=export,
             arguments=keyword_arguments(self.arg, "--arg"),
+            **training,
         )
 
     def costs(self, model: Path, extras: "Extras | None" = None) -> "Costs":
         from graphkit.extras import Extras
 
-        graph = self.load(model)
+        extras = extras or Extras()
+        graph = self.load(model, train=extras.train, optimizer=extras.optimizer, device=extras.device)
         try:
-            return (extras or Extras()).costs(graph, self.activation_costs)
+            return extras.costs(graph, self.activation_costs)
         except OpenSizes as error:
             from graphkit.analysis.cost.estimates import Estimator
             from graphkit.views.text.notes import way_to_numbers
@@ -100,19 +104,26 @@ class Adding:
     measure: Annotated[bool, typer.Option("--measure", help="Time the model in ONNX Runtime.")] = False
     threads: Annotated[int | None, typer.Option(metavar="N", help="For --measure. Default: every core.")] = None
     provider: Annotated[str | None, typer.Option(metavar="cpu", help="For --measure, an execution provider.")] = None
+    train: Annotated[bool, typer.Option("--train", help="Cost a training step of a PyTorch model.")] = False
+    optimizer: Annotated[str | None, typer.Option(metavar="adamw", help="For --train: sgd, momentum, adam.")] = None
 
-    def extras(self, budgets: "Sequence[Budget]" = ()) -> "Extras":
+    def extras(self, budgets: "Sequence[Budget]" = (), device: str | None = None) -> "Extras":
         """A budget for a metric adds that metric too."""
+        from graphkit.analysis.cost.metrics import METRICS
         from graphkit.extras import Extras
 
         limited = {budget.metric for budget in budgets}
         sparsity = self.sparsity or not limited.isdisjoint(("nonzero_macs", "nonzero_params"))
+        train = self.train or any(METRICS[name].added_by == "--train" for name in limited)
         return Extras(
             memory_plan="arena_bytes" in limited,
             sparsity=sparsity,
             measure=self.measure or "seconds" in limited,
             threads=self.threads,
             provider=self.provider,
+            train=train,
+            optimizer=self.optimizer,
+            device=device if train else None,
         )
 
 

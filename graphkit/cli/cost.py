@@ -59,7 +59,7 @@ def cost(
     machine = Machine.parse(peak_flops, bandwidth, device=None if device is None else find_device(device))
     for each in budgets:
         each.require_absolute()
-    extras = adding.extras(budgets)
+    extras = adding.extras(budgets, device)
     with progress(f"costing {model[0].name}") as say:
         models = cost_each(model, reading, extras, say) if len(model) > 1 else [reading.costs(model[0], extras)]
     if machine and any(costs.is_saved for costs in models):

@@ -44,6 +44,7 @@ class Model:
         self.scratch = WeightFile(None)
         self.files = [self.scratch]  # keeps alive every file that a placeholder names
         self.modules: ModuleTable | None = None
+        self.step: Any = None  # the Step, if a PyTorch model was recorded in training
 
         self.operators: dict[tuple[str | None, str], Any] = {}  # the user's, by domain (None: any) and name
         self.spec: Any = None  # the InputSpec that applies where a question gives no other
@@ -83,6 +84,7 @@ class Model:
         copy = Model(self.proto, self.path)
         copy.opsets, copy.functions, copy.metadata = dict(self.opsets), dict(self.functions), dict(self.metadata)
         copy.files += self.files
+        copy.step = self.step
         copy.operators, copy.spec, copy.fingerprint = dict(self.operators), self.spec, self.fingerprint
         return copy
 

@@ -15,6 +15,7 @@ from graphkit.symbolic import Dim, total
 
 DOMAIN = "aten"
 TENSOR_NAMES = "tensors"
+NEEDED = "needed"  # the attribute that says which inputs of the forward operator need a gradient
 VIEWED = "<viewed>"  # in the place of an argument's name: the tensor that the call changes by writing to a view of it
 
 
@@ -47,6 +48,11 @@ def numbers(node: Node, name: str, count: int = 1) -> list[Any]:
     return items * count if len(items) == 1 else items
 
 
+def needed(node: Node, count: int) -> list[int]:
+    """For the first `count` inputs of a backward operator's forward one, 1 if its gradient is needed, and else 0."""
+    return [int(each) for each in node.attrs.get(NEEDED, [1] * count)[:count]]
+
+
 def plain_name(name: str) -> str:
     """Return the name of an in-place operator's plain form: `relu` for `relu_`, and `__and__` for `__iand__`."""
     if name.startswith("__"):
@@ -69,6 +75,9 @@ class Aten(Operator):
 
     needs_observation = True
     """False if it can give a bound without the elements of the inputs that it `observes`."""
+
+    needs_mask = False
+    """It is a backward operator without an `output_mask`, so the recording gives it the attribute NEEDED."""
 
     def infer(self, node: Node, context: Context) -> None:
         for value in node.outputs:
@@ -96,6 +105,8 @@ class View(Inspection):
 
 
 class Pointwise(Aten):
+    may_overwrite_input = True
+
     def cost(self, node: Node) -> Cost:
         """One FLOP per output element."""
         return Cost(other={"|Y|": node.output.size})

@@ -4,11 +4,12 @@ from math import prod
 
 from graphkit.ir import Node, Value
 from graphkit.ops import Cost, Factors
-from graphkit.ops.aten import Aten, tensor
+from graphkit.ops.aten import Aten, needed, tensor
 from graphkit.ops.standard.attention import attention_macs, score_flops
 from graphkit.symbolic import Dim
 
 from . import aten
+from .normalization import SOFTMAX_GRADIENT
 
 
 @aten("scaled_dot_product_attention flex_attention _scaled_dot_product_attention_math")
@@ -26,6 +27,25 @@ class Attention(Aten):
         if node.attrs.get("dropout_p"):
             other.append({"scores": scores, "FLOPs of dropout": 2})
         return Cost(attention_macs(prod(batch), heads, q_len, k[-2], q[-1], v_size), other)
+
+
+@aten("_scaled_dot_product_flash_attention_backward _scaled_dot_product_flash_attention_for_cpu_backward")
+@aten("_scaled_dot_product_efficient_attention_backward _scaled_dot_product_cudnn_attention_backward")
+@aten("_scaled_dot_product_fused_attention_overrideable_backward")
+class AttentionGradient(Aten):
+    needs_mask = True
+
+    def cost(self, node: Node) -> Cost:
+        """One product for each gradient that is needed: of the values, the scores, the queries and the keys."""
+        *batch, heads, q_len, v_size = (1, *node.inputs[0].shape)
+        kv_len, qk_size = tensor(node, "key").shape[-2:]
+        of_query, of_key, of_value, *of_bias = needed(node, 4 if "efficient" in node.op else 3)
+        of_scores = max(of_query, of_key, *of_bias)
+        scores = {"batch": prod(batch), "q_heads": heads, "q_len": q_len, "kv_len": kv_len}
+        sizes = (("v_size", v_size, of_value + of_scores), ("qk_size", qk_size, of_query + of_key))
+        macs = [{**scores, name: size, "gradients": count} for name, size, count in sizes if count]
+        per_score = of_scores * (SOFTMAX_GRADIENT + 1 + bool(node.attrs.get("dropout_p")))
+        return Cost(macs, {"scores": prod(scores.values()), "FLOPs per score": per_score})
 
 
 def _attention_layer(node: Node, q: Value, k: Value, heads: int) -> tuple[list[Factors], list[Factors]]:

@@ -4,7 +4,8 @@ from math import prod
 
 from graphkit.ir import Node
 from graphkit.ops import Cost, Factors
-from graphkit.ops.aten import Aten, tensor
+from graphkit.ops.aten import Aten, needed, tensor
+from graphkit.ops.operator import amount
 from graphkit.ops.standard.conv import conv_macs, deform_conv_cost
 
 from . import aten
@@ -50,3 +51,18 @@ class DeformConv(Aten):
         source = tensor(node, "bias").producer
         has_bias = source is None or source.op != "zeros"  # which torchvision passes in the place of none
         return deform_conv_cost(node.output.shape, x.shape[1], weight.shape, has_mask=has_mask, has_bias=has_bias)
+
+
+@aten("_deform_conv2d_backward")
+class DeformConvGradient(Aten):
+    needs_mask = True
+
+    def cost(self, node: Node) -> Cost:
+        """The gradients of the weight and of the sampled taps each take the MACs of the convolution."""
+        gradient, x, weight = node.inputs[:3]
+        of_input, of_weight, *of_places = needed(node, 4)
+        forward = deform_conv_cost(
+            gradient.shape, x.shape[1], weight.shape, has_mask=bool(node.attrs["use_mask"]), has_bias=False
+        )
+        macs = {**conv_macs(gradient.shape, weight.shape), "gradients": of_weight + max(of_input, *of_places)}
+        return Cost(macs, {"forward FLOPs of sampling": amount(forward.other), "passes": of_input + sum(of_places)})

@@ -20,6 +20,7 @@ aten(
     "isreal maximum minimum fmax fmin masked_fill nan_to_num",
     "logical_and logical_not logical_or logical_xor bitwise_and bitwise_not bitwise_or bitwise_xor bitwise_left_shift",
     "bitwise_right_shift __and__ __or__ __xor__ __lshift__ __rshift__ bucketize searchsorted isin",
+    "native_dropout_backward logit_backward",
 )(Pointwise)
 
 _SPECIAL = """
@@ -37,13 +38,19 @@ _STEPS = {
     "quantize_per_tensor": 2, "quantize_per_channel": 2, "dequantize": 2, "quantize_per_tensor_dynamic": 4,
     "fake_quantize_per_tensor_affine": 4, "fake_quantize_per_channel_affine": 4,
 }  # fmt: skip
+_CROSS_PRODUCTS = ("cross", "linalg_cross")
 
 
-@aten(*_STEPS)
-class SeveralSteps(Aten):
+@aten(*_STEPS.keys() - _CROSS_PRODUCTS)
+class SeveralSteps(Pointwise):
     def cost(self, node: Node) -> Cost:
         """One FLOP per output element and step."""
         return Cost(other={"|Y|": node.output.size, "steps": _STEPS[family(node)]})
+
+
+@aten(*_CROSS_PRODUCTS)
+class CrossProduct(SeveralSteps):
+    may_overwrite_input = False  # Each coordinate reads the other two.
 
 
 @aten("diff")
@@ -76,6 +83,8 @@ class Multinomial(Random):
 
 @aten("dropout alpha_dropout feature_dropout feature_alpha_dropout native_dropout")
 class Dropout(Aten):
+    may_overwrite_input = True
+
     def is_random(self, node: Node) -> bool:
         return bool(node.attrs.get("train", True) and node.attrs.get("p"))
 

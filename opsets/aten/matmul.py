@@ -125,6 +125,19 @@ class Bilinear(Aten):
         return Cost([{"|Y|": outputs, "in1": first, "in2": second}, {"|Y|": outputs, "in2": second}], _bias(node))
 
 
+@aten("_trilinear")
+class Trilinear(Aten):
+    def cost(self, node: Node) -> Cost:
+        """A gradient of a bilinear layer: two operands are contracted, and the result with the third."""
+        rank = node.inputs[0].rank + len(numbers(node, "expand1"))
+        first, second, third = (
+            dict(zip(sorted({*range(rank)} - {*numbers(node, f"expand{number}")}), value.shape, strict=True))
+            for number, value in enumerate(node.inputs, 1)
+        )
+        kept = {axis: size for axis, size in (first | second).items() if axis not in numbers(node, "sumdim")}
+        return Cost([{f"axis {axis}": size for axis, size in each.items()} for each in (first | second, kept | third)])
+
+
 @aten("affine_grid_generator")
 class AffineGrid(Aten):
     def cost(self, node: Node) -> Cost:

@@ -39,6 +39,7 @@ aten(
     "alias_copy as_strided_copy detach_copy diagonal_copy expand_copy narrow_copy permute_copy select_copy slice_copy",
     "split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy unfold_copy unsqueeze_copy",
     "view_copy view_as_complex_copy view_as_real_copy int_repr chalf select_backward slice_backward",
+    "diagonal_backward masked_scatter_backward _sparse_coo_tensor_with_dims_and_tensors",
 )(Move)
 
 
@@ -129,8 +130,18 @@ def _has_mask(node: Node) -> bool:
     return any(index.dtype == dtypes.BOOL for index in tensors(node, "indices"))
 
 
-@aten("col2im")
+@aten("_embedding_bag_backward _embedding_bag_dense_backward _embedding_bag_per_sample_weights_backward")
+class EmbeddingBagGradient(Aten):
+    def cost(self, node: Node) -> Cost:
+        """One FLOP per element that was taken, and one more if it is weighted."""
+        steps = 1 + bool(tensor(node, "per_sample_weights") or tensor(node, "weight"))
+        taken = tensor(node, "indices").size * node.inputs[0].shape[1]
+        return Cost(other={"elements taken": taken, "FLOPs per element": steps})
+
+
+@aten("col2im unfold_backward embedding_dense_backward")
+@aten(*(f"{kind}_pad{n}d_backward" for kind in ("reflection", "replication") for n in (1, 2, 3)))
 class Fold(Aten):
     def cost(self, node: Node) -> Cost:
-        """Each input element is added to its place in the image."""
+        """Each input element is added to its place in the result."""
         return Cost(other={"|X|": node.inputs[0].size})

@@ -27,12 +27,30 @@ class Pool(Aten):
 
 @aten(*(f"adaptive_avg_pool{n}d adaptive_max_pool{n}d" for n in (1, 2, 3)))
 @aten("_adaptive_avg_pool2d _adaptive_avg_pool3d mkldnn_adaptive_avg_pool2d")
+@aten("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
 class AdaptivePool(Aten):
     def cost(self, node: Node) -> Cost:
         """One FLOP per window element of each output. Windows overlap where the sizes do not divide."""
         x, y, axes = node.inputs[0].shape, node.output.shape, spatial_axes(node)
+        x, y = (y, x) if node.op.endswith("backward") else (x, y)
         covered = prod(map(_covered, x[-axes:], y[-axes:]))
         return Cost(other={"planes": prod(x[:-axes]), "window elements": covered})
+
+
+@aten(*(f"max_pool{n}d_with_indices_backward adaptive_max_pool{n}d_backward" for n in (2, 3)))
+@aten("fractional_max_pool2d_backward fractional_max_pool3d_backward max_pool2d_backward _roi_pool_backward")
+class MaxPoolGradient(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Each output's gradient is added to that of the element that won."""
+        return Cost(other={"|dY|": node.inputs[0].size})
+
+
+@aten("avg_pool2d_backward avg_pool3d_backward")
+class PoolGradient(Aten):
+    def cost(self, node: Node) -> Cost:
+        """Each output's gradient is added to that of each element of its window."""
+        window = prod(numbers(node, "kernel_size", spatial_axes(node)))
+        return Cost(other={"|dY|": node.inputs[0].size, "window": window})
 
 
 def _covered(size: Dim, windows: Dim) -> Dim:

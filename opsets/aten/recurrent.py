@@ -3,8 +3,9 @@
 from math import prod
 
 from graphkit.ir import Node, Value
-from graphkit.ops import Cost
-from graphkit.ops.aten import Aten, tensor, tensors
+from graphkit.ops import Cost, Factors
+from graphkit.ops.aten import Aten, needed, tensor, tensors
+from graphkit.ops.operator import amount
 from graphkit.ops.standard.recurrent import CELLS, recurrent_cost
 from graphkit.symbolic import total
 
@@ -52,3 +53,21 @@ class OneLayer(Aten):
     def cost(self, node: Node) -> Cost:
         """One direction of one layer of an LSTM."""
         return _cost(node, "lstm", node.inputs[1:3], layers=1, has_bias=bool(node.attrs["has_biases"]))
+
+
+@aten("mkldnn_rnn_layer_backward")
+class OneLayerGradient(Aten):
+    needs_mask = True
+
+    def cost(self, node: Node) -> Cost:
+        """Each product of a step is repeated for each of its operands that needs a gradient."""
+        x, w, r = node.inputs[:3]
+        of_input, of_w, of_r, _, _, of_first_state = needed(node, 6)
+        steps, batch = x.shape[:2]
+        macs: list[Factors] = [
+            {"steps": steps, "batch": batch, "|W|": w.size, "gradients": of_input + of_w},
+            {"steps": steps, "batch": batch, "|R|": r.size, "gradients": of_r},
+            {"states that need a gradient": steps - 1 + of_first_state, "batch": batch, "|R|": r.size},
+        ]
+        gates = recurrent_cost("LSTM", steps, batch, 0, r.shape[1])
+        return Cost(macs, {"forward FLOPs of the gates": amount(gates.other), "operands": 2}, gates.activations)

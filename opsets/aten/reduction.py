@@ -19,7 +19,7 @@ aten(
 _FLOPS_PER_ELEMENT = {
     "aminmax": 2, "var": 4, "std": 4, "var_mean": 4, "std_mean": 4,  # a mean; then subtract, square and sum
     "l1_loss": 3, "mse_loss": 3, "smooth_l1_loss": 7, "huber_loss": 7, "kl_div": 4, "binary_cross_entropy": 8,
-    "binary_cross_entropy_with_logits": 6,
+    "binary_cross_entropy_with_logits": 6, "soft_margin_loss": 5, "multi_margin_loss": 4,
 }  # fmt: skip
 
 
@@ -79,6 +79,43 @@ class Likelihood(Aten):
         if node.op == "cross_entropy_loss":
             work.append({"|X|": node.inputs[0].size, "FLOPs per element": 5})
         return Cost(other=work)
+
+
+@aten("nll_loss_backward nll_loss2d_backward")
+class LikelihoodGradient(Aten):
+    def cost(self, node: Node) -> Cost:
+        """A product and a quotient per target."""
+        return Cost(other={"|target|": tensor(node, "target").size, "FLOPs per target": 2})
+
+
+_GRADIENT_STEPS = {
+    "mse_loss_backward": 3, "smooth_l1_loss_backward": 4, "huber_loss_backward": 4, "soft_margin_loss_backward": 6,
+    "binary_cross_entropy_backward": 5, "multi_margin_loss_backward": 3, "multilabel_margin_loss_backward": 3,
+}  # fmt: skip
+
+
+@aten(*_GRADIENT_STEPS)
+class LossGradient(Aten):
+    def cost(self, node: Node) -> Cost:
+        """A fixed number of FLOPs per prediction."""
+        return Cost(other={"|dX|": node.output.size, "FLOPs per element": _GRADIENT_STEPS[node.op]})
+
+
+@aten("ctc_loss _ctc_loss _ctc_loss_backward")
+class Alignments(Aten):
+    def cost(self, node: Node) -> Cost:
+        """At each frame, each state of the padded target sums three paths in log space, and adds its own score."""
+        scores, targets = tensor(node, "log_probs").shape, tensor(node, "targets")
+        states = 2 * targets.size + prod(scores[1:-1])
+        passes = 2 if node.op.endswith("backward") else 1
+        return Cost(other={"frames": scores[0], "states": states, "FLOPs per state": 13 * passes})
+
+
+@aten("_cdist_backward _pdist_backward")
+class DistanceGradient(Aten):
+    def cost(self, node: Node) -> Cost:
+        """A difference, a quotient, a product and a sum for each coordinate of each pair of points."""
+        return Cost(other={"|dY|": node.inputs[0].size, "K": node.output.shape[-1], "FLOPs per coordinate": 4})
 
 
 @aten("nms")

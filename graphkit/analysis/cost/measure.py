@@ -16,8 +16,9 @@ from graphkit.analysis.cost.parameters import count_parameters, stored_bytes
 from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
 from graphkit.analysis.cost.symbols import bind_dims, named_symbols
 from graphkit.analysis.modules.names import scopes_of
-from graphkit.analysis.shapes.inference import Inference
+from graphkit.analysis.shapes.inference import Inference, infer
 from graphkit.analysis.shapes.reuse import Answer
+from graphkit.analysis.training.metrics import with_training
 from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.value import is_unknown
@@ -33,7 +34,10 @@ _name = attrgetter("name")
 @collector_paused()
 def measure(inference: Inference, activation_costs: ActivationCosts = None) -> Costs:
     """The costs of an inferred graph. `Costs.nodes` is in the order of `graph.walk()`."""
-    return _Costing(inference.graph, inference, activation_weights(activation_costs)).costs()
+    costs = _Costing(inference.graph, inference, activation_weights(activation_costs)).costs()
+    if (step := inference.graph.model.step) is None:
+        return costs
+    return with_training(costs, step, measure(infer(step.kernels, for_costs=True), activation_costs).nodes)
 
 
 class _Figures(NamedTuple):

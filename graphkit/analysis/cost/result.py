@@ -16,6 +16,7 @@ from graphkit.symbolic.conditions import Condition
 if TYPE_CHECKING:
     from graphkit.analysis.cost.timing import Timing
     from graphkit.analysis.planning.plan import MemoryPlan
+    from graphkit.analysis.training.step import Training
 
 FORMAT = 1  # of the JSON report and of the metadata in a written model
 
@@ -152,6 +153,7 @@ class Costs:
     conditions: tuple[Condition, ...] = ()  # the formulas hold only for sizes that meet them all
     memory_plan: MemoryPlan | None = None
     timing: Timing | None = None
+    training: Training | None = None
     # For each local function that is called, the operators within it. Both go by domain and name.
     functions: dict[tuple[str, str], list[tuple[str, str]]] = field(default_factory=dict)
 

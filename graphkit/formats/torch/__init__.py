@@ -8,12 +8,12 @@ from graphkit.errors import UsageError
 from graphkit.formats.model_names import Name, parse_name
 from graphkit.formats.torch.archive import open_archive
 from graphkit.formats.torch.extras import require
-from graphkit.formats.torch.request import Request
+from graphkit.formats.torch.request import Request, TrainingRequest, no_training
 from graphkit.formats.torch.rules import Rules
 from graphkit.formats.torch.spelled_out import join_activations
 from graphkit.ir import Graph
 
-__all__ = ["Request", "read_torch"]
+__all__ = ["Request", "TrainingRequest", "no_training", "read_torch"]
 
 
 def read_torch(source: Path | Any, request: Request) -> Graph:
@@ -21,6 +21,8 @@ def read_torch(source: Path | Any, request: Request) -> Graph:
     rules = Rules(request.rules)
     if request.export and request.rules:
         raise UsageError("rules are for aten operators, which an exported model does not have; use ops")
+    if request.export and request.training:
+        raise UsageError("an ONNX export has no backward pass", hint="Cost the training step without export")
     if isinstance(source, Path) and (name := parse_name(source)):
         graph = _read_name(name, request, rules)
     elif request.arguments:
@@ -47,6 +49,8 @@ def _read_file(path: Path, request: Request, rules: Rules) -> Graph:
             from graphkit.formats.torch.inputs.traced import saved_inputs
 
             return _read_module(load_script(archive), request, rules, path, saved_inputs(archive))
+        if request.training:
+            raise no_training(f"{path} is an exported program")
         if request.export:
             require("torch", f"converting {path} to ONNX")
             from graphkit.formats.torch.export import export_saved_program
@@ -67,6 +71,8 @@ def _read_object(model: Any, request: Request, rules: Rules) -> Graph:
         if request.export:
             raise UsageError("only a module can be exported", hint="Call the function from a module's forward")
         return _read_module(model, request, rules, None, [])
+    if request.training:
+        raise no_training("an ExportedProgram is a fixed graph")
     if request.export:
         from graphkit.formats.torch.export import export_program
 
@@ -90,6 +96,10 @@ def _read_module(module: Any, request: Request, rules: Rules, path: Path | None,
         from graphkit.formats.torch.export import export_module
 
         return export_module(module, example, request, path)
+    if request.training:
+        from graphkit.formats.torch.training.record import record_step
+
+        return record_step(module, example, request.training, rules, path)
     if example.open_sizes:
         from graphkit.formats.torch.formulas.run import record_formulas
 

@@ -3,11 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from graphkit.analysis.cost.device import Device
 from graphkit.analysis.inputs.spec import ShapeSpec
+from graphkit.analysis.training.optimizers import Optimizer, find_optimizer
 from graphkit.errors import UsageError, no_such
+from graphkit.formats.devices import DeviceSource, find_device
 from graphkit.ir import Array
 
 Given = TypeVar("Given")
+
+
+class TrainingRequest(NamedTuple):
+    optimizer: Optimizer
+    device: Device | None = None  # on which to find the largest batch
+    adds_labels: bool = False  # for a model that is built from a config
+
+    @staticmethod
+    def of(optimizer: str | None, device: DeviceSource | None) -> "TrainingRequest":
+        return TrainingRequest(find_optimizer(optimizer), None if device is None else find_device(device))
 
 
 class Request(NamedTuple):
@@ -24,6 +37,12 @@ class Request(NamedTuple):
     export: bool = False
     arguments: Mapping[str, Any] | None = None  # for the constructor of a model that is given by name
     usual_shapes: Mapping[str, Sequence[int]] | None = None  # at which the model is known to run
+    training: TrainingRequest | None = None
+
+
+def no_training(reason: str) -> UsageError:
+    hint = "Give the PyTorch model: a module, package.module:name, file.py:name or a config.json"
+    return UsageError(f"a training step is what autograd makes of a model's code, and {reason}", hint=hint)
 
 
 def by_input(given: Mapping[str, Given] | None, names: Sequence[str], required: Sequence[str]) -> dict[str, Given]:

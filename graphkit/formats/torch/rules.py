@@ -48,10 +48,12 @@ class Rules:
         return next((name for name in spellings if name in self.rules), None)
 
     def apply(self, graph: Graph) -> None:
-        keys = {node.op: self.key_for(node.op) for node in graph.walk() if node.domain == DOMAIN} if self.rules else {}
-        for op, key in keys.items():
-            if key is not None:
-                graph.model.operators[DOMAIN, op] = OwnRule(self.rules[key], rule_for(op))
+        """They also hold for the backward pass of a training step."""
+        graphs = [graph, *([graph.model.step.kernels] if graph.model.step else [])] if self.rules else []
+        keys = {node.op: self.key_for(node.op) for each in graphs for node in each.walk() if node.domain == DOMAIN}
+        own = {(DOMAIN, op): OwnRule(self.rules[key], rule_for(op)) for op, key in keys.items() if key is not None}
+        for each in graphs:
+            each.model.operators |= own
         for name in self.rules:
             if keys and name not in keys.values() and rule_for(name) is None:
                 problem = (

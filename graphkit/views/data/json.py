@@ -61,6 +61,7 @@ def to_dict(costs: Costs) -> dict[str, Any]:
         },
         "uncounted": uncounted_entries(costs),
         **timing_entry(costs, with_kernels=True),
+        **(costs.training.setting.to_dict() if costs.training else {}),
         **({"functions": functions} if functions else {}),
         **({"declared_shapes": list(costs.declared_shapes)} if costs.declared_shapes else {}),
     }
@@ -78,6 +79,7 @@ def models_to_dict(models: Sequence[Costs], machine: "Machine | None" = None) ->
             **({"roofline": roofline_figures(costs, machine)} if machine else {}),
             "uncounted": uncounted_entries(costs),
             **timing_entry(costs),
+            **(costs.training.setting.to_dict() if costs.training else {}),
         }
         for costs in models
     ]

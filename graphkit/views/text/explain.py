@@ -61,7 +61,7 @@ def explain(costs: Costs, node: NodeCost) -> list[Block]:
         blocks += [Paragraph(rule)] if rule else []
     columns = [Column("", "name"), Column("", "word"), Column("", "wrapped")]
     blocks.append(Table(columns, [*_arithmetic(costs, node), *_other_metrics(costs, node)]))
-    blocks += _kernel(costs, node) + _bodies(costs, node) + _origin_of_unknown(costs, node)
+    blocks += _backward(costs, node) + _kernel(costs, node) + _bodies(costs, node) + _origin_of_unknown(costs, node)
     estimate = Estimator(costs)
     if node.macs and (whole := estimate(costs.totals["macs"])):
         share = percent(estimate(node.macs), whole)
@@ -71,6 +71,18 @@ def explain(costs: Costs, node: NodeCost) -> list[Block]:
     sizes = [size for name in (*node.inputs, *node.outputs) for size in costs.tensors[name].shape or ()]
     symbols = symbols_of([node.macs, node.flops, node.runs, *sizes])
     return blocks + notes.symbol_blocks(costs, (symbol.name for symbol in symbols), estimate)
+
+
+def _backward(costs: Costs, node: NodeCost) -> list[Block]:
+    """The arithmetic of each call that the node causes in a training step's backward pass."""
+    blocks: list[Block] = []
+    for call, is_recomputed, times in costs.training.backward.get(node.path, ()) if costs.training else ():
+        verb = "A checkpoint recomputes" if is_recomputed else "The backward pass calls"
+        often = f" {times:,} times. For each call:" if times > 1 else "."
+        blocks.append(Paragraph(f"{verb} {call.op}{often} {' '.join(call.rule.split())}".strip()))
+        columns = [Column("", "name"), Column("", "word"), Column("", "wrapped")]
+        blocks.append(Table(columns, _arithmetic(costs, call)))
+    return blocks
 
 
 def _kernel(costs: Costs, node: NodeCost) -> list[Block]:

@@ -17,6 +17,7 @@ from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Share, Table, Verbatim, facts
 from graphkit.views.text.rows import HEADINGS, By, ModuleTree, Row, Selection, node_rows, op_rows
 from graphkit.views.text.timing import OVERHEAD_ROW, achieved, timing_blocks
+from graphkit.views.text.training import training_blocks
 from graphkit.views.units import at_least, duration, exact, human, is_bytes, scaled, shown_totals
 
 _OVERVIEW_ROWS: dict[By, int] = {"op": 6, "module": 16}
@@ -32,6 +33,7 @@ def summarize(costs: Costs, selection: Selection | None = None, machine: Machine
     blocks: list[Block] = [Paragraph(status_line(costs), "title")]
     blocks += input_blocks(costs)
     blocks += _totals(costs, breakdown.estimate)
+    blocks += training_blocks(costs)
     blocks += breakdown.roofline_blocks()
     if selection.by is None:
         tables = [breakdown.table(by, selection, rows) for by, rows in _OVERVIEW_ROWS.items()]
@@ -97,6 +99,9 @@ class Breakdown:
         # The columns about time take the place of MACs and parameters.
         is_timed = machine or costs.timing
         self.columns = [each for each in costs.metrics("rows") if not is_timed or each.added_by or each.name == "flops"]
+        if costs.training:  # There is room for only one measure of work in each direction.
+            left_out = ("flops", "backward_flops") if self.metric == "macs" and not is_timed else ("backward_macs",)
+            self.columns = [each for each in self.columns if each.name not in left_out]
 
     @cached_property
     def _ops(self) -> dict[str, str]:
@@ -188,6 +193,7 @@ class Breakdown:
         flops, traffic = costs.totals["flops"], costs.totals["traffic_bytes"]
         mark = "" if has_numbers(costs.nodes) else "≈"
         basis = ", of what is counted" if costs.status == "incomplete" else ""
+        bounded = "the forward pass" if costs.training else "time"
         peak_flops, bandwidth, device = roofline.machine
         rates = device.rates_in_words(roofline.rates) if device else []
         rates += [scaled(rate, unit) for rate, unit in ((peak_flops, "FLOP/s"), (bandwidth, "B/s")) if rate]
@@ -198,7 +204,7 @@ class Breakdown:
         )
         rows: list[list[Cell]] = [
             ["Arithmetic intensity", f"{self._intensity(flops, traffic, mark)} FLOP/B{basis}"],
-            ["Lower bound on time", f"{mark}{duration(roofline.seconds(roofline.ticks(costs.nodes)))} {machine}"],
+            [f"Lower bound on {bounded}", f"{mark}{duration(roofline.seconds(roofline.ticks(costs.nodes)))} {machine}"],
         ]
         for what, ticks, has_rate in alone:
             if has_rate:

@@ -22,6 +22,7 @@ _CHOOSERS = {
         ("argmax", "max", "multinomial"), "picks ordinary candidates in turn, not one that ends a generation"
     ),
 }
+_ALWAYS_REAL = ("batch_sizes", "lengths")  # of a packed sequence
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
 
@@ -71,7 +72,7 @@ class MetaDevice:
         moved = {id(tensor): tensor.to("meta") for tensor in flat_tensors([args, list(kwargs.values())])}
         originals = {id(moved[id(tensor)]): tensor for tensor in signature.written_in(args, kwargs)}
         args = [
-            item if name == "batch_sizes" else tree_map_only(torch.Tensor, lambda tensor: moved[id(tensor)], item)
+            item if name in _ALWAYS_REAL else tree_map_only(torch.Tensor, lambda tensor: moved[id(tensor)], item)
             for name, item in zip(signature.arguments, args, strict=False)
         ]
         result = kernel(*args, **tree_map_only(torch.Tensor, lambda tensor: moved[id(tensor)], kwargs))
@@ -177,7 +178,31 @@ def _recurrent(func: Any, *args: Any) -> Any:
     return steps.transpose(0, axis), *states
 
 
+def _lstm_layer(func: Any, x: Any, *args: Any) -> Any:
+    """For the backward pass, oneDNN fills a workspace with the gates, the states and room for their gradients."""
+    *results, workspace = func(x, *args)
+    (steps, batch, width), hidden, size = x.shape, results[0].size(-1), x.element_size()
+
+    def padded(length: int, size: int) -> int:
+        length += -length % (64 // size)
+        return size * (length if length % 256 else length + 64 // size)
+
+    widest, states = max(width, hidden), 2 * (steps + 1) * batch
+    parts = [steps * batch * padded(length, size) for length in (4 * hidden, hidden)]
+    parts += [states * padded(widest, each) for each in (size, 4, 4)] + [states * hidden * each for each in (size, 4)]
+    return *results, workspace.new_empty(sum(part + -part % 4096 for part in parts), dtype=torch.uint8)
+
+
+def _batch_norm(func: Any, *args: Any) -> Any:
+    """With fixed statistics, a CPU returns none for the backward pass."""
+    output, *statistics = func(*args)
+    return output, *(each if args[5] else each.new_empty(0) for each in statistics)
+
+
 _KERNELS: dict[str, Callable[..., Any]] = {
+    "_ctc_loss_backward": lambda _, gradient, scores, *others: torch.empty_like(scores),
+    "native_batch_norm": _batch_norm,
+    "mkldnn_rnn_layer": _lstm_layer,
     "_grouped_mm": _grouped_product,
     "scaled_dot_product_attention": _attention,
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), _recurrent),

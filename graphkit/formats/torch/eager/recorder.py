@@ -26,7 +26,7 @@ _BOOKKEEPING = ("prim::", "profiler::")
 
 
 @cache
-def _dtype(dtype: Any) -> int:
+def dtype_of(dtype: Any) -> int:
     return dtype_named(str(dtype))
 
 
@@ -71,7 +71,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._keys[id(tensor)] = weakref.ref(tensor), next(self._numbers)
             if not is_result:
                 self.snapshot.keep_tensor(tensor)
-        return Ref(self._keys[id(tensor)][1], _dtype(tensor.dtype), self._shape_of(tensor))
+        return Ref(self._keys[id(tensor)][1], dtype_of(tensor.dtype), self._shape_of(tensor))
 
     def _shape_of(self, tensor: Any) -> Sizes | None:
         return None if tensor.is_nested else tuple(tensor.shape)

@@ -33,7 +33,7 @@ Placement = Literal["as given", "meta", "fake"]
 
 
 class Run:
-    """A subclass may record more than the forward pass by overriding `execute`, and have its own `recorder_class`.
+    """A subclass may record more by overriding `record` or `execute`, and have its own `recorder_class`.
 
     `with_autograd` runs the model above autograd, where the recorder sees the kernels that `linear` is made of.
     `placement` says where its inputs go: they stay "as given", move to the "meta" device with their elements known,
@@ -77,7 +77,7 @@ class Run:
                 stack.callback(self.snapshot.restore)
                 example = self.prepare(stack)
                 stack.enter_context(plain_execution(self.with_autograd))
-                self._note_results(example, self.execute(example))
+                self.record(example)
         except GraphkitError:
             raise
         except Exception as error:
@@ -111,6 +111,9 @@ class Run:
             stack.enter_context(KeepingLiterals(self.recorder.meta.elements))
         return example
 
+    def record(self, example: Example) -> None:
+        self.note_results(example, self.execute(example))
+
     def execute(self, example: Example) -> Any:
         """Make the calls that are to be recorded, and return the model's result."""
         with self.recorder:
@@ -133,7 +136,7 @@ class Run:
                 guess = "" if name in example.made_up else f"the meta input {name!r} holds made-up elements"
                 self.recorder.meta.elements.assume(tensor, elements, guess)
 
-    def _note_results(self, example: Example, result: Any) -> None:
+    def note_results(self, example: Example, result: Any) -> None:
         """A cache that was passed in holds its new tensors only until the snapshot puts the old ones back."""
         ref = partial(self.recorder.ref, is_result=True)
         self.outputs = [ref(tensor) for tensor in tensors_in({"": result}).values()]

@@ -30,10 +30,12 @@ _MAX_UNASKED_BYTES = 2 << 30  # of weights that are made only because the model 
 
 def read_named(name: Name, request: Request, read: Callable[[Any, Request], Graph]) -> Graph:
     """Build the model, and `read` it. It gets real weights for an export, or if it does not run without."""
+    if request.training and name.is_config:
+        request = request._replace(training=request.training._replace(adds_labels=True))
 
     def read_built(model: Any) -> Graph:
         is_from_transformers = hasattr(model, "main_input_name") and hasattr(model, "config")
-        with _in_eval_mode(model):
+        with _in_mode(model, is_training=request.training is not None):
             graph = read(model, with_usual_inputs(model, request) if is_from_transformers else request)
         graph.proto.name = name.title
         return graph
@@ -151,9 +153,9 @@ def _seeded() -> Iterator[None]:
 
 
 @contextmanager
-def _in_eval_mode(model: Any) -> Iterator[None]:
+def _in_mode(model: Any, *, is_training: bool) -> Iterator[None]:
     modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+    model.train(is_training)
     try:
         yield
     finally:
