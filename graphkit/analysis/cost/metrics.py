@@ -106,5 +106,6 @@ def find_metric(name: str, *uses: Use, where: str = "") -> Metric:
             f"{name} is a figure of the whole model, and has no value for a module, operator or node",
             hint=f"Choose one of {', '.join(by_name)}",
         )
-    completions = [each for each in by_name if str(name) in each]
+    containing = [each for each in by_name if str(name) in each]
+    completions = [each for each in containing if not by_name[each].added_by] or containing
     raise no_such("total" if uses == WHOLE_MODEL else "metric", str(name), completions or by_name, where)
