@@ -32,6 +32,8 @@ def signature(node: Node, half: Format, opset: int | None = None) -> Signature:
     schema = _schema(node.domain, node.op, opset or node.opset, half.name)
     if schema is None or node.bodies:
         return Signature(obstacle="an operator whose types are not known")
+    if node.domain == "ai.onnx.ml":
+        return Signature(obstacle="a classical model, whose parameters are attributes")
     if any(value and not value.dtype for value in (*node.inputs, *node.outputs)):
         return Signature(obstacle="a tensor whose type is not known")
     inputs, outputs = _variables(node.inputs, schema.inputs), _variables(node.outputs, schema.outputs)
