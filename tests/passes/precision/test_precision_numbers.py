@@ -102,6 +102,23 @@ def test_real_inputs_show_an_overflow_that_seeded_ones_do_not():
     converted(model, feeds, given={"x": random(8, 16) * 255})
 
 
+def test_seeded_ids_include_the_special_tokens():
+    table = random(5000, 16)
+    table[1] *= 3000
+    text = """g (int64[b,n] ids) => (float[b,n,16] y) {
+        e = Gather(table, ids) h = MatMul(e, w) y = LayerNormalization(h, ones) }"""
+    model = parsed(text, table=table, w=W * 100, ones=np.ones(16, np.float32))
+    assert product_types(converted(model, {"ids": np.int64([[70, 800, 1]])})[0]) == {FLOAT16}
+
+
+def test_fused_attention_takes_a_clipped_mask(either_way):
+    text = """g (float[1,1,8,16] x, int64[8,8] mask) => (float[1,1,8,16] y) {
+        m = Cast<to=1>(mask) i = Sub(unit, m) bias = Mul(i, lowest) h = MatMul(x, w) y = Attention(h, x, x, bias) }"""
+    model = parsed(text, 23, w=W, unit=np.float32(1), lowest=LOWEST)
+    feeds = {"x": X["x"][None, None], "mask": np.tril(np.ones((8, 8), np.int64))}
+    assert "100.0% of the MACs" in converted(model, feeds)[1]
+
+
 def test_real_inputs_leave_sizes_open():
     model = parsed("g (float[n,16] x) => (float[n,16] y) { y = MatMul(x, w) }", w=W)
     result, log = converted(model, {"x": random(3, 16)}, given=X)
