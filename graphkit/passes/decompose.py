@@ -79,6 +79,12 @@ class Decompose(Pass):
                     raise no_such("operator", bare, known)
 
 
+def inline_functions(graph: Graph, run: Run) -> None:
+    """Replace each call of a local function with its body, and decompose nothing else."""
+    if names := tuple(f"{domain or 'ai.onnx'}::{name}" for domain, name, _ in graph.model.functions):
+        Decompose(ops=names).run(graph, run)
+
+
 def decomposition_of(node: Node) -> FunctionProto:
     """The decomposition, with the node's attributes filled in. Raises Unknown or Unsupported if there is none."""
     operator = find(node)

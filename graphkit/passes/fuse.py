@@ -11,6 +11,7 @@ from graphkit.errors import Unsupported, UsageError, counted, no_such
 from graphkit.ir import Graph, Node
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
+from graphkit.passes.decompose import inline_functions
 from graphkit.passes.fusion.sweep import FUSIONS, Fusion, Sweep
 from graphkit.passes.opset.conversion import convert_opset
 
@@ -32,15 +33,18 @@ class Fuse(Pass):
         if self.opset is not None and not 1 <= allowed <= defs.onnx_opset_version():
             raise UsageError(f"the opset must be from 1 to {defs.onnx_opset_version()}, not {allowed}")
         wanted = [fusion for fusion in FUSIONS if fusion.op.lower() not in map(str.lower, self.skip)]
-        is_skipped = self._skipped_modules(graph)
+        inlined = graph.copy() if graph.model.functions else graph
+        inline_functions(inlined, run)
+        is_skipped = self._skipped_modules(inlined)
         with np.errstate(all="ignore"):
-            notes = list(_raise_opset(Sweep(graph, is_skipped), wanted, allowed))
+            notes = list(_open_functions(Sweep(graph, is_skipped), inlined, wanted, allowed))
+            notes += _raise_opset(Sweep(graph, is_skipped), wanted, allowed)
             usable = min(allowed, graph.opsets.get("", 0))
             sweep = Sweep(graph, is_skipped)
             sweep.infer()
-            too_new = {each: sum(1 for _ in sweep.drafts(each)) for each in wanted if each.opset > usable}
+            too_new = {each: sweep.count(each) for each in wanted if each.opset > usable}
             sweep.apply([fusion for fusion in wanted if fusion.opset <= usable])
-        notes += [*_too_new(too_new, usable), *sweep.caveats, *_left(sweep), *_unsearched(graph)]
+        notes += [*_too_new(too_new, usable), *sweep.caveats, *_left(sweep)]
         made = ", ".join(f"{count:,} {op}" for op, count in sweep.fused.items())
         return Outcome(made or "nothing fused", tuple(notes))
 
@@ -53,8 +57,26 @@ class Fuse(Pass):
         modules = {node.module for node in graph.walk()} if patterns else set()
         for pattern in patterns:
             if not any(is_within(module, pattern) for module in modules):
-                raise no_such("fused operator or module", pattern, [*_OPERATORS.values(), *sorted(modules)], "skip")
+                raise no_such(
+                    "fused operator or module", pattern, [*_OPERATORS.values(), *sorted(modules - {""})], "skip"
+                )
         return lambda node: any(is_within(node.module, pattern) for pattern in patterns)
+
+
+def _open_functions(trial: Sweep, inlined: Graph, wanted: list[Fusion], allowed: int) -> Iterator[str]:
+    """Take over the copy whose local functions are inlined, if that lets more be fused, and say so."""
+    if inlined is trial.graph:
+        return
+    opened = Sweep(inlined, trial.is_skipped)
+    trial.infer()
+    opened.infer()
+    hidden = [fusion for fusion in wanted if opened.count(fusion) > trial.count(fusion)]
+    if any(fusion.opset <= allowed for fusion in hidden):
+        count = len(trial.graph.model.functions) - len(inlined.model.functions)
+        trial.graph.become(inlined)
+        yield f"{counted(count, 'local function')} inlined"
+    elif hidden:
+        yield f"local functions hold more, which `--opset {max(fusion.opset for fusion in hidden)}` fuses"
 
 
 def _raise_opset(trial: Sweep, wanted: list[Fusion], allowed: int) -> Iterator[str]:
@@ -83,10 +105,3 @@ def _left(sweep: Sweep) -> Iterator[str]:
         if kept := [node for node in nodes if node in node.graph]:
             more = f" and {len(kept) - 1:,} more" if kept[1:] else ""
             yield f"{kept[0]}{more} not fused into {op}: {reason}"
-
-
-def _unsearched(graph: Graph) -> Iterator[str]:
-    anchors = {op for fusion in FUSIONS for op in fusion.anchors} - {"Add", "Sub"}
-    functions = [each for each in graph.model.functions.values() if any(node.op_type in anchors for node in each.node)]
-    if functions:
-        yield f"{counted(len(functions), 'local function')} not searched; put `decompose` first to open them"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from graphkit.analysis.inputs.spec import spec_of, update_spec
 from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
-from graphkit.errors import UsageError, counted
+from graphkit.errors import GraphkitError, UsageError, counted
 from graphkit.ir import Graph, Value, format_shape
 from graphkit.passes import options
 from graphkit.passes.base import Intent, Outcome, Pass, Run, option
@@ -28,8 +28,9 @@ from graphkit.passes.dynamic_batch.interface import (
     read_axes,
 )
 from graphkit.passes.dynamic_batch.layout import Batch
+from graphkit.passes.dynamic_batch.mixing import Mixing
 from graphkit.passes.dynamic_batch.preparation import decompose, freeze_sizes, prepare
-from graphkit.passes.dynamic_batch.tracing import Refusal, Tracer
+from graphkit.passes.dynamic_batch.tracing import NoWay, Refusal, Tracer
 from graphkit.symbolic import Symbol, identifier, symbols_of, variable
 
 
@@ -52,10 +53,9 @@ class DynamicBatch(Pass):
         self._check_name(graph, inputs)
         baked = baked_batch(inputs)
         if baked is None and name_open_batch(draft := self._declared(graph, self.name), self.name):
-            outcome = Outcome(f"the batch was open already, and is called {self.name!r}")
+            outcome = Outcome(f"the batch was open already, and is called {self.name!r}", self._check_open(graph, run))
         else:
-            batch = Batch(baked or 1, variable(Symbol(self.name, low=1)))
-            draft, outcome = self._opened(self._declared(graph, batch.baked), batch, run)
+            draft, outcome = self._opened(graph, baked or 1, run)
         graph.become(draft)
         self._release_sizes(graph, inputs)
         declare_shapes(graph, only_declared=True)
@@ -73,7 +73,18 @@ class DynamicBatch(Pass):
         draft.touch()
         return draft
 
-    def _opened(self, graph: Graph, batch: Batch, run: Run) -> tuple[Graph, Outcome]:
+    def _check_open(self, graph: Graph, run: Run) -> tuple[str, ...]:
+        """Shapes do not show whether an open batch mixes samples, but tracing a copy at a batch of 2 does."""
+        try:
+            self._opened(graph, 2, run)
+        except GraphkitError as error:
+            if isinstance(error, Refusal) and isinstance(error.reason, Mixing):
+                raise
+            return (f"not checked for mixing samples: {error.problem}",)
+        return ()
+
+    def _opened(self, original: Graph, baked: int, run: Run) -> tuple[Graph, Outcome]:
+        graph, batch = self._declared(original, baked), Batch(baked, variable(Symbol(self.name, low=1)))
         frozen = freeze_sizes(graph)
         prepare(graph, run)
         graph, tracer = self._traced(graph, batch, run)
@@ -96,7 +107,7 @@ class DynamicBatch(Pass):
             try:
                 tracer.trace(draft)
             except Refusal as refusal:
-                if not (refusal.may_decompose and decompose(graph, refusal.node, run)):
+                if not (isinstance(refusal.reason, NoWay) and decompose(graph, refusal.node, run)):
                     raise
             else:
                 return draft, tracer

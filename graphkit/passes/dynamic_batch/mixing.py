@@ -18,8 +18,12 @@ from graphkit.passes.dynamic_batch.rules.views import UnitAxes, View
 WRONG_AXIS = "If an input has its batch on another axis, or has none, say so in `axes`"
 
 
-def mixing(action: str, remedy: str = "") -> Unsupported:
-    return Unsupported(f"it {action}, which mixes samples", hint=remedy or WRONG_AXIS)
+class Mixing(Unsupported):
+    """One sample's result depends on the others."""
+
+
+def mixing(action: str, remedy: str = "") -> Mixing:
+    return Mixing(f"it {action}, which mixes samples", hint=remedy or WRONG_AXIS)
 
 
 class BatchAxes:

@@ -7,7 +7,7 @@ from graphkit.errors import GraphkitError
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ops import find
 from graphkit.passes.base import Run
-from graphkit.passes.decompose import Decompose
+from graphkit.passes.decompose import Decompose, inline_functions
 from graphkit.passes.rules import RULES
 from graphkit.passes.rules.editor import Editor
 from graphkit.passes.rules.names import resolve_clashes
@@ -22,10 +22,7 @@ def prepare(graph: Graph, run: Run) -> None:
             f"the model has opset {graph.opsets['']}", hint=f"Convert it to opset {_OLDEST_OPSET} or later first"
         )
     graph.remove_dead_code()
-    if graph.model.functions:  # Each call of a function may need the batch in another place.
-        Decompose(ops=tuple(f"{domain or 'ai.onnx'}::{name}" for domain, name, _ in graph.model.functions)).run(
-            graph, run
-        )
+    inline_functions(graph, run)  # Each call of a function may need the batch in another place.
     revision = None
     while revision != graph.model.revision and any(node.op == "If" for node in graph.walk()):
         revision = graph.model.revision

@@ -27,7 +27,7 @@ class NoWay(Unsupported):
 
 class Refusal(GraphkitError):
     node: Node
-    may_decompose: bool
+    reason: Unknown | Unsupported
 
 
 class Tracer:
@@ -48,7 +48,7 @@ class Tracer:
                 self._visit(node)
             except (Unknown, Unsupported) as reason:
                 refusal = Refusal(f"{node} cannot take another batch: {reason.problem}", hint=reason.hint)
-                refusal.node, refusal.may_decompose = node, isinstance(reason, NoWay)
+                refusal.node, refusal.reason = node, reason
                 raise refusal from None
             if graph.parent is None:
                 self.edit.offer_sizes(node.outputs)

@@ -68,6 +68,9 @@ class Sweep:
                 if draft is not None:
                     yield draft
 
+    def count(self, fusion: Fusion) -> int:
+        return sum(1 for _ in self.drafts(fusion))
+
     def apply(self, fusions: list[Fusion]) -> None:
         """A value keeps its meaning through every fusion, so its inferred facts stay true."""
         before = set(self.graph.walk())

@@ -106,15 +106,33 @@ def stacked(samples: Sequence[Feeds], axes: Mapping[str, int]) -> Feeds:
     return samples[0] | {name: np.concatenate([each[name] for each in samples], axis) for name, axis in batched.items()}
 
 
-def share_of(batch: Any, single: Any, index: int) -> Any:
-    """One sample's part of a batch's result. The batch axis is the one that has grown."""
-    if not isinstance(batch, np.ndarray) or not isinstance(single, np.ndarray):
-        return batch
-    data: Array = batch
-    for axis, size in enumerate(single.shape):
-        if size and data.shape == (*single.shape[:axis], BATCH * size, *single.shape[axis + 1 :]):
-            return np.split(data, BATCH, axis)[index]
-    for axis in range(single.ndim + 1):  # At batch 1 the axis was squeezed away.
-        if data.shape == (*single.shape[:axis], BATCH, *single.shape[axis:]):
-            return np.asarray(data.take(index, axis))
-    return data
+def shares_of(batch: Any, singles: Sequence[Any], baked: int) -> Sequence[Any]:
+    """Each run's part of a batch's result, if a run had `baked` samples. The batch axis is the one that has grown."""
+    if isinstance(batch, np.ndarray) and isinstance(singles[0], np.ndarray):
+        shape = singles[0].shape
+        for axis, size in enumerate(shape):
+            if size and batch.shape == (*shape[:axis], BATCH * size, *shape[axis + 1 :]):
+                return _split(batch, axis, singles, baked)
+        for axis in range(len(shape) + 1):  # At batch 1 the axis was squeezed away.
+            if batch.shape == (*shape[:axis], BATCH, *shape[axis:]):
+                return [np.asarray(batch.take(index, axis)) for index in range(BATCH)]
+    return [batch] * BATCH
+
+
+def _split(batch: Array, axis: int, singles: Sequence[Array], baked: int) -> list[Array]:
+    """With several samples in a run, the axis may be `[outer, samples, inner]`. The `outer` that fits best is taken."""
+    shape = singles[0].shape
+
+    def parts(outer: int) -> list[Array]:
+        blocks = batch.reshape(*shape[:axis], outer, BATCH, shape[axis] // outer, *shape[axis + 1 :])
+        return [blocks.take(index, axis + 1).reshape(shape) for index in range(BATCH)]
+
+    def distance(outer: int) -> float:
+        pairs = zip(parts(outer), singles, strict=True)
+        with np.errstate(all="ignore"):
+            return sum(np.nansum(abs(plain(a).astype(np.float64) - plain(b))) for a, b in pairs)
+
+    own = shape[axis] // baked
+    if baked == 1 or own < 2 or batch.dtype.kind in "OUSc" or any(single.shape != shape for single in singles):
+        return parts(1)
+    return parts(min((outer for outer in range(1, own + 1) if own % outer == 0), key=distance))

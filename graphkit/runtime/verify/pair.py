@@ -15,7 +15,7 @@ from graphkit.runtime.verify.coverage import dull_outputs, unreached
 from graphkit.runtime.verify.difference import Difference, RelativeTolerance, Tolerance, is_float, plain
 from graphkit.runtime.verify.draws import Drawer, Feeds, Guess
 from graphkit.runtime.verify.intent import Intent
-from graphkit.runtime.verify.link import BATCH, Link, share_of, stacked
+from graphkit.runtime.verify.link import BATCH, Link, shares_of, stacked
 from graphkit.runtime.verify.precision import FLOAT32, Precision, coarsest, precisions
 from graphkit.runtime.verify.samples import Sample, Samples
 from graphkit.runtime.verify.trial import Trial, Verdict, some
@@ -197,8 +197,11 @@ class Pair:
         self.link.new.close()
         if isinstance(found, Difference):
             return Fault(found, batch, is_of_batch=True)
+        axes = self.intent.batch_axes
+        baked = max((np.shape(data)[axes[name]] for name, data in first.feeds.items() if name in axes), default=1)
+        shares = {name: shares_of(found[name], [each.expected[name] for each in trials], baked) for name in found}
         for index, trial in enumerate(trials):
-            verdict = trial.judge({name: share_of(data, trial.expected[name], index) for name, data in found.items()})
+            verdict = trial.judge({name: parts[index] for name, parts in shares.items()})
             if verdict.fault:
                 return Fault(verdict.fault, batch, is_of_batch=True)
             self.evidence.compared += verdict.compared

@@ -409,3 +409,29 @@ def test_a_torch_export(n, tmp_path):
     layer = torch.nn.Sequential(torch.nn.TransformerEncoderLayer(8, 2, 16)).eval()
     torch.onnx.export(layer, (torch.zeros(5, n, 8),), tmp_path / "m.onnx", input_names=["x"], dynamo=False)
     opened(onnx.load(tmp_path / "m.onnx"), axes={"x": 1})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax<axis = 0>(x)",
+        "mean = ReduceMean(x)  y = Sub(x, mean)",
+        "row = Flatten<axis = 0>(x)  p = Softmax(row)  shape = Shape(x)  y = Reshape(p, shape)",
+    ],
+)
+def test_an_open_batch_that_mixes_samples_is_refused(body):
+    with pytest.raises(GraphkitError, match="mixes samples"):
+        rewritten(parsed(f"g (float[N,3] x) => (float[N,3] y) {{ {body} }}"), DynamicBatch())
+
+
+def test_an_open_batch_that_cannot_be_traced_says_so():
+    text = "g (float[N,3] x) => (float[N,3] y) { at = NonZero(x)  n = Size(at)  f = Cast<to = 1>(n)  y = Mul(x, f) }"
+    _, result = rewritten(parsed(text), DynamicBatch())
+    assert result.steps[0].notes[0].startswith("not checked for mixing samples: NonZero")
+
+
+def test_verify_follows_an_output_that_interleaves_the_samples():
+    text = "g (float[2,3,4] x) => (float[6,4] y) { t = Transpose<perm = [1, 0, 2]>(x)  y = Reshape(t, rows) }"
+    graph, x = graphkit.load(parsed(text, rows=[6, 4])), random(5, 3, 4)
+    graphkit.convert(graph, dynamic_batch=True)
+    np.testing.assert_array_equal(run_onnx(whole_proto(graph), {"x": x})[0], x.transpose(1, 0, 2).reshape(15, 4))

@@ -123,3 +123,13 @@ def test_the_command_with_weights_on_disk(tmp_path):
     done = cli("convert", "a.onnx", "-o", "b.onnx", "--fuse", "--opset", 23, cwd=tmp_path)
     assert done.returncode == 0 and "fuse: 1 Gelu, 1 Attention" in done.stdout and "verify:" in done.stdout
     np.testing.assert_allclose(run_onnx(tmp_path / "b.onnx", feeds)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("opset", "ops"), [(23, {"Attention": 2}), (18, {"attend": 2})])
+def test_local_functions_are_inlined_only_to_be_fused(opset, ops):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18, "local": 1]>
+        g (float[B,2,L,4] x) => (float[B,2,L,4] y) {{ h = local.attend(x)  y = local.attend(h) }}
+        <domain: "local", opset_import: ["": 18]> attend (x) => (mixed) {{ {ATTENTION} }}""")
+    result = fused(model, opset=opset)
+    assert result.ops == ops
+    assert ("1 local function inlined" if opset == 23 else "`--opset 23` fuses") in result.log
