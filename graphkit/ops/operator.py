@@ -102,6 +102,9 @@ class Operator:
     zero_points: Mapping[int, tuple[int, int]] = MappingProxyType({})
     """For each quantized weight, the input with its zero point, and the axis that several zero points run along."""
 
+    pads_weights = False
+    """Its stored weights are padded with zeros, which `parameters` and `zero_weights` leave out."""
+
     observes: Sequence[int] = ()
     """Inputs whose elements decide its cost. A run on real inputs records them."""
 

@@ -53,6 +53,10 @@ def geometry(node: Node) -> dict[str, Any]:
 class Convolution(Operator):
     weight, addends = 1, slice(2, 4)  # the bias, and a residual
 
+    @property
+    def multiplies(self) -> Sequence[int]:
+        return (self.weight,)
+
     def filters(self, node: Node) -> Shape:
         """The weight's shape in Conv's order. Only NhwcConv stores it otherwise."""
         return channels_first(node.inputs[self.weight].shape, node.op == "NhwcConv")
@@ -70,10 +74,6 @@ class Convolution(Operator):
 
 @microsoft("FusedConv", "NhwcConv", "NhwcFusedConv")
 class FusedConv(Convolution):
-    @property
-    def multiplies(self) -> Sequence[int]:
-        return (1,)
-
     def decompose(self, node: Node) -> FunctionProto:
         rank, is_last = node.inputs[1].rank, has_channels_last(node)
 
@@ -92,10 +92,6 @@ class QLinearConv(Convolution):
     weight, addends = 3, slice(8, 9)
     quantized = (3, 8)
     settings = (1, 2, 4, 5, 6, 7)
-
-    @property
-    def multiplies(self) -> Sequence[int]:
-        return (3,)
 
     def dtype(self, node: Node) -> int:
         return node.inputs[7].dtype

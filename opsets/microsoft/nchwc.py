@@ -12,11 +12,12 @@ from math import prod
 import numpy as np
 
 from graphkit.errors import GraphkitWarning
-from graphkit.ir import Node, Shape, Value
+from graphkit.ir import Array, Node, Shape, Value
 from graphkit.ir.storage import MissingWeights
 from graphkit.ops import Cost, Free, Operator, check_rank, equate, op, replaced, traits
 from graphkit.ops.standard import pooling
 from graphkit.ops.standard.sampling import flops_per_sample
+from graphkit.ops.zeros import Reader
 from graphkit.symbolic import Dim
 
 from .activation import fused_activation
@@ -24,6 +25,7 @@ from .conv import Convolution, channels_first, channels_last
 
 DOMAIN = "com.microsoft.nchwc"
 _BLOCK_SIZES = (16, 8)  # with AVX-512 or NEON, and with AVX2; the file does not say which
+_CHANNEL_STEP = 4  # The optimizer blocks a Conv only if its input's channels are a multiple of this.
 _FROM_SCALE = ("_bn_nchwc", "_mul_nchwc")  # how the optimizer names a Conv that it made of a per-channel scale
 _PADDING_COUNTED = "without the weights, channels that only pad a block between two nchwc Convs are counted too"
 
@@ -74,6 +76,8 @@ class Upsample(Operator):
 
 @nchwc("Conv")
 class Conv(Convolution):
+    pads_weights = True
+
     def source_filters(self, node: Node) -> Shape:
         """The weight's shape before it was padded."""
         _, per_group, *kernel = node.inputs[1].shape
@@ -95,6 +99,10 @@ class Conv(Convolution):
             return prod(self.source_filters(node))
         return _source_channels(node.output) if index == 2 else super().parameters(node, index, stored)
 
+    def zero_weights(self, node: Node, index: int, read: Reader) -> int:
+        stored = node.inputs[index]
+        return super().zero_weights(node, index, read) - int(stored.size - self.parameters(node, index, stored))
+
 
 def _is(node: Node, name: str) -> bool:
     return (node.domain, node.op) == (DOMAIN, name)
@@ -114,9 +122,10 @@ def _source_channels(value: Value) -> Dim:
     """A tensor's channels without padding.
 
     A Reorder node states them for every tensor that it reaches through channel-wise nodes. Between two Convs there
-    is none, and the padding is recognized as the trailing filters that are all zero.
+    is none. There the padding is the trailing channels for which both Convs have only zeros, since a filter that was
+    merely pruned still has weights in the Conv that reads it.
     """
-    stored, paddings = value.shape[1], []
+    stored, paddings, readers = value.shape[1], [], []
     for each in _with_same_channels(value):
         maker = each.producer
         if maker is not None and _is(maker, "ReorderInput"):
@@ -124,11 +133,18 @@ def _source_channels(value: Value) -> Dim:
         for user in each.users:
             if _is(user, "ReorderOutput"):
                 return user.attrs["channels"]
+            if user.op == "Concat":  # The optimizer joins only whole blocks.
+                return stored
+            if _is(user, "Conv") and user.inputs[0] is each and user.attrs.get("group", 1) == 1:
+                readers.append(user)
         if maker is not None and _is(maker, "Conv"):
             paddings.append(_zero_filters(maker))
             if not paddings[-1]:
                 break
-    return stored - min(paddings, default=0)
+    padding = min(paddings, default=0)
+    if padding and readers:
+        padding = min(padding, *map(_unread_channels, readers)) // _CHANNEL_STEP * _CHANNEL_STEP
+    return stored - padding
 
 
 def _with_same_channels(start: Value) -> Iterator[Value]:
@@ -173,5 +189,24 @@ def _zero_filters(conv: Node) -> int:
         is_used = filters[-block:].reshape(-1, block).any(axis=0)  # within a block, the output channel varies fastest
         if biases is not None:
             is_used |= biases[-block:] != 0
-        counts.append(int(np.flip(is_used).argmax()))  # 0 if none is used, since no block is all padding
+        counts.append(_trailing_unused(is_used))
     return max(counts)
+
+
+def _unread_channels(conv: Node) -> int:
+    """How many of the last block's input channels are multiplied by nothing but zeros."""
+    weight = conv.inputs[1].tensor
+    if weight is None:
+        return 0
+    filters, counts = weight.array(), [0]
+    outputs, inputs = filters.shape[:2]
+    for block in (size for size in _BLOCK_SIZES if outputs % size == inputs % size == 0):
+        blocks = filters.reshape(outputs // block, inputs // block, -1, block, block)  # ends in input, output channel
+        is_used = blocks[:, -1].any(axis=(0, 1, 3))
+        counts.append(_trailing_unused(is_used))
+    return max(counts)
+
+
+def _trailing_unused(is_used: Array) -> int:
+    """The first channel never counts, since no block is all padding."""
+    return len(is_used) - 1 - int(np.flatnonzero(is_used).max(initial=0))

@@ -112,6 +112,21 @@ def test_an_unread_format_is_unknown_and_not_dense():
     assert report.to_dict()["nodes"][0]["nonzero_macs"] is None and not report.check_budget(nonzero_macs="1G")
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "v = Gather(w, i) t = Transpose(v) y = MatMul(x, t)",
+        "y = Scan(x, w) <num_scan_inputs = 1, body = b (s, v) => (t) { t = MatMul(s, v) }>",
+    ],
+)
+def test_one_of_several_stacked_weights_is_unknown_and_not_dense(nodes):
+    text = f"g (float[2,4] x, int64 i) => (y) {{ {nodes} }}"
+    report = graphkit.analyze(parsed(text, w=pruned(3, 4, 4)), sparsity=True).to_dict()
+    assert [node["nonzero_macs"] for node in report["nodes"] if node["op"] == "MatMul"] == [None]
+    dense = graphkit.analyze(parsed(text, w=random(3, 4, 4)), sparsity=True)
+    assert dense.total(metric="nonzero_macs") == dense.total() > 0
+
+
 def test_a_diff_sees_pruning():
     dense, sparse = (single_node("MatMul", {"x": (1, 8), "w": w}, stored="w") for w in (random(8, 3), pruned(8, 3)))
     assert "--sparsity" in str(graphkit.analyze(dense).diff(graphkit.analyze(sparse)))

@@ -48,6 +48,12 @@ class _ZeroCounter:
             for call, body in self.findings.expansions.items()
             for inner, outer in zip(body.inputs, filter(None, call.inputs), strict=False)
         }
+        self.body_inputs = {
+            inner: outer
+            for node in inference.graph.walk()
+            for body in node.bodies.values()
+            for inner, outer in zip(reversed(body.inputs), reversed(node.inputs), strict=False)
+        }
         self._plain_zeros: dict[Value, int] = {}
 
     def nonzero_params(self, node: Node) -> int | None:
@@ -74,9 +80,11 @@ class _ZeroCounter:
             return total(self._skipped(inner, None if inner.graph is body else macs) for inner, macs in works)
         operator = operator_of(node, self.findings)
         indices = [index for index in operator.multiplies if node.input(index).from_weights]
-        indices = (
-            indices[1:] if len(indices) > 1 and indices[0] == 0 else indices
-        )  # Of two stored operands, the second.
+        if len(indices) > 1 and indices[0] == 0:  # Of two stored operands, the second is the weight.
+            del indices[0]
+        stacks = () if indices else (self._stack_behind(node.input(index)) for index in operator.multiplies)
+        if any(stack and self._zeros_in(stack) for stack in stacks):
+            raise Unknown(f"which of the stacked weights {node} uses is not known until the model runs")
         if not operator.multiplies and any(map(self._zeros_of, self.matrices.get(node, ()))):
             raise Unknown(f"it is not known how often {node} uses each weight")
         zeros = sum(self._zeros_at(node, index) for index in indices)
@@ -84,6 +92,20 @@ class _ZeroCounter:
             return 0
         weights = total(_weights_at(operator, node, index) for index in indices)
         return (operator.weight_macs(node) if macs is None else macs) // weights * zeros
+
+    def _stack_behind(self, value: Value) -> Value | None:
+        """The weights of which this operand is one matrix, as a Scan or a lookup by layer or expert picks it."""
+        value = self._argument(value)
+        node, stack = value.producer, None
+        if node is not None and node.inputs:
+            operator = operator_of(node, self.findings)
+            if operator.is_lookup:
+                stack = node.inputs[0]
+            elif operator.forwards_weight:
+                return self._stack_behind(node.inputs[0])
+        else:
+            stack = self.body_inputs.get(value)
+        return stack if stack and stack.from_weights and len(stack.dims or ()) > 2 else None
 
     def _zeros_of(self, use: ParameterUse) -> int:
         """Among the parameters of one stored tensor."""
@@ -110,7 +132,7 @@ class _ZeroCounter:
 
     def _zeros_at(self, node: Node, index: int) -> int:
         operator = operator_of(node, self.findings)
-        if _is_coded(operator, node, index):
+        if operator.pads_weights or _is_coded(operator, node, index):
             return operator.zero_weights(node, index, self._read)
         return self._zeros_in(node.inputs[index])
 
@@ -157,10 +179,10 @@ def _is_coded(operator: Operator, node: Node, index: int) -> bool:
 
 
 def _weights_at(operator: Operator, node: Node, index: int) -> Dim:
-    """How many weights an input holds, which is more than its size if they are packed."""
+    """How many weights an input holds, which differs from its size if they are packed or padded."""
     value = node.inputs[index]
     is_packed = _is_coded(operator, node, index) and type(operator).parameters is not Operator.parameters
-    return operator.parameters(node, index, value) if is_packed else value.size
+    return operator.parameters(node, index, value) if is_packed or operator.pads_weights else value.size
 
 
 def _streamed_zeros(tensor: Tensor) -> int:

@@ -29,9 +29,13 @@ def optimized(tmp_path_factory):
     shapes |= {"w5": (32, 20, 1, 1), "w6": (5, 32, 1, 1), "b2": (36,)}
     weights = {name: random(*shape) for name, shape in shapes.items()}
     source = parsed(CNN, variance=np.ones(20, np.float32), twice=np.float32([1, 1, 2, 2]), **weights)
+    return saved_by_runtime(source, tmp_path_factory.mktemp("optimized"))
+
+
+def saved_by_runtime(source, folder):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.optimized_model_filepath = str(tmp_path_factory.mktemp("optimized") / "cnn.onnx")
+    options.optimized_model_filepath = str(folder / "cnn.onnx")
     onnxruntime.InferenceSession(source.SerializeToString(), options, providers=["CPUExecutionProvider"])
     model = onnx.load(options.optimized_model_filepath)
     if not any(node.domain == "com.microsoft.nchwc" for node in model.graph.node):
@@ -41,6 +45,22 @@ def optimized(tmp_path_factory):
 
 def test_a_blocked_cnn_has_the_macs_of_its_source(optimized):
     assert at(totals(optimized)["macs"], batch=3) == 3 * CNN_MACS
+
+
+@pytest.mark.parametrize("filters", [0, 1, 4, 7])
+def test_pruned_weights_are_not_taken_for_padding(filters, tmp_path):
+    def prune(weight):
+        weight = np.where(weight > -0.5, weight, 0)
+        weight[len(weight) - filters :] = 0
+        return weight
+
+    shapes = {"u": (20, 3, 3, 3), "v": (32, 20, 1, 1), "w": (12, 32, 3, 3)}
+    weights = {name: prune(random(*shape)) for name, shape in shapes.items()}
+    text = "g (float[1,3,8,8] x) => (y) { a = Conv(x, u) b = Relu(a) c = Conv(b, v) d = Relu(c) y = Conv(d, w) }"
+    found = graphkit.analyze(saved_by_runtime(parsed(text, **weights), tmp_path), sparsity=True).to_dict()["totals"]
+    for prefix, count in (("", np.size), ("nonzero_", np.count_nonzero)):
+        u, v, w = map(count, weights.values())
+        assert (found[f"{prefix}macs"], found[f"{prefix}params"]) == (36 * (u + v) + 16 * w, u + v + w)
 
 
 def test_blocked_tensors_have_the_shapes_of_a_run(optimized):
