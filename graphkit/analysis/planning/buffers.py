@@ -43,7 +43,8 @@ def find_buffers(
     `borrowed` tensors, such as the inputs and outputs of a function, have their buffers in the calling graph.
     """
     kernels, end = list(_kernels(graph, groups)), max(len(graph.nodes) - 1, 0)
-    last_use = {value: kernel.position for kernel in kernels for value in kernel.inputs}
+    # A float tensor that exists for another reader's sake stays valid for the groups that name it, too.
+    last_use = {value: kernel.position for kernel in kernels for value in (*kernel.inputs, *kernel.node.inputs)}
     # A body's inputs outlive it, so that a loop can copy each trip's results over them in any order.
     kept = {*graph.outputs, *(graph.inputs if graph.parent else ())}
     last_use.update(dict.fromkeys(kept, end))

@@ -32,11 +32,14 @@ def integer_groups(graph: Graph) -> dict[Node, IntegerGroup]:
 
 
 def unneeded_dequantizers(groups: dict[Node, IntegerGroup]) -> set[Node]:
-    """The DequantizeLinear nodes whose result only these groups read."""
+    """The DequantizeLinear nodes whose elements only these groups read. A Shape needs no float tensor."""
     sources = {value.producer for node in groups for value in node.inputs}
     candidates = (node for node in sources if node is not None and node not in groups and _dequantizes(node))
     return {
-        node for node in candidates if not node.output.exports and all(user in groups for user in node.output.users)
+        node
+        for node in candidates
+        if not node.output.exports
+        and all(user in groups or not traits(user).reads_elements for user in node.output.users)
     }
 
 

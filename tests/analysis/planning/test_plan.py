@@ -105,6 +105,19 @@ def test_a_float_tensor_that_is_needed_elsewhere_exists():
     assert sharing(plan_of(quantized("y, r"))) == ["d", "m r", "q y", "x"]
 
 
+def beside_a_group(reader):
+    nodes = f"d = DequantizeLinear(x, s) n = {reader}(d) t = Transpose(d) y = QuantizeLinear(t, s)"
+    return plan_of(parsed(f"g (uint8[4,16] x) => (y, n) {{ {nodes} }}", s=np.float32(0.01)))
+
+
+def test_a_shape_needs_no_float_tensor():
+    assert sharing(beside_a_group("Shape")) == ["n", "x", "y"]
+
+
+def test_a_float_tensor_that_exists_outlives_every_node_that_names_it():
+    assert sharing(beside_a_group("Neg")) == ["d", "n", "x", "y"]
+
+
 def test_a_qdq_report_says_what_it_counts_and_keeps_its_json():
     report = graphkit.analyze(quantized())
     assert "This is a QDQ model" in str(report)
