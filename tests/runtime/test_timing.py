@@ -47,6 +47,13 @@ def test_fused_nodes_share_a_kernel_and_the_times_add_up():
     assert (how["threads"], how["provider"], report["measured"]) == (1, "CPUExecutionProvider", ["seconds"])
 
 
+def test_a_node_that_is_merged_with_its_twin_takes_no_time_from_the_next():
+    text = """g (float[8,8] x) => (y, z) {
+        [a] p = MatMul(x, x) [b] q = MatMul(x, x) [erf] y = Erf(p) [sin] z = Sin(q) }"""
+    groups = sorted(kernel["nodes"] for kernel in measured(parsed(text))["kernels"])
+    assert groups in ([["a"], ["erf"], ["sin"]], [["b"], ["erf"], ["sin"]])
+
+
 def test_bodies_and_functions_that_the_runtime_inlines():
     text = """g (float[8,8] x, bool c) => (float[8,8] y) { [call] a = my.F(x) [swish] b = HardSwish(a)
         [choice] y = If(c)

@@ -22,6 +22,7 @@ class Anchors:
         self._nodes = list(graph.walk())
         self._values = [value for node in self._nodes for value in node.outputs if value]
         self._idle = {node for node in self._nodes if all(value.is_fixed for value in node.outputs if value)}
+        self._twins = _twins(self._nodes)
         self._owners: dict[Node, str] = {}
         self._found: dict[str, list[Node]] = {}
         self._names = {"n": [node.label for node in self._nodes], "t": [value.name for value in self._values]}
@@ -90,12 +91,29 @@ class Anchors:
         for node in found:  # The list grows meanwhile.
             for value in node.inputs:
                 source = value.producer
-                if source and value not in kept and source not in self._owners and source not in self._idle:
+                if source and value not in kept and source not in self._idle and not self._is_placed(source):
                     self._claim(kernel, [source])
+
+    def _is_placed(self, node: Node) -> bool:
+        """The runtime merges equal nodes into one, but gives each integer kernel its own DequantizeLinear."""
+        return any(each in self._owners for each in ([node] if traits(node).dequantizes else self._twins[node]))
 
 
 def is_layout_change(op: str) -> bool:
     return op in _LAYOUT
+
+
+def _twins(nodes: list[Node]) -> dict[Node, list[Node]]:
+    """For each node, those that compute the same from the same inputs, with itself among them."""
+    alike: dict[object, list[Node]] = {}
+    first: dict[Value, Value] = {}
+    twins = {}
+    for node in nodes:
+        inputs = tuple(first.get(value, value) if value else None for value in node.inputs)
+        twins[node] = alike.setdefault((node.graph, node.domain, node.op, node.attribute_key, inputs), [])
+        twins[node].append(node)
+        first.update(zip(node.outputs, twins[node][0].outputs, strict=False))
+    return twins
 
 
 def _kernels_that_ran(optimized: Graph, ops: dict[str, str]) -> list[Node]:
