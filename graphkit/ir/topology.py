@@ -6,7 +6,6 @@ Importing networkx takes longer than costing most models, so this module is impo
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import networkx
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from graphkit.ir.graph import Graph
 
 _Edges = dict[Node, dict[str, Any]]
-_NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 
 
 class _ByNode(Mapping[Node, Any]):
@@ -46,7 +44,7 @@ class _ByNode(Mapping[Node, Any]):
 def live_view(graph: Graph) -> networkx.DiGraph[Node]:
     """A read-only DiGraph that stores nothing, and follows the links between producers and users."""
     view: Any = networkx.DiGraph()
-    view._node = _ByNode(graph, lambda node: _NO_ATTRIBUTES)
+    view._node = _ByNode(graph, lambda node: {})
     view._succ, view._pred = _ByNode(graph, _successors), _ByNode(graph, _predecessors)
     view.__networkx_cache__ = None  # What networkx would cache here goes stale with the next edit.
     return networkx.freeze(view)

@@ -25,6 +25,7 @@ def test_networkx_algorithms_work_on_the_view():
     assert networkx.dag_longest_path_length(topology) == 2
     assert set(topology.subgraph([a, b]).edges) == {(a, b)}
     assert set(topology.reverse(copy=False)[d]) == {b, c}
+    assert set(topology.reverse()[d]) == set(topology.to_undirected()[a]) == {b, c}
     assert nodes_between(graph, {a.output}, [b.output]) == {b}
 
 
