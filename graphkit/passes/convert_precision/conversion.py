@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib.util import find_spec
+from itertools import accumulate
 from math import inf
 from operator import le
 
@@ -122,18 +123,17 @@ class Conversion:
             return result, errors[: len(tuning)], errors[len(tuning) :]
 
         result, seen, unseen = trial()
-        goal = tolerance
         while True:
             lowest, highest = min(seen).size, max(seen).size
-            if goal == tolerance and not reference.is_small and max(target, _ERRATIC * lowest) < highest < inf:
-                goal = tolerance / _ERRATIC  # An unseen input may be as much worse again.
+            samples = [tuning[index] for index in sorted(range(len(seen)), key=lambda index: -seen[index].size)]
+            is_erratic = not reference.is_small and max(target, _ERRATIC * lowest) < highest < inf
+            if is_erratic and self._steady(reference, samples, target):
                 self.notes.append(
-                    f"the error varies widely between inputs (at first from {lowest:.2g} to {highest:.2g}), so a "
-                    "wider margin was sought. Check the result on more of your inputs with `graphkit compare`"
+                    f"the error varied widely between inputs, from {lowest:.2g} to {highest:.2g}, so more is kept "
+                    "than the samples need. Check the result on more of your inputs with `graphkit compare`"
                 )
-            worst_first = sorted(range(len(seen)), key=lambda index: -seen[index].size)
-            samples = [tuning[index] for index in worst_first]
-            if highest > target and self._search(reference, samples, highest, goal, tolerance):
+                result, seen, unseen = trial()
+            elif highest > target and self._search(reference, samples, highest, tolerance):
                 result, seen, unseen = trial()
             if len(held_out) < 2 or max(seen).size > tolerance or max(unseen).size <= max(target, max(seen).size):
                 break
@@ -152,32 +152,49 @@ class Conversion:
             self.notes.append(f"that is near the tolerance of {tolerance:g}, which other inputs may exceed")
         return result
 
-    def _search(self, reference: Reference, samples: list[Sample], start: float, goal: float, tolerance: float) -> bool:
+    def _candidates(self) -> tuple[list[Site], list[Site]]:
+        """The sites that float32 might help: those without MACs, and those with."""
+        free = [site for site in self.sites.all if site not in self.kept]
+        free = [site for site in free if site.kind == "computes" or site.is_table_lookup]
+        return [site for site in free if not site.macs], [site for site in free if site.macs]
+
+    def _steady(self, reference: Reference, samples: list[Sample], target: float) -> bool:
+        """Where a few inputs tip the result, a trial says more about luck than about a node, so nothing is searched.
+
+        All that can be spared is kept, with the first products, whose errors pass through the most layers.
+        """
+        (sites, heavy), spare = self._candidates(), self._spare_macs()
+        sites += [site for site, macs in zip(heavy, accumulate(s.macs for s in heavy), strict=True) if macs <= spare]
+        if max(reference.errors(self._converted(sites), samples, [target] * len(samples))).size > target:
+            return False
+        self._add((site, _ACCUMULATED) for site in self._effective(sites))
+        return True
+
+    def _search(self, reference: Reference, samples: list[Sample], start: float, tolerance: float) -> bool:
         """Keep all sites without MACs, then products if need be, and give back what is spare. True if any stay."""
         samples, runs = (samples, _RUNS_IF_SMALL) if reference.is_small else (samples[:2], _RUNS_IF_LARGE)
 
         def errors(sites: Collection[Site], chosen: list[Sample], limits: Sequence[float] = ()) -> list[float]:
             return [error.size for error in reference.errors(self._converted(sites), chosen, limits)]
 
-        free = [site for site in self.sites.all if site not in self.kept]
-        free = [site for site in free if site.kind == "computes" or site.is_table_lookup]
-        sites, heavy = [site for site in free if not site.macs], [site for site in free if site.macs]
+        sites, heavy = self._candidates()
+        count = len(sites) + len(heavy)
         best, spare = errors(sites, samples), self._spare_macs()
-        if max(best) > _NEAR * goal and any(site.macs <= spare for site in heavy):
+        if max(best) > _NEAR * tolerance and any(site.macs <= spare for site in heavy):
             worst = samples if reference.is_small else [samples[best.index(max(best))]]
             found = with_products(
-                Found(sites, max(best)), heavy, lambda each: max(errors(each, worst)), _MARGIN * goal, spare, runs
+                Found(sites, max(best)), heavy, lambda each: max(errors(each, worst)), _MARGIN * tolerance, spare, runs
             )
             sites, best = found.sites, errors(found.sites, samples)
         if start <= tolerance and max(best) > _NEAR * start:
             return False
         if max(best) <= tolerance:
             # Where the margin is thin, other inputs may need what these samples could do without.
-            ample = _AMPLE * goal if max(best) <= _AMPLE * goal else 0.0
-            ceiling = min(max(_MARGIN * goal, 1.05 * max(best)), tolerance)
+            ample = _AMPLE * tolerance if max(best) <= _AMPLE * tolerance else 0.0
+            ceiling = min(max(_MARGIN * tolerance, 1.05 * max(best)), tolerance)
             limits = [min(max(ample, 1.25 * each), ceiling) for each in best]
             sites = fewest(sites, lambda each: all(map(le, errors(each, samples, limits), limits)), runs)
-        if len(sites) == len(free):  # Nothing would be left to convert.
+        if len(sites) == count:  # Nothing would be left to convert.
             return False
         self._add((site, _ACCUMULATED) for site in self._effective(sites))
         return True
