@@ -62,11 +62,13 @@ class DynamicBatch(Pass):
         return outcome
 
     def intent(self, before: Graph, after: Graph) -> Intent:
-        return Intent(batch_axes={value.name: axis for value, axis in batch_axes(before, self.axes).items()})
+        inputs = batch_axes(before, self.axes)
+        is_baked = baked_batch(inputs) is None and not name_open_batch(self._declared(before, self.name), self.name)
+        return Intent(batch_axes={value.name: axis for value, axis in inputs.items()}, was_for_one_sample=is_baked)
 
     def _declared(self, graph: Graph, size: int | str) -> Graph:
         """A copy whose inputs have this batch. A refusal then leaves the caller's graph as it was."""
-        draft, axes = graph.copy(), self.intent(graph, graph).batch_axes
+        draft, axes = graph.copy(), {value.name: axis for value, axis in batch_axes(graph, self.axes).items()}
         for value in draft.inputs:
             if value.name in axes:
                 declare_size(value, axes[value.name], size)

@@ -13,7 +13,7 @@ from graphkit.passes.dynamic_batch.layout import STACKED, Layout
 from graphkit.passes.dynamic_batch.planning import batched_values
 from graphkit.passes.dynamic_batch.repeats import is_repeated
 from graphkit.passes.dynamic_batch.tracing import Tracer
-from graphkit.symbolic import Dim
+from graphkit.symbolic import Dim, symbols_of
 
 Axes = int | Mapping[str, int | None]
 
@@ -86,15 +86,22 @@ def declare_size(value: Value, axis: int, size: Dim | str) -> None:
 
 
 def name_open_batch(graph: Graph, name: str) -> bool:
-    """Declare the inputs' open batch on the outputs, if it reaches each on an axis of its own. Else it is baked in."""
+    """Declare the inputs' open batch on the outputs, if it reaches each. Else a batch of 1 is baked in."""
     infer(graph)
+    batched = batched_values(graph, graph.required_inputs)
     for value in graph.outputs:
-        if name not in map(str, value.dims or ()):
+        grown = {
+            axis: size
+            for axis, size in enumerate(value.dims or ())
+            if any(symbol.name == name for symbol in symbols_of([size]))
+        }
+        # A Reshape to [1, -1] runs at any batch, but pours all samples into the one that it was written for.
+        is_absorbed = bool(grown) and name not in map(str, grown.values()) and value.shape[0] == 1
+        if value in batched and (is_absorbed or not grown):
             return False
-        for axis, size in enumerate(value.shape):
-            declared = tensor_type(value.proto.type).shape.dim if value.proto else ()
-            if str(size) == name and len(declared) == value.rank:
-                declare_size(value, axis, name)
+        if grown and value.proto and len(tensor_type(value.proto.type).shape.dim) == value.rank:
+            for axis, size in grown.items():
+                declare_size(value, axis, size)
     graph.touch()
     return True
 

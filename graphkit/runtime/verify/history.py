@@ -25,6 +25,7 @@ from graphkit.runtime.verify.pair import Evidence, Fault, Limits, Pair
 from graphkit.runtime.verify.plugins import around_plugins, plugin_nodes
 from graphkit.runtime.verify.precision import FLOAT32, precisions
 from graphkit.runtime.verify.samples import Sample, Samples, Search, first_guess
+from graphkit.symbolic import Symbol, symbols_of
 
 _NO_KERNEL = re.compile("NOT_IMPLEMENTED|under development")  # a gap in the runtime, not in the model
 
@@ -156,7 +157,9 @@ class HistoryCheck:
             if intent.is_cut:
                 samples = _samples_at_cut(link, real, self._real)
             else:
-                samples = Search(link.old, extremes=intent.tolerance is None, frozen=step.frozen).samples(real)
+                sizes = _one_sample(link.old, intent) if intent.was_for_one_sample else None
+                search = Search(link.old, extremes=intent.tolerance is None, sizes=sizes, frozen=step.frozen)
+                samples = search.samples(real)
             pair = Pair(link, intent, samples, step.names, self._limits)
             fault = pair.judge()
         except CannotRun as error:
@@ -180,6 +183,10 @@ class HistoryCheck:
                 feeds = feeds | step.link.old.run(feeds, [name for name in needed if name not in feeds])
         taken = {value.name for value in step.link.new.graph.inputs}
         return {name: feeds[name] for name in feeds if name in taken} if feeds.keys() >= set(needed) else None
+
+
+def _one_sample(model: OpenedModel, intent: Intent) -> dict[Symbol, int]:
+    return dict.fromkeys(symbols_of([model.values[name].shape[axis] for name, axis in intent.batch_axes.items()]), 1)
 
 
 def _samples_at_cut(link: Link, real: Feeds | None, real_at_cut: Feeds | None) -> Samples:

@@ -28,6 +28,9 @@ class Intent:
     An output's batch axis is the one that grows. An output that does not grow must be the same for every sample.
     """
 
+    was_for_one_sample: bool = False
+    """The old model declares an open batch, but has a batch of 1 built in, so its other results mean nothing."""
+
     tolerance: float | None = None
     """The relative error, `norm(new - old) / norm(old)`, that each output may have after a change of precision."""
 

@@ -435,3 +435,19 @@ def test_verify_follows_an_output_that_interleaves_the_samples():
     graph, x = graphkit.load(parsed(text, rows=[6, 4])), random(5, 3, 4)
     graphkit.convert(graph, dynamic_batch=True)
     np.testing.assert_array_equal(run_onnx(whole_proto(graph), {"x": x})[0], x.transpose(1, 0, 2).reshape(15, 4))
+
+
+def test_verify_runs_a_falsely_open_model_at_one_sample():
+    text = "g (float[N,2,3] x) => (float[1,M,3] y) { rows = Reshape(x, target)  y = Relu(rows) }"
+    graph, x = graphkit.load(parsed(text, target=[1, -1, 3])), random(4, 2, 3)
+    graphkit.convert(graph, dynamic_batch=True)
+    np.testing.assert_array_equal(run_onnx(whole_proto(graph), {"x": x})[0], np.maximum(x, 0), strict=True)
+
+
+def test_an_open_batch_keeps_the_order_of_its_output():
+    text = """g (float[N,3,4] x) => (float[M,4] y, float[1,5] anchors) {
+        t = Transpose<perm = [1, 0, 2]>(x)  y = Reshape(t, rows)  anchors = Neg(w) }"""
+    new, _ = rewritten(parsed(text, rows=[-1, 4], w=random(1, 5)), DynamicBatch())
+    x = random(5, 3, 4)
+    np.testing.assert_array_equal(run_onnx(new, {"x": x})[0], x.transpose(1, 0, 2).reshape(15, 4))
+    assert list(map(declared, new.graph.output)) == [["3*batch", 4], [1, 5]]
