@@ -96,6 +96,7 @@ def relative_error(expected: np.ndarray, found: np.ndarray) -> float:
 
 
 def share_of_macs(path: Path, feeds: Feeds, original: Path) -> float:
+    """Of the nodes that are left, since a converter may fold those that read only constants."""
     import graphkit
     from graphkit.runtime.observe import costs_of
 
@@ -105,7 +106,7 @@ def share_of_macs(path: Path, feeds: Feeds, original: Path) -> float:
     halves = (
         node.name for node in costs.nodes if node.inputs and "float16" in str(costs.tensors[node.inputs[0]].dtype)
     )
-    return sum(macs.get(name, 0) for name in set(halves)) / sum(macs.values())
+    return sum(macs.get(name, 0) for name in set(halves)) / sum(macs.get(node.name, 0) for node in costs.nodes)
 
 
 def verdict(original: Path, path: Path, tolerance: float) -> str:

@@ -42,7 +42,7 @@ class Case(NamedTuple):
     axes: Any = None
 
 
-class Wrapped(torch.nn.Module):
+class Wrapped(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, case: Case) -> None:
         super().__init__()
         self.model, self.call = case.model, case.call
