@@ -12,7 +12,7 @@ from graphkit.passes.fusion import layouts
 from graphkit.passes.fusion.draft import Draft, Lookalike, Shared, new_value
 from graphkit.passes.fusion.facts import check_type, depends_on, measurers
 from graphkit.passes.fusion.heads import Arrangement, Block
-from graphkit.passes.fusion.masks import mask_of
+from graphkit.passes.fusion.masks import mask_of, silenced
 from graphkit.passes.fusion.scores import Operand, Path, Scores, paths_from_products, paths_to_products
 from graphkit.passes.fusion.sizes import rerouted, shape_tensor
 
@@ -72,7 +72,9 @@ def _match(softmax: Node, first: Node, path: Path, shared: Shared) -> Draft:
     # The operator takes the root of its scale, so the sign goes to the queries.
     inputs = [draft.scaled(q, -1 if scale < 0 else 1), k, v]
     if scores.masks:
-        inputs.append(mask_of(draft, scores, aligned, dtype, block.matrix))
+        inputs.append(mask := mask_of(draft, scores, aligned, dtype, block.matrix))
+        if scores.has_shallow_fill and mask.dtype == dtypes.FLOAT16:
+            inputs[0] = silenced(draft, inputs[0], mask)
     attrs = {
         "scale": abs(scale),
         "softcap": None if scores.cap is None else abs(scores.cap),

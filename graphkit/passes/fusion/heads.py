@@ -130,7 +130,8 @@ class Block:
         sizes = [lead[1], *(shape_of(each[0].layout)[-1] for each in self._sources)]
         is_cached = any(maker(each.value, "Concat") and each.value.rank == 4 for each in self._sources[2])
         is_fixed = all(isinstance(size, int) for size in sizes)
-        return is_fixed and is_proven([*lead, *self.matrix]) and not is_cached and not self.scores.factors
+        edits_queries = self.scores.factors or self.scores.has_shallow_fill
+        return is_fixed and is_proven([*lead, *self.matrix]) and not is_cached and not edits_queries
 
     def _arrangement(self, lead: Shape, is_packed: bool) -> Arrangement:
         q, k, v = (list(_with_lead(options, lead)) for options in self._sources)

@@ -78,6 +78,14 @@ def mask_of(draft: Draft, scores: Scores, aligned: Callable[[Operand], Value], d
     return expanded(draft, mask, matrix)
 
 
+def silenced(draft: Draft, queries: Value, mask: Value) -> Value:
+    """Zeros for the queries whose row is wholly masked, so that it stays even in a kernel that sums in float32."""
+    dims, dtype = (*mask.shape[:-1], 1), mask.dtype
+    peak = draft.add("ReduceMax", [mask, draft.constant([-1])], dims)
+    is_masked = draft.add("LessOrEqual", [peak, draft.constant(_LOWEST[dtype][1], dtype)], dims, dtypes.BOOL)
+    return draft.add("Where", [is_masked, draft.constant(0, dtype), queries], queries.dims, dtype)
+
+
 def _absorbing(draft: Draft, scores: Scores, index: int, earlier: Range, dtype: int) -> float:
     """What to add to a score, for the effect of replacing it."""
     amount, (lowest, _) = scores.masks[index].amount, _LOWEST[dtype]

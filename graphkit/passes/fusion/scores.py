@@ -97,6 +97,12 @@ class Scores:
     frames: dict[Value, Shape] = field(default_factory=dict)
     _helpers: set[Node] = field(default_factory=set)  # These read the scores on behalf of a later step.
 
+    @property
+    def has_shallow_fill(self) -> bool:
+        """Whether float16 scores are replaced by a finite number. No float16 is so low that adding it does the same."""
+        is_filled = any(isinstance(step, Fill) and step.amount > -inf for step in self.masks)
+        return is_filled and self.first.node.output.dtype == dtypes.FLOAT16
+
     @staticmethod
     def read(first: Node, path: Path) -> "Scores":
         """`path` leads through the softmax to the second product."""

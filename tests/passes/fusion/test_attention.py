@@ -221,3 +221,18 @@ def test_lookalikes_stay(body, outputs, reason):
 @pytest.mark.parametrize(("axis", "count"), [("<axis=3>", 1), ("", 0)])
 def test_an_old_softmax_spans_every_axis_from_its_own(axis, count):
     assert fused(model_of(QKV, SCORES + f"y = MatMul(Softmax{axis}(s), v)", opset=11)).ops["Attention"] == count
+
+
+@pytest.mark.parametrize("fill", ["#-65504", "#-1e4"])
+def test_a_filled_float16_row_stays_even_in_a_kernel_that_sums_in_float32(fill):
+    inputs = "float16[2,3,16] x, bool[2,1,3,3] keep"
+    body = f"""q = Transpose<perm=[0,2,1,3]>(Reshape(x, #[2,3,2,8]));
+        p = Softmax(Where(keep, MatMul(q, Transpose<perm=[0,1,3,2]>(q)), {fill}));
+        y = Reshape(Transpose<perm=[0,2,1,3]>(MatMul(p, q)), #[2,3,16])"""
+    model = model_of(inputs, body, dtype=np.float16)
+    result = fused(model, tolerance=1e-2)
+    assert_whole(result)
+    inputs = feeds_for(model) | {"keep": np.zeros((2, 1, 3, 3), bool)}
+    queries = result.node("Attention").input[0]
+    result.model.graph.output.add(name=queries)
+    assert not run_onnx(result.model, inputs)[1].any()
