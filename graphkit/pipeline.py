@@ -20,6 +20,7 @@ from graphkit.errors import GraphkitError, UsageError, no_such, options_as_typed
 from graphkit.formats.text import pairs
 from graphkit.formats.yaml_file import choose, normal, read_yaml, with_keys
 from graphkit.ir import Array, Graph
+from graphkit.ir.hidden_uses import drop_stale_annotations, named_elsewhere
 from graphkit.ir.to_proto import model_proto
 from graphkit.ir.validation import ensure_valid
 from graphkit.passes import Pass, Run, options
@@ -214,9 +215,13 @@ def _read_pass(entry: object, where: str) -> Pass:
 
 def _run_pass(each: Pass, graph: Graph, run: Run) -> Step:
     nodes, revision, start = graph.count_nodes(), graph.model.revision, time.perf_counter()
+    named = [value.name for value in named_elsewhere(graph)]
     try:
         summary, notes = each.run(graph, run)
         ensure_valid(graph)
+        if dropped := drop_stale_annotations(graph, named):
+            more = f" and {len(dropped) - 1:,} more" if dropped[1:] else ""
+            notes = (*notes, f"quantization annotation of {dropped[0]!r}{more} dropped: it names a tensor that is gone")
     except GraphkitError as error:
         error.within(each.label)
         raise

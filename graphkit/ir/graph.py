@@ -12,6 +12,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from graphkit.errors import GraphkitError
 from graphkit.ir.copying import copy_graph
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ir.model import Model
 from graphkit.ir.node import Node, encode_attribute
 from graphkit.ir.tensor import Array, Tensor
@@ -346,13 +347,20 @@ class Graph:
         value.tensor = None
         self.touch()
 
-    def remove_dead_code(self) -> int:
-        """Remove the nodes and initializers that no output needs; returns how many."""
+    def remove_dead_code(self, *, keeps_named: bool = True) -> int:
+        """Remove the nodes and initializers that no output needs; returns how many.
+
+        What a quantization annotation or a training graph names is needed too, unless `keeps_named` is false.
+        """
+        if keeps_named:
+            with self.keeping(named_elsewhere(self.root)):
+                return self.remove_dead_code(keeps_named=False)
         removed = 0
         for node in reversed(self.nodes):
             for value in node.outputs:
                 if (value.users or value.exports) and value.producer is node:
-                    removed += sum(body.remove_dead_code() for body in node.bodies.values()) if node.bodies else 0
+                    for body in node.bodies.values():
+                        removed += body.remove_dead_code(keeps_named=False)
                     break
             else:
                 self.remove(node)

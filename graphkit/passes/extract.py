@@ -10,6 +10,7 @@ from graphkit.analysis.shapes.inference import infer
 from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, UsageError, counted
 from graphkit.ir import Graph, Node, Value
+from graphkit.ir.hidden_uses import drop_training, quantization_parameters
 from graphkit.ir.to_proto import model_proto
 from graphkit.ops.functions import operators_within
 from graphkit.passes import options
@@ -49,8 +50,10 @@ class Extract(Pass):
         _feed_new_inputs(graph, inputs)
         _set_ends(graph, inputs, outputs, read)
         sizes.rebuild(read)
-        _remove_the_rest(graph)
+        _remove_the_rest(graph, read)
         notes = tuple(f"no output depends on the input {value.name!r}" for value in inputs if value not in read)
+        if drop_training(graph):
+            notes += ("the training graphs were left out, since they belong to the whole model",)
         ends = f"{_listed('input', inputs)} and {_listed('output', outputs)}"
         return Outcome(f"kept {counted(len(graph.nodes), 'node')}, with {ends}", notes)
 
@@ -118,8 +121,9 @@ def _set_ends(graph: Graph, inputs: list[Value], outputs: list[Value], read: set
     graph.set_outputs(outputs)
 
 
-def _remove_the_rest(graph: Graph) -> None:
-    graph.remove_dead_code()
+def _remove_the_rest(graph: Graph, kept: set[Value]) -> None:
+    with graph.keeping(quantization_parameters(graph, {value.name for value in kept})):
+        graph.remove_dead_code(keeps_named=False)
     called, functions = operators_within(graph.model, graph.walk()), graph.model.functions
     for unused in functions.keys() - called.keys():
         del functions[unused]

@@ -9,6 +9,7 @@ from onnx import defs
 
 from graphkit.errors import Unsupported, UsageError, counted, no_such
 from graphkit.ir import Graph, Node
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.passes.decompose import inline_functions
@@ -36,7 +37,7 @@ class Fuse(Pass):
         inlined = graph.copy() if graph.model.functions else graph
         inline_functions(inlined, run)
         is_skipped = self._skipped_modules(inlined)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), graph.keeping(named_elsewhere(graph)):
             notes = list(_open_functions(Sweep(graph, is_skipped), inlined, wanted, allowed))
             notes += _raise_opset(Sweep(graph, is_skipped), wanted, allowed)
             usable = min(allowed, graph.opsets.get("", 0))

@@ -131,7 +131,7 @@ def stream_tensors(
     graph = _working_copy(graph)
     wanted = set(_named(graph, names))
     graph.set_outputs(wanted)
-    graph.remove_dead_code()
+    graph.remove_dead_code(keeps_named=False)
     _infer_at(graph, feeds)
     last_reader = {value.name: index for index, node in enumerate(graph) for value in node.reads()}
     known, done = dict(feeds), 0
@@ -160,7 +160,7 @@ def part_of(graph: Graph, given: Mapping[str, Any], outputs: Sequence[str]) -> G
         value.proto = declaration_for(facts[value.name], given[value.name])
     part.set_graph_inputs([*part.inputs, *fed])
     part.set_outputs(_named(part, outputs))
-    part.remove_dead_code()
+    part.remove_dead_code(keeps_named=False)
     part.set_graph_inputs(value for value in part.inputs if value.is_used or value.tensor is not None)
     return part
 

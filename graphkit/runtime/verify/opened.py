@@ -38,7 +38,7 @@ class OpenedModel:
         graph = self.source.copy() if isinstance(self.source, Graph) else from_model_proto(self.source)
         graph.model.operators, graph.model.spec = self.operators, None
         inline_functions(graph)  # Each call of a random function then gets a seed of its own.
-        graph.remove_dead_code()
+        graph.remove_dead_code(keeps_named=False)
         infer(graph)
         return graph
 
@@ -148,7 +148,7 @@ class OpenedModel:
             graph.set_graph_inputs([*graph.inputs, fed])
             graph.replace_uses(values[name], fed)
         if names != self.outputs or inner:
-            graph.remove_dead_code()
+            graph.remove_dead_code(keeps_named=False)
             graph.set_graph_inputs(value for value in graph.inputs if value.is_used or value.tensor is not None)
         if jitter:
             _jitter_weights(graph, jitter)
