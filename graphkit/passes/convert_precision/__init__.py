@@ -58,9 +58,9 @@ class ConvertPrecision(Pass):
         if not conversion.sites.all:
             return Outcome("nothing to convert: no node computes in float32")
         graph.become(conversion.run(self.tolerance))
-        share = "converted to" if conversion.share is None else f"{conversion.share:.1%} of the MACs in"
+        share = f"converted to {half.name}" if conversion.share is None else conversion.share_in_words()
         kept = counted(len(conversion.reasons()), "node")
-        summary = f"{share} {half.name}, {kept} kept in float32"
+        summary = f"{share}, {kept} kept in float32"
         return Outcome(summary, (*notes, *conversion.notes))
 
     def intent(self, before: Graph, after: Graph) -> Intent:

@@ -61,6 +61,11 @@ class Conversion:
         total = sum(site.macs for site in self.sites.all)
         return 1 - sum(site.macs for site in self._plan().wide) / total if total else None
 
+    def share_in_words(self) -> str:
+        """A quantized or mixed model also has MACs that were never float32."""
+        is_all = sum(site.macs for site in self.sites.all) == sum(self._macs.values())
+        return f"{self.share:.1%} of the {'MACs' if is_all else 'float32 MACs'} in {self.half.name}"
+
     def reasons(self) -> dict[Node, str]:
         """For the nodes that compute in float32. Those that only move data follow their neighbours."""
         wide = self._plan().wide
@@ -211,7 +216,7 @@ class Conversion:
         ]
 
     def _refusal(self, error: Error, tolerance: float, reference: Reference) -> Unverified:
-        share = "" if self.share is None else f" with {self.share:.1%} of the MACs in {self.half.name}"
+        share = "" if self.share is None else f" with {self.share_in_words()}"
         remedies = [f"Raise the tolerance above {error.size:.2g}"] if error.size < 1 else []
         remedies.append("keep a part in float32 with --keep, or lower the pass's `min_share`")
         remedies += [] if reference.is_real else ["give real inputs with --inputs"]
