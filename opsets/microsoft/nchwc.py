@@ -207,6 +207,6 @@ def _unread_channels(conv: Node) -> int:
     return max(counts)
 
 
-def _trailing_unused(is_used: Array) -> int:
+def _trailing_unused(is_used: Array | np.bool_) -> int:
     """The first channel never counts, since no block is all padding."""
-    return len(is_used) - 1 - int(np.flatnonzero(is_used).max(initial=0))
+    return is_used.size - 1 - int(np.flatnonzero(is_used).max(initial=0))

@@ -125,6 +125,12 @@ def test_a_qdq_report_says_what_it_counts_and_keeps_its_json():
     assert report.by_operator(metric="params") == {"DequantizeLinear": 512}
 
 
+def test_nonzero_parameters_are_shown_beside_the_parameters():
+    """The weight counts from 0 to 511 in 8 bits, so it has two zeros."""
+    lines = str(graphkit.analyze(quantized(), sparsity=True)).splitlines()
+    assert {"512", "510"} <= set(next(line for line in lines if line.startswith("MatMul")).split())
+
+
 def test_bodies_and_functions_get_scratch_space():
     branch = """g (float[64] x, bool c) => (y) { y = If(c) <then_branch = t () => (b) { a = Concat <axis = 0> (x, x)
         b = ReduceSum(a) }, else_branch = e () => (d) { d = ReduceMax(x) }> }"""
