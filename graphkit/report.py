@@ -119,6 +119,7 @@ class Report:
         from graphkit.analysis.cost.roofline import Machine, roofline_figures
         from graphkit.formats.devices import find_device
 
+        self.costs.require_model("a roofline needs each node's traffic")
         flops_text, bandwidth_text = (None if rate is None else str(rate) for rate in (peak_flops, bandwidth))
         found = None if device is None else find_device(device)
         machine = Machine.parse(flops_text, bandwidth_text, ("peak_flops", "bandwidth"), found)

@@ -8,7 +8,7 @@ import typer
 
 from graphkit.cli.common import MODEL_HELP, Adding, Reading
 from graphkit.cli.devices import DeviceOption
-from graphkit.cli.gates import AllowOpsOption, allowed_operators, enforce, with_gates
+from graphkit.cli.gates import AllowOpsOption, BudgetOption, allowed_operators, enforce, with_gates
 from graphkit.cli.output import DepthOption, Format, FormatOption, TopOption, show, show_blocks, warn_if_incomplete
 from graphkit.cli.progress import progress
 from graphkit.errors import UsageError
@@ -37,10 +37,7 @@ def cost(
     peak_flops: Annotated[str | None, typer.Option(metavar="19.5T", help="FLOPs a second, for a roofline.")] = None,
     bandwidth: Annotated[str | None, typer.Option(metavar="900GB/s", help="Bytes a second, for a roofline.")] = None,
     device: DeviceOption = None,
-    budget: Annotated[
-        list[str] | None,
-        typer.Option(metavar="macs=5G", help="Exit with 3 unless this total is shown to be within it."),
-    ] = None,
+    budget: BudgetOption = None,
     allow_ops: AllowOpsOption = None,
 ) -> None:
     """Print a model's MACs, FLOPs, parameters and memory."""
@@ -48,6 +45,7 @@ def cost(
     from graphkit.analysis.cost.roofline import Machine
     from graphkit.cli.several import cost_each
     from graphkit.formats.devices import find_device
+    from graphkit.formats.saved_report import is_report
     from graphkit.views.gates import budget_gate, operator_gate, strict_gate
     from graphkit.views.text.rows import Selection
 
@@ -61,9 +59,13 @@ def cost(
         each.require_absolute()
     extras = adding.extras(budgets, device)
     with progress(f"costing {model[0].name}") as say:
-        models = cost_each(model, reading, extras, say) if len(model) > 1 else [reading.costs(model[0], extras)]
-    if machine and any(costs.is_saved for costs in models):
-        raise UsageError("a roofline needs each node's traffic, which a saved report lacks", hint="Name the model")
+        models = (
+            cost_each(model, reading, extras, say)
+            if len(model) > 1 or is_report(model[0])
+            else [reading.costs(model[0], extras)]
+        )
+    for costs in models if machine else ():
+        costs.require_model("a roofline needs each node's traffic")
 
     def gates_of(costs: "Costs") -> "list[Gate]":
         gates = [budget_gate(each.check(costs)) for each in budgets]

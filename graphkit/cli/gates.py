@@ -19,6 +19,10 @@ AllowOpsOption = Annotated[
     list[str] | None,
     typer.Option(metavar="Conv,Relu|FILE", help="Exit with 3 if the model has any other operator."),
 ]
+BudgetOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="macs=5G", help="Exit with 3 unless this total is shown to be within it."),
+]
 _OPERATOR = re.compile(r"(?:[\w.-]+::)?\w+(?:-\w+)*")
 
 

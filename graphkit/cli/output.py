@@ -57,3 +57,6 @@ def warn_if_incomplete(costs: "Costs") -> None:
         tell(f"warning: the count of {costs.name} is incomplete, so its totals are lower bounds")
         for cause in causes(costs):
             tell(f"- {cause}")
+    elif costs.partial:
+        names = ", ".join(sorted(costs.partial))
+        tell(f"warning: these totals of {costs.name} are lower bounds, since some nodes lack them: {names}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphkit.cli.common import Reading, pairs
+from graphkit.cli.common import Reading, pairs, tell
 from graphkit.errors import NoSuchName, UsageError
 
 if TYPE_CHECKING:
@@ -41,9 +41,20 @@ def cost_each(models: Sequence[Path], reading: Reading, extras: "Extras", say: C
         is_value = _without(replace(reading, shape=None, dim=None), *key).value != reading.value
         if all(key in own or (is_value and model in reports) for model, own in zip(models, lacking, strict=True)):
             raise error
+    for costs in results:
+        _warn_of_missing_metrics(costs, extras)
     if len({costs.name for costs in results}) < len(results):
         results = [replace(costs, name=str(model)) for costs, model in zip(results, models, strict=True)]
     return results
+
+
+def _warn_of_missing_metrics(costs: "Costs", extras: "Extras") -> None:
+    """A table shows only the metrics that all models have, so an option would otherwise do nothing in silence."""
+    from graphkit.analysis.cost.metrics import METRICS
+
+    for is_asked, name in ((extras.sparsity, "nonzero_macs"), (extras.measure, "seconds")):
+        if is_asked and name not in costs.totals:
+            tell(f"warning: {costs.name} has no {name!r}. Write it again with {METRICS[name].added_by}")
 
 
 def _costs(model: Path, reading: Reading, extras: "Extras", is_report: bool, lacking: _Lacking) -> "Costs":

@@ -123,6 +123,7 @@ def test_one_of_several_stacked_weights_is_unknown_and_not_dense(nodes):
     text = f"g (float[2,4] x, int64 i) => (y) {{ {nodes} }}"
     report = graphkit.analyze(parsed(text, w=pruned(3, 4, 4)), sparsity=True).to_dict()
     assert [node["nonzero_macs"] for node in report["nodes"] if node["op"] == "MatMul"] == [None]
+    assert report["lower_bounds"] == ["nonzero_macs"]
     dense = graphkit.analyze(parsed(text, w=random(3, 4, 4)), sparsity=True)
     assert dense.total(metric="nonzero_macs") == dense.total() > 0
 

@@ -39,6 +39,30 @@ def test_a_change_is_checked_exactly_and_for_every_size(before, budget, status):
     assert run(f"diff {before} b.onnx --budget {budget}").exit_code == status
 
 
+def test_memory_takes_a_budget():
+    """The input has 16 bytes, and the Relu overwrites the product's 400."""
+    assert run("memory a.onnx --dim n=1 --budget arena_bytes=416").exit_code == 0
+    result = run("memory a.onnx --dim n=1 --budget arena_bytes=415 --format json")
+    assert result.exit_code == 3 and json.loads(result.stdout)["passed"] is False
+
+
+def test_a_saved_report_is_costed_alone_and_says_what_it_lacks():
+    assert run("cost a.json --dim n=2 --budget macs=800").exit_code == 0
+    assert run("cost a.json --dim n=2 --budget macs=799").exit_code == 3
+    assert "Write it again with --sparsity" in run("diff a.json b.onnx --sparsity").stderr
+
+
+def test_a_saved_qdq_report_prints_and_invents_no_bytes():
+    text = "g (float[4] x) => (y) { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
+    graphkit.save(graphkit.analyze(parsed(text, s=random(1))), "qdq.json")
+    report = graphkit.load_report("qdq.json")
+    assert "2 nodes" in str(report)
+    assert {row["traffic_bytes"] for row in report.records("op")} == {None}
+    for question in (report.to_networkx, lambda: report.roofline(bandwidth="1GB/s")):
+        with pytest.raises(graphkit.GraphkitError, match="a saved report lacks"):
+            question()
+
+
 def test_an_incomplete_side_proves_only_what_it_can():
     assert run("diff odd.onnx a.onnx --budget flops=+0%").exit_code == 3
     assert run("diff odd.onnx a.onnx --budget flops=+50%").exit_code == 0  # The true count before was no lower.

@@ -75,7 +75,7 @@ METRICS = {
         Metric("nonzero_params", "Nonzero parameters", added_by="--sparsity", short_title="Nonzero params"),
         Metric("weight_bytes", "Weights", "bytes", WHOLE_MODEL),
         Metric("peak_activation_bytes", "Peak activations", "bytes", WHOLE_MODEL),
-        Metric("arena_bytes", "Arena", "bytes", WHOLE_MODEL, added_by="memory_plan=True"),
+        Metric("arena_bytes", "Arena", "bytes", WHOLE_MODEL, added_by="--budget arena_bytes=N or memory_plan=True"),
         Metric("saved_bytes", "Saved activations", "bytes", added_by="--train", short_title="Saved"),
         Metric("gradient_bytes", "Gradients", "bytes", WHOLE_MODEL, added_by="--train"),
         Metric("optimizer_bytes", "Optimizer state", "bytes", WHOLE_MODEL, added_by="--train"),

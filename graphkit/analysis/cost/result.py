@@ -176,6 +176,11 @@ class Costs:
         """The nodes of the main graph, without those in bodies."""
         return [node for node in self.nodes if not node.parent]
 
+    def require_model(self, need: str) -> None:
+        """Raise for a saved report, which has neither its nodes' inputs nor their bytes."""
+        if self.is_saved:
+            raise UsageError(f"{need}, which a saved report lacks", hint="Name the model")
+
     def plan(self) -> MemoryPlan:
         """The memory plan. If there is none, the error says how to add one."""
         self.metric("arena_bytes", "totals")

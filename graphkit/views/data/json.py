@@ -40,6 +40,7 @@ def to_dict(costs: Costs) -> dict[str, Any]:
         **({"conditions": list(map(str, costs.conditions))} if costs.conditions else {}),
         **measured_entry(costs.metrics("totals", "rows")),
         "totals": {name: cached(quantity) for name, quantity in costs.totals.items()},
+        **_lower_bounds_entry(costs),
         "by_op": {name: {"count": group.count, **counts(group)} for name, group in costs.by_op().items()},
         "by_module": {name: counts(group) for name, group in costs.by_module().items()},
         "nodes": [
@@ -76,6 +77,7 @@ def models_to_dict(models: Sequence[Costs], machine: "Machine | None" = None) ->
             "name": costs.name,
             "status": costs.status,
             "totals": {name: plain(amount) for name, amount in costs.totals.items()},
+            **_lower_bounds_entry(costs),
             **({"roofline": roofline_figures(costs, machine)} if machine else {}),
             "uncounted": uncounted_entries(costs),
             **timing_entry(costs),
@@ -84,6 +86,11 @@ def models_to_dict(models: Sequence[Costs], machine: "Machine | None" = None) ->
         for costs in models
     ]
     return {"format": FORMAT, **measured_entry(models[0].metrics("totals")), "models": entries}
+
+
+def _lower_bounds_entry(costs: Costs) -> dict[str, list[str]]:
+    """The field `lower_bounds`, which names the optional totals that some node is missing from, whatever the status."""
+    return {"lower_bounds": sorted(costs.partial)} if costs.partial else {}
 
 
 def measured_entry(metrics: Iterable[Metric]) -> dict[str, list[str]]:

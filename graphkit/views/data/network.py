@@ -22,6 +22,7 @@ from graphkit.views.escape import printable
 @collector_paused()
 def to_networkx(costs: Costs) -> networkx.DiGraph[str]:
     """A vertex for each node, keyed by its path. Those in the bodies of an If or Loop are included."""
+    costs.require_model("a graph needs each node's inputs")
     names = [metric.name for metric in costs.metrics("details")]
     as_public = cache(public)  # repeated layers have the same formulas, which are slow to write out
 

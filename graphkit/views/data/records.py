@@ -71,7 +71,8 @@ def _sum(row: Row, metric: Metric) -> Amount | None:
         return amount
     if metric.added_by:
         return None if row.group.is_lower_bound(metric.name) else 0
-    return None if row.nodes and all(node.macs is None for node in row.nodes) else 0
+    are_unknown = (node.macs is None or node.amount(metric.name) is None for node in row.nodes)
+    return None if row.nodes and all(are_unknown) else 0
 
 
 def _roofline_fields(row: Row, roofline: Roofline | None) -> list[float | None]:
