@@ -11,8 +11,9 @@ from graphkit.errors import Unsupported, UsageError, counted, no_such
 from graphkit.ir import Graph, Node
 from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.passes import options
-from graphkit.passes.base import Outcome, Pass, Run, option
+from graphkit.passes.base import Intent, Outcome, Pass, Run, option
 from graphkit.passes.decompose import inline_functions
+from graphkit.passes.fusion.masks import NAN_CAVEAT
 from graphkit.passes.fusion.sweep import FUSIONS, Fusion, Sweep
 from graphkit.passes.opset.conversion import convert_opset
 
@@ -27,6 +28,7 @@ class Fuse(Pass):
         None, options.whole_number, "the newest opset to use, and to raise the model to; by default the model's own"
     )
     skip: tuple[str, ...] = option((), options.names, "operators not to make, and modules to leave as they are")
+    _replaced_nan = False  # Only the run shows this, since the graphs alone do not say what a mask may hold.
 
     def run(self, graph: Graph, run: Run) -> Outcome:
         own = graph.opsets.get("", 0)
@@ -46,8 +48,12 @@ class Fuse(Pass):
             too_new = {each: sweep.count(each) for each in wanted if each.opset > usable}
             sweep.apply([fusion for fusion in wanted if fusion.opset <= usable])
         notes += [*_too_new(too_new, usable), *sweep.caveats, *_left(sweep)]
+        self._replaced_nan = NAN_CAVEAT in sweep.caveats
         made = ", ".join(f"{count:,} {op}" for op, count in sweep.fused.items())
         return Outcome(made or "nothing fused", tuple(notes))
+
+    def intent(self, before: Graph, after: Graph) -> Intent:
+        return Intent(may_replace_nan=self._replaced_nan)
 
     def _skipped_modules(self, graph: Graph) -> Callable[[Node], bool]:
         patterns = [name for name in self.skip if name.lower() not in _OPERATORS]

@@ -30,6 +30,7 @@ _MASKING = -9984.0  # A score of -10,000, even rounded to bfloat16, gets no weig
 _COARSE = -1e9  # Floats this large lie 64 or more apart.
 _ABSORBING = -1e30  # Adding a score to this changes nothing.
 _MAX_SCANNED, _MAX_DEPTH = 1 << 24, 48
+NAN_CAVEAT = "where -inf masks a whole row, Attention gives zeros and the softmax gave NaN"
 
 
 class Range(NamedTuple):
@@ -67,7 +68,7 @@ def mask_of(draft: Draft, scores: Scores, aligned: Callable[[Operand], Value], d
             mask = draft.add("Max", [mask, draft.constant(step.amount, dtype)], mask.dims)
             span = Range(step.amount, span.high)
     if not scores.is_guarded and (span.may_be_infinite or span.low < lowest):
-        draft.caveats.append("where -inf masks a whole row, Attention gives zeros and the softmax gave NaN")
+        draft.caveats.append(NAN_CAVEAT)
     if condition_of := _as_boolean(mask):
         mask = condition_of
     elif dtype == dtypes.FLOAT16 and span.low <= _MASKING and all(isinstance(step, Bias) for step in scores.masks):

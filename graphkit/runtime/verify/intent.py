@@ -34,6 +34,9 @@ class Intent:
     tolerance: float | None = None
     """The relative error, `norm(new - old) / norm(old)`, that each output may have after a change of precision."""
 
+    may_replace_nan: bool = False
+    """An element that was NaN may now be anything."""
+
     freezes_initializers: bool = False
     """Initializers that were also inputs have become constants."""
 

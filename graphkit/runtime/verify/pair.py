@@ -117,6 +117,8 @@ class Pair:
             return found
         if self.intent.tolerance is not None:
             found = self._without_flipped_choices(trial, found)
+        if self.intent.may_replace_nan:
+            found = {name: _with_old_nans(data, trial.expected[name]) for name, data in found.items()}
         is_spent = self._piecewise >= (4 if self.samples.is_small else 2)
         is_futile = self._is_sensitive and sample.is_extreme and not self.samples.is_small
         if is_futile and any(each.excess > 1 for each in trial.differences(found)):
@@ -172,7 +174,8 @@ class Pair:
         if not dull:
             return None
         before = len(self.evidence.compared)
-        fault = None if self._piecewise or self.intent.tolerance is not None else self._judge_pieces(trial).fault
+        may_differ = self.intent.tolerance is not None or self.intent.may_replace_nan
+        fault = None if self._piecewise or may_differ else self._judge_pieces(trial).fault
         has_inner = self._is_sensitive or any(each.tensor not in dull for each in self.evidence.compared[before:])
         for state in dict.fromkeys(dull.values()):
             names = [name for name in dull if dull[name] == state]
@@ -269,6 +272,12 @@ def _unlike_the_first(name: str, data: Any, seed: int) -> Any:
     if "mask" in name.lower() and data.ndim and data.shape[-1] > seed + 1:
         data[..., -seed - 1 :] = 0
     return data
+
+
+def _with_old_nans(new: Any, old: Any) -> Any:
+    if not (is_float(new) and is_float(old) and new.shape == old.shape):
+        return new
+    return np.where(np.isnan(plain(old)), old, new)
 
 
 def _in_old_type(found: Any, expected: Any) -> Any:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from graphkit.passes.fuse import Fuse
+from graphkit.passes.verify import Verify
 from tests.helpers import random, rewritten, run_onnx
 from tests.passes.fusion.fusing import feeds_for, fused, model_of
 
@@ -236,3 +237,12 @@ def test_a_filled_float16_row_stays_even_in_a_kernel_that_sums_in_float32(fill):
     queries = result.node("Attention").input[0]
     result.model.graph.output.add(name=queries)
     assert not run_onnx(result.model, inputs)[1].any()
+
+
+def test_verify_allows_zeros_for_the_nan_of_a_wholly_masked_row():
+    model = attended(
+        "Where(keep, s, #-inf)", "float[2,2,3,8] q, float[2,2,2,8] k, float[2,2,2,6] v, bool[2,1,3,2] keep"
+    )
+    assert np.isnan(run_onnx(model, feeds_for(model))[0]).any()
+    _, run = rewritten(model, Fuse(opset=23), Verify())
+    assert "largest difference" in run.steps[1].summary
