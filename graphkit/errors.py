@@ -10,8 +10,9 @@ on_command_line = ContextVar("on_command_line", default=False)
 
 _KEYWORDS = {
     "shape": "shapes", "dim": "dims", "value": "values", "dtype": "dtypes", "arg": "arguments", "inputs": "inputs",
-    "ops": "ops",
+    "ops": "ops", **{name: name for name in ("optimizer", "threads", "provider", "precision", "keep")},
 }  # fmt: skip
+_SWITCH = re.compile(r"(?<![\w-])--(train|measure|sparsity)(?![\w-])")
 _PAIR = r"([\w.]+)=(\w(?:[\w,]*\w)?)"
 _FLAG = re.compile(rf"(?<![\w-])--({'|'.join(_KEYWORDS)})(?![\w-])( {_PAIR}(?: --\1 {_PAIR})*| (?=FILE))?")
 
@@ -76,12 +77,15 @@ class GraphkitWarning(UserWarning):
 def as_typed(message: str) -> str:
     """Messages name options by their flags. For a caller in Python, `--dim n=8` becomes `dims={"n": 8}`."""
 
+    def literal(text: str) -> str:
+        return text.title() if text.isdigit() or text in ("true", "false") else f'"{text}"'
+
     def keyword(flag: re.Match[str]) -> str:
         pairs = re.findall(_PAIR, flag[2] or "")
-        items = ", ".join(f'"{key}": {item}' if item.isdigit() else f'"{key}": "{item}"' for key, item in pairs)
+        items = ", ".join(f'"{key}": {literal(item)}' for key, item in pairs)
         return f"{_KEYWORDS[flag[1]]}={{{items}}}" if items else f"{_KEYWORDS[flag[1]]}="
 
-    return message if on_command_line.get() else _FLAG.sub(keyword, message)
+    return message if on_command_line.get() else _SWITCH.sub(r"\1=True", _FLAG.sub(keyword, message))
 
 
 @contextmanager

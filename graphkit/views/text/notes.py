@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.quantized import has_qdq_activations
 from graphkit.analysis.cost.result import Costs, NodeCost, TensorInfo
-from graphkit.errors import counted
+from graphkit.errors import as_typed, counted
 from graphkit.symbolic import symbols_of
 from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table
@@ -35,7 +35,7 @@ def causes(costs: Costs) -> list[str]:
     for node in costs.uncounted:
         root = roots.setdefault(node.uncounted, node)
         members.setdefault((root.op, root.uncounted.replace(repr(root.name), "")), []).append(node)
-    lines = [f"{nodes[0].uncounted.rstrip('.')}. {_affected(nodes)}" for nodes in members.values()]
+    lines = [f"{as_typed(nodes[0].uncounted.rstrip('.'))}. {_affected(nodes)}" for nodes in members.values()]
     if len(lines) > _MOST_CAUSES:
         lines[_MOST_CAUSES:] = [f"{counted(len(lines) - _MOST_CAUSES, 'more cause')}; --format json lists them all."]
     return lines
@@ -87,10 +87,10 @@ def way_to_numbers(costs: Costs, names: list[str], estimate: Estimator) -> str:
     options = " ".join(_option(costs, name, estimate.size_of(name)) for name in shown)
     options += " ..." if len(shown) < len(given or names) else ""
     if not given:
-        return f"For numbers, observe a run with --inputs FILE.npz, or assume them with {options}"
+        return as_typed(f"For numbers, observe a run with --inputs FILE.npz, or assume them with {options}")
     if len(given) < len(names):
-        return f"For numbers, add {options}; --inputs FILE.npz also observes what depends on data."
-    return f"For numbers, add {options}, or --inputs FILE.npz."
+        return as_typed(f"For numbers, add {options}; --inputs FILE.npz also observes what depends on data.")
+    return as_typed(f"For numbers, add {options}, or --inputs FILE.npz.")
 
 
 def _option(costs: Costs, name: str, size: int) -> str:
