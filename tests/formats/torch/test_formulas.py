@@ -140,3 +140,8 @@ def test_a_config_takes_named_sizes(tmp_path):
     result = CliRunner().invoke(app, ["cost", str(tmp_path), "--shape", "input_ids=batch,seq", "--format", "json"])
     report = json.loads(result.stdout)
     assert (report["totals"]["state_bytes"], report["conditions"]) == ("256*batch*seq", ["seq >= 2"])
+
+
+def test_a_copy_that_a_size_of_one_saves_gets_a_warning():
+    with pytest.warns(GraphkitWarning, match="fewer copies at rows=1, columns=1"):
+        graphkit.analyze(lambda x: x.transpose(0, 1).contiguous() + 1, shapes="rows,columns")

@@ -99,7 +99,25 @@ class FormulaRun(Run):
             )
         if _copies(plain.recorder.calls) != _copies(self.recorder.calls):
             problem = "the model copies some tensors only at some sizes, so its formulas for bytes are approximate"
-            warnings.warn(f"{problem}; those for MACs and FLOPs are not", GraphkitWarning, stacklevel=2)
+        elif ones := self._ones_that_save_copies(run_at):
+            problem = (
+                f"the model makes fewer copies at {ones}, so its formulas for bytes may be too high at a size of 1"
+            )
+        else:
+            return
+        warnings.warn(f"{problem}; those for MACs and FLOPs are not", GraphkitWarning, stacklevel=2)
+
+    def _ones_that_save_copies(self, run_at: Callable[[Mapping[str, int]], Run]) -> str:
+        """Moving an axis of length 1 leaves a tensor contiguous, so the sizes that may be 1 are tried at that."""
+        point, copies = dict(self.sizes.numbers), _copies(self.recorder.calls)
+        for name in point:
+            if all(each.at({**point, name: 1}) for each in self.conditions):
+                point[name] = 1
+        ones = ", ".join(f"{name}=1" for name, size in point.items() if size == 1)
+        try:
+            return ones if ones and copies and _copies(run_at(point).recorder.calls) < copies else ""
+        except ModelError:
+            return ""
 
     def graph(self, path: Path | None) -> Graph:
         """A size that can have only one value appears as that number, except in the inputs."""
