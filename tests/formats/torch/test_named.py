@@ -208,3 +208,18 @@ def test_an_option_is_named_as_its_caller_spells_it(folder):
     assert "--dtype is for PyTorch models" in run("cost", "m.onnxtxt", "--dtype", "int64").stderr
     with pytest.raises(UsageError, match=r"^dtypes= is for PyTorch models.* with shapes=$"):
         graphkit.analyze("m.onnxtxt", dtypes={"x": "int64"})
+    with pytest.raises(UsageError, match=r"^threads= and provider= .* Add measure=True$"):
+        graphkit.analyze("m.onnxtxt", threads=2)
+    (folder / "m.onnxtxt").write_text('<ir_version: 9, opset_import: ["" : 18]> g (float[] x) => (y) { y = Neg(x) }')
+    assert "with --shape" in " ".join(run("cost", "m.onnxtxt").stdout.split())
+    assert "with shapes=" in " ".join(str(graphkit.analyze("m.onnxtxt")).split())
+
+
+@pytest.mark.parametrize("head", ["BlipForConditionalGeneration", "BlipForQuestionAnswering", "ViltModel"])
+def test_a_model_that_needs_text_and_an_image_gets_both(folder, head):
+    transformers = pytest.importorskip("transformers")
+    kind = getattr(transformers, head)
+    part = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 16}
+    fields = {"text_config": part, "vision_config": part} if kind.config_class.sub_configs else part
+    kind.config_class(**fields, architectures=[head]).save_pretrained("both")
+    assert {"input_ids", "pixel_values"} <= {each.name for each in graphkit.load("both").inputs}

@@ -102,7 +102,8 @@ def _lacking(names: list[str], parameters: Parameters, args: tuple[Any, ...]) ->
     problem = f"the model needs {', '.join(map(repr, names))} to run, and does not say of what shape"
     if is_one_dict(args):
         return UsageError(problem, hint=DICT_HINT)
-    shapes = [f"--shape {name}=1x3x224x224" for name in names if name not in parameters.plain_types]
+    tensors = [name for name in names if name not in parameters.plain_types]
+    shapes = [f"--shape {name}={'1x128' if name.endswith(('ids', 'mask')) else '1x3x224x224'}" for name in tensors]
     values = [f"--value {name}=1" for name in names if name in parameters.plain_types]
     example = "" if on_command_line.get() else ", or as examples: graphkit.analyze(model, (example, ...))"
     return UsageError(problem, hint=f"Give that like {' '.join(shapes + values)}{example}")

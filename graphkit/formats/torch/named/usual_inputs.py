@@ -10,6 +10,12 @@ _TOKENS = 128
 _IMAGE_SIDE = 224
 _AUDIO_SAMPLES = 16_000  # one second
 _AUDIO_FRAMES = 100
+# The fields of a config that show that its model has a use for an input.
+_SIGNS = {
+    "input_ids": ("text_config",),
+    "pixel_values": ("vision_config", "image_size"),
+    "input_features": ("audio_config",),
+}
 
 
 def with_usual_inputs(model: Any, request: Request) -> Request:
@@ -50,10 +56,11 @@ def usual_shapes(model: Any) -> dict[str, list[int]]:
     takes, config = inspect.signature(model.forward).parameters, model.config
     main = model.main_input_name
     wanted = [main] if isinstance(main, str) else list(main)
-    if not model.can_generate():  # a model with two towers compares its text with an image or a sound
-        towers = {"input_ids": "text_config", "pixel_values": "vision_config", "input_features": "audio_config"}
-        wanted += [name for name, part in towers.items() if name in takes and hasattr(config, part)]
-    if getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" in takes:
+    wanted += [name for name, each in takes.items() if name in _SIGNS and each.default is each.empty]
+    is_seq2seq = getattr(config, "is_encoder_decoder", False)
+    if not model.can_generate() or not (is_seq2seq or "input_ids" in wanted):  # Text alone is not enough for these.
+        wanted += [name for name, signs in _SIGNS.items() if name in takes and any(hasattr(config, s) for s in signs)]
+    if "decoder_input_ids" in takes and (is_seq2seq or {"input_ids", "pixel_values"} <= set(wanted)):
         wanted.append("decoder_input_ids")
     shapes = {name: _usual_shape(name, config) for name in wanted}
     return {name: [1, *shape] for name, shape in shapes.items() if shape}
