@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.cost.result import Costs
 from graphkit.analysis.inputs.spec import InputSpec
-from graphkit.errors import UsageError
+from graphkit.errors import GraphkitError, UsageError
 from graphkit.ir import Graph
 from graphkit.runtime.observe import costs_of, inference_of
 
 
 @dataclass(frozen=True)
 class Extras:
-    """Each field is an option of `analyze`."""
+    """Each field but `plans_if_possible` is an option of `analyze`."""
 
     memory_plan: bool | int = False  # A number is the alignment.
+    plans_if_possible: bool = False  # Open or unknown sizes then leave the memory plan out, and are no error.
     sparsity: bool = False
     measure: bool = False
     threads: int | None = None
@@ -31,11 +32,15 @@ class Extras:
     def costs(self, graph: Graph, activation_costs: ActivationCosts = None, spec: InputSpec | None = None) -> Costs:
         """The graph's costs with these parts. Each part is imported on use."""
         costs = costs_of(graph, activation_costs, spec)
-        if self.memory_plan is not False:
+        if self.memory_plan is not False or self.plans_if_possible:
             from graphkit.analysis.planning.plan import ALIGNMENT, with_memory_plan
 
-            alignment = ALIGNMENT if self.memory_plan is True else self.memory_plan
-            costs = with_memory_plan(costs, inference_of(graph, spec), alignment)
+            alignment = ALIGNMENT if isinstance(self.memory_plan, bool) else self.memory_plan
+            try:
+                costs = with_memory_plan(costs, inference_of(graph, spec), alignment)
+            except GraphkitError:
+                if self.memory_plan is not False:
+                    raise
         if self.sparsity:
             from graphkit.analysis.cost.sparsity import with_sparsity
 

@@ -1,5 +1,6 @@
 """The command `graphkit draw`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -47,7 +48,8 @@ def draw(
             raise no_such("drawing format", path.suffix, DRAWING_FORMATS, str(path))
     check_outputs(paths)
     with progress(f"reading {model.name}") as say, staged() as stage:
-        costs = reading.costs(model, adding.extras())
+        has_page = any(path.suffix.lower() == ".html" for path in paths)
+        costs = reading.costs(model, replace(adding.extras(), plans_if_possible=has_page))
         for path in paths:
             say(f"drawing {path.name}")
             stage.write(path, render(costs, path.suffix.lower(), framing))

@@ -84,9 +84,9 @@ def test_drawings_take_them():
     drawing = render(costs, ".dot", Framing("delay"))
     assert "1.38 s measured wait" in drawing and "250 ms" in drawing
     page = json.loads(re.search(r'id="data">(.*)</script>', render(costs, ".html", Framing("delay")))[1])
-    assert page["start"]["metric"] == "wait" and page["units"]["spill_bytes"] == "bytes"
-    assert [page["amounts"][place][1] for place in page["nodes"]["wait"]] == ["250 ms", "125 ms", "1.00 s"]
-    assert [page["amounts"][place][2] for place in page["nodes"]["spill_bytes"]] == ["3.00 kB", "0 B", "1 B"]
+    assert page["start"]["metric"] == "wait" and page["metrics"]["spill_bytes"]["unit"] == "bytes"
+    values = {name: [page["amounts"][place] for place in each["amounts"]] for name, each in page["metrics"].items()}
+    assert values["wait"] == [250_000_000, 125_000_000, 10**9] and values["spill_bytes"] == [3000, 0, 1]
 
 
 def test_a_diff_compares_those_that_both_sides_have():

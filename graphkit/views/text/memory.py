@@ -26,7 +26,7 @@ def plan_blocks(costs: Costs, top: int | None = None) -> list[Block]:
     blocks.append(Table([Column("Total", "name"), Column("Rounded"), Column("In full")], rows))
     if costs.nodes:
         blocks += [*_peak_blocks(costs, top), *_arena_blocks(costs, top)]
-    return [*blocks, *_notes(costs), *notes.solved_blocks(costs), *notes.incomplete_blocks(costs)]
+    return [*blocks, *plan_notes(costs), *notes.solved_blocks(costs), *notes.incomplete_blocks(costs)]
 
 
 def _peak_blocks(costs: Costs, top: int) -> list[Block]:
@@ -66,7 +66,7 @@ def _table(columns: list[Column], entries: Sequence[tuple[str, list[str], int]],
     return Table([*columns, Column("Size"), Column("Share", "share")], rows)
 
 
-def _notes(costs: Costs) -> list[Block]:
+def plan_notes(costs: Costs) -> list[Block]:
     plan = costs.plan()
     texts = [f"Offsets are multiples of {plan.alignment}. Weights and the kernels' own scratch space come on top."]
     if plan.integer_groups:

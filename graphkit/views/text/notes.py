@@ -68,7 +68,7 @@ def symbol_blocks(costs: Costs, names: Iterable[str], estimate: Estimator) -> li
     names = [name for name in names if name in costs.symbols]
     if not names:
         return []
-    rows: list[list[Cell]] = [[Name(name), _meaning(costs, name)] for name in names[:_MOST_SYMBOLS]]
+    rows: list[list[Cell]] = [[Name(name), meaning_of(costs, name)] for name in names[:_MOST_SYMBOLS]]
     if len(names) > _MOST_SYMBOLS:
         rows.append([Name(f"({len(names) - _MOST_SYMBOLS:,} more)", is_minor=True), "--format json lists them all"])
     return [
@@ -108,7 +108,7 @@ def symbols_in_totals(costs: Costs) -> list[str]:
     return [symbol.name for symbol in symbols_of(costs.totals.values())]
 
 
-def _meaning(costs: Costs, name: str) -> str:
+def meaning_of(costs: Costs, name: str) -> str:
     info = costs.symbols[name]
     if _is_input_value(costs, name):
         return f"the value of the input {name!r}"

@@ -1,24 +1,29 @@
-// Ties the three views together.
+// Draws each part of the page again when something that it shows has changed.
 
-function zoom(branch) {
-  view.branch = branch;
-  drawIcicle();
-  filterNodes();
+const pageWidth = () => document.body.clientWidth;
+const PARTS = [
+  [() => applySizes(view.typed), () => [view.typed]],
+  [drawToolbar, () => [view, pageWidth()]],
+  [drawTotals, () => [figures]],
+  [drawIcicle, () => [figures, view.branch, view.metric]],
+  [drawHeatMap, () => [figures, view.branch, view.metric, pageWidth()]],
+  [drawGrowth, () => [figures, view.branch, view.metric, view.growing, pageWidth()]],
+  [drawMemory, () => [figures, view.branch, pageWidth()]],
+  [drawArena, () => [pageWidth()]],
+  [drawTable, () => [view, NARROW_SCREEN.matches]],
+].map(([drawPart, causes]) => [remembered(drawPart), causes]);
+
+// `unknown` has the parts of the address that name nothing in this report.
+function draw(unknown = []) {
+  byId("unknown").hidden = !unknown.length;
+  byId("unknown").textContent = `The address names what this report does not have: ${unknown.join(", ")}`;
+  for (const [drawPart, causes] of PARTS) drawPart(...causes());
 }
 
-function chooseMetric(chosen) {
-  view.metric = chosen;
-  const buttons = Object.entries(data.metrics).map(([metric, title]) =>
-    element("button", { value: metric, ariaPressed: String(metric === chosen), onclick: () => chooseMetric(metric) }, title),
-  );
-  byId("metrics").replaceChildren(...buttons);
-  drawIcicle();
-  sortNodes(chosen, true);
-}
-
-byId("search").oninput = filterNodes;
-byId("previous").onclick = () => showPage(listing.page - 1);
-byId("next").onclick = () => showPage(listing.page + 1);
-window.onresize = drawMemory;
-chooseMetric(view.metric);
-drawMemory();
+setUpToolbar();
+setUpFields();
+setUpGrowth();
+listenToKeyboard();
+window.onpopstate = followAddress;
+window.onresize = () => draw();
+followAddress();
