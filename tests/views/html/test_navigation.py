@@ -100,7 +100,7 @@ def test_huge_counts_sort_exactly(browse):
 
 
 def test_names_stay_text_in_the_page_and_its_address(browse):
-    markup = "<img src=x onerror=window.taken=1>&a=b#c%41"
+    markup = "<img src=x onerror=taken=1>&a=b#c%41"
     steps = [*((name, "MatMul") for name in HOSTILE_NAMES), *block(markup, 2)]
     costs = costs_of(chain(steps, rows="__proto__"))
     costs.name = markup
