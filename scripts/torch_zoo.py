@@ -1,9 +1,10 @@
 """Costs one model of each torchvision family and five transformers, and checks that no operator is unsupported.
 
 Classifiers and video models are also set against torchvision's published MACs, which they must match to the last
-published digit. Nothing is downloaded: weights are random, or on the meta device.
+published digit. Nothing is downloaded: weights are random, or on the meta device. With --train, each
+model takes a training step instead, and its backward operators must be supported too.
 
-    python scripts/torch_zoo.py [--all] [NAME...]
+    python scripts/torch_zoo.py [--all] [--train] [NAME...]
 """
 
 import argparse
@@ -104,6 +105,24 @@ def cases(every_variant: bool) -> Iterator[tuple[str, Callable[[], Case]]]:
     yield "llama_7b", llama_7b
 
 
+def for_training(name: str, case: Case) -> Case:
+    """Batch norms need two samples to train, a detector needs boxes to find, and a language model gets labels."""
+    (given,) = case.args
+    if isinstance(given, list):
+        target = {
+            "boxes": torch.tensor([[8.0, 8, 64, 64]]),
+            "labels": torch.ones(1, dtype=torch.int64),
+            "masks": torch.ones(1, 96, 96, dtype=torch.uint8),
+            "keypoints": torch.tensor([32.0, 32, 1]).repeat(1, 17, 1),
+        }
+        if "rcnn" in name:
+            case.model.rpn._post_nms_top_n["training"] = 8
+        return Case(case.model, (given * 2, [target] * 2))
+    if given.is_floating_point():
+        return Case(case.model, (torch.cat([given, given]),))
+    return Case(case.model, case.args, {**(case.kwargs or {}), "labels": given})
+
+
 def verdict(report: graphkit.Report, published: float) -> str:
     difference = int(report.total()) - published
     return "agrees" if abs(difference) <= _ROUNDING else f"DIFFERS by {difference / 1e9:+.3f} G"
@@ -113,6 +132,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="only these models")
     parser.add_argument("--all", action="store_true", help="every variant, not one a family")
+    parser.add_argument("--train", action="store_true", help="cost a training step")
     options = parser.parse_args()
     chosen = dict(cases(options.all or bool(options.names)))
     if unknown := [name for name in options.names if name not in chosen]:
@@ -120,18 +140,19 @@ def main() -> int:
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     print(f"torch {torch.__version__}, torchvision {torchvision.__version__}, transformers {transformers.__version__}")
-    print(f"{'model':36}{'parameters':>15}{'MACs':>21}{'published':>11}")
+    metric = "backward_macs" if options.train else "macs"
+    print(f"{'model':36}{'parameters':>15}{'backward MACs' if options.train else 'MACs':>21}{'published':>11}")
     failures = 0
     for name in options.names or chosen:
-        case = chosen[name]()
-        report = graphkit.analyze(case.model.eval(), case.args, case.kwargs)
+        case = for_training(name, chosen[name]()) if options.train else chosen[name]()
+        report = graphkit.analyze(case.model.train(options.train), case.args, case.kwargs, train=options.train)
         params = report.total(metric="params")
         notes = [verdict(report, case.published)] if case.published else []
         notes += [f"UNSUPPORTED {op}" for op in report.unsupported_ops()]
         notes += ["WRONG parameters"] * (params != sum(each.numel() for each in case.model.parameters()))
         failures += any(note[0].isupper() for note in notes)
         published = f"{case.published / 1e9:.3f} G" if case.published else ""
-        print(f"{name:36}{params:15,}{report.total():21,}{published:>11}  {'; '.join(notes)}", flush=True)
+        print(f"{name:36}{params:15,}{report.total(metric=metric):21,}{published:>11}  {'; '.join(notes)}", flush=True)
     print(f"{failures} failed")
     return int(failures > 0)
 

@@ -1,5 +1,6 @@
 """Small models whose training steps differ in kind. Each function gives a model and its inputs by name."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -211,3 +212,9 @@ SLOW: dict[str, Callable[[], Case]] = {
 def build(name: str) -> Case:
     torch.manual_seed(0)
     return (QUICK | SLOW)[name]()
+
+
+def on_meta(model: Any) -> Any:
+    """A copy without elements, in which tied weights stay tied."""
+    blanks = {id(each): nn.Parameter(each.to("meta"), each.requires_grad) for each in model.parameters()}
+    return copy.deepcopy(model, blanks | {id(each): each.to("meta") for each in model.buffers()})

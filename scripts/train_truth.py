@@ -18,6 +18,9 @@ OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "adam": partial(torch.optim.Adam, lr=1e-6),
     "adamw": partial(torch.optim.AdamW, lr=1e-6),
 }
+TOLERANCES = {
+    "backward_macs": 0, "gradient_bytes": 0, "optimizer_bytes": 0, "saved_bytes": 0.01, "training_peak_bytes": 0.05,
+}  # fmt: skip
 
 
 def tensors(tree: Any) -> list[Any]:

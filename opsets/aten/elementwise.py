@@ -19,7 +19,7 @@ aten(
     "eq ne lt le gt ge not_equal less less_equal greater greater_equal isclose isfinite isinf isnan isneginf isposinf",
     "isreal maximum minimum fmax fmin masked_fill nan_to_num",
     "logical_and logical_not logical_or logical_xor bitwise_and bitwise_not bitwise_or bitwise_xor bitwise_left_shift",
-    "bitwise_right_shift __and__ __or__ __xor__ __lshift__ __rshift__ bucketize searchsorted isin",
+    "bitwise_right_shift __and__ __or__ __xor__ __lshift__ __rshift__",
     "native_dropout_backward logit_backward",
 )(Pointwise)
 
@@ -51,6 +51,11 @@ class SeveralSteps(Pointwise):
 @aten(*_CROSS_PRODUCTS)
 class CrossProduct(SeveralSteps):
     may_overwrite_input = False  # Each coordinate reads the other two.
+
+
+@aten("bucketize searchsorted isin")
+class Search(Pointwise):
+    may_overwrite_input = False  # Each result may read all of an input.
 
 
 @aten("diff")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, defs, helpe
 
 from graphkit.ir import Graph, Model, Node, Tensor, Value, dtypes
 from graphkit.ir.node import encode_attribute
+from graphkit.ops import Operator
 from graphkit.ops.aten import DOMAIN, TENSOR_NAMES, VIEWED, plain_name, rule_for
 
 Sizes = tuple[int | str, ...]  # A string is a formula.
@@ -82,7 +85,7 @@ class GraphBuilder:
         node = self._add_node(proto, call, [ref for _, ref in given])
         rule, is_in_place = rule_for(call.op), call.op != plain_name(call.op)
         if rule is not None and is_in_place:
-            self.graph.model.operators[DOMAIN, call.op] = rule
+            self.graph.model.operators[DOMAIN, call.op] = _in_place(rule)
         if given and getattr(rule, "is_view", False):
             source = given[0][1]
             for result in call.results:
@@ -155,6 +158,14 @@ class GraphBuilder:
             attributes = [encode_attribute(name, value) for name, value in attrs.items()]
             self._protos[key] = NodeProto(op_type=op, domain=DOMAIN, attribute=attributes)
         return self._protos[key]
+
+
+@cache
+def _in_place(rule: Operator) -> Operator:
+    """The rule of an operator's plain form, for the form that writes over its input."""
+    twin = copy(rule)
+    twin.may_overwrite_input = True
+    return twin
 
 
 def _split(arguments: Mapping[str, Any]) -> tuple[list[tuple[str, Ref]], dict[str, object]]:

@@ -14,7 +14,7 @@ import torch
 
 from graphkit.errors import GraphkitError, ModelError
 from graphkit.formats.torch.builder import GraphBuilder, Ref
-from graphkit.formats.torch.eager.caches import cached_tensors, is_counter
+from graphkit.formats.torch.eager.caches import cached_tensors, is_counter, state_in_attributes
 from graphkit.formats.torch.eager.meta import KeepingLiterals
 from graphkit.formats.torch.eager.recorder import Recorder
 from graphkit.formats.torch.eager.script import is_frozen, run_marked
@@ -144,9 +144,19 @@ class Run:
         renewed = {name: each for name, each in held.items() if name not in self.inputs or self._is_renewed(name, each)}
         state = {name: tensor for name, tensor in renewed.items() if not is_counter(tensor)}
         state |= cached_tensors({**example.by_name, "": result})
+        state |= self._state_in_modules()
         self.state: dict[Hashable, tuple[str, Ref]] = {}  # by key, since an argument is often returned too
         for name, tensor in state.items():
             self.state.setdefault(ref(tensor).key, (name.removeprefix("."), ref(tensor)))
+
+    def _state_in_modules(self) -> dict[str, Any]:
+        """Only what the run has computed from its inputs is state. A cached table of positions is not."""
+        held = state_in_attributes(self.modules)
+        from_inputs = {ref.key for ref in self.inputs.values()}
+        for call in self.recorder.calls if held else ():
+            if any(ref.key in from_inputs for ref in call.operands):
+                from_inputs.update(ref.key for ref in call.results)
+        return {name: each for name, each in held.items() if self.recorder.ref(each, is_result=True).key in from_inputs}
 
     def _is_renewed(self, name: str, tensor: Any) -> bool:
         return self.recorder.ref(tensor, is_result=True).key != self.inputs[name].key

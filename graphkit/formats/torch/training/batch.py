@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -14,8 +13,7 @@ from graphkit.analysis.training.step import Fit
 from graphkit.errors import ModelError
 from graphkit.formats.torch.eager.live import successful_run
 from graphkit.formats.torch.eager.snapshot import tensors_in
-from graphkit.formats.torch.inputs.examples import Example
-from graphkit.formats.torch.training.run import StepRun
+from graphkit.formats.torch.training.run import StepRun, meta_parameters
 
 _MAX_REAL_BYTES = 1 << 26  # of the tokens or masks that are repeated for a larger batch
 
@@ -37,24 +35,18 @@ def fit_on(device: Device, run: StepRun, optimizer: Optimizer) -> Fit:
             return fit.total_bytes
         example = run.example.mapped(lambda each: _resized(each, size) if each.shape[:1] == (batch,) else each)
         try:
-            trial = successful_run(run.target, example, run.recorder.rules, _Trial)
+            trial = successful_run(run.target, example, run.recorder.rules, StepRun)
         except ModelError as error:
             raise ModelError(f"with a batch of {size:,}, {error.problem}") from error
         assert isinstance(trial, StepRun)
         return trial.totals(optimizer)["training_peak_bytes"]
 
     try:
-        return fit._replace(max_batch=largest_that_fits(peak_at, device.memory_bytes, start=batch))
+        # The batches that are tried are meant for a larger machine.
+        with meta_parameters(run.modules.values()):
+            return fit._replace(max_batch=largest_that_fits(peak_at, device.memory_bytes, start=batch))
     except ModelError as error:
         return fit._replace(why_unknown=error.problem)
-
-
-class _Trial(StepRun):
-    """It runs on the meta device even if the weights are real, since its batch is meant for a larger machine."""
-
-    def prepare(self, stack: ExitStack) -> Example:
-        self.has_meta_weights = self.is_meta = True
-        return super().prepare(stack)
 
 
 def _resized(tensor: Any, size: int) -> Any:

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 from graphkit.formats.torch.builder import Call, GraphBuilder, Ref
 from graphkit.formats.torch.eager.recorder import Recorder, dtype_of
@@ -41,6 +42,8 @@ class KernelRecorder(Recorder):
         if signature.op != "lift_fresh":  # which is handed the tensor that `torch.tensor` has just made
             self.live.meet(tensors)
         result = super().run(func, signature, args, kwargs, tensors)
+        if isinstance(result, FakeTensor) and tensors and (func.is_view or signature.op.endswith("_")):
+            self.live.meet_aliases(tensors[0], [result])
         self.live.add(flat_tensors(result))
         return result
 

@@ -164,7 +164,7 @@ class StepRecorder(Recorder):
 
     def saved_bytes(self, weights: list[Any]) -> dict[int, int]:
         """What autograd keeps now, by the index of the first call that has it kept."""
-        seen = {storage._cdata for storage in storages_of(weights)}
+        seen = {storage._cdata for storage in storages_of(weights)}.union(self.kernels.live.aliases)
         sizes: dict[int, int] = {}
         for packed in self._packed:
             saved = packed.saved()

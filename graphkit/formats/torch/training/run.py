@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -37,6 +38,8 @@ class StepRun(Run):
             hint = "Set requires_grad on the parameters that are to learn"
             raise UsageError(f"{self.target.name} has nothing to train: no parameter needs a gradient", hint=hint)
         stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "A saved_tensors_hooks context")  # The recorder's own is meant.
         example = super().prepare(stack)
         for parameter in filter(lambda tensor: tensor.is_leaf, self.trainable):
             stack.callback(setattr, parameter, "grad", parameter.grad)
@@ -177,3 +180,17 @@ def _final_names(graph: Graph) -> list[str]:
         heir = outputs[0].producer if outputs else node
         names.append(node.name if node in kept else heir.name if heir is not None and heir in kept else names[-1])
     return names[:0:-1]
+
+
+@contextmanager
+def meta_parameters(modules: Iterable[Any]) -> Iterator[None]:
+    """Within this block, real parameters are replaced by their twins on the meta device."""
+    blanks: dict[int, Any] = {}  # by identity, so that tied weights stay tied
+    with ExitStack() as stack:
+        for table in (module._parameters for module in modules):
+            stack.callback(refill, table, dict(table))
+            for key, real in list(table.items()):
+                if real is not None and not (real.is_meta or torch.nn.parameter.is_lazy(real)):
+                    blank = torch.nn.Parameter(real.detach().to("meta"), real.requires_grad)
+                    table[key] = blanks.setdefault(id(real), blank)
+        yield

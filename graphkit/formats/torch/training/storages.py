@@ -8,8 +8,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from graphkit.formats.torch.eager.wrapped import is_wrapper, parts_of
+
+_VERSIONS = torch._C.DispatchKey.ADInplaceOrView  # which lets an alias share its version counter
 
 
 def storages_of(tensors: Iterable[Any]) -> Iterator[Any]:
@@ -31,6 +34,7 @@ class LiveBytes:
         self.standing = 0  # in the storages that were there before the step
         self.now = self.peak = 0  # in those that the step made
         self._standing: dict[int, Any] = {}
+        self.aliases: dict[int, Any] = {}
         self._made: dict[int, tuple[weakref.ref[Any], int]] = {}
 
     def meet(self, tensors: Iterable[Any]) -> None:
@@ -49,6 +53,13 @@ class LiveBytes:
                 self.now += storage.nbytes() - before
         self.peak = max(self.peak, self.now)
 
+    def meet_aliases(self, source: Any, results: Iterable[Any]) -> None:
+        """torch gives a fake view of a weight a storage of its own, which stands for the weight's."""
+        if not self.has_made(source):
+            for storage in storages_of(results):
+                if storage._cdata not in self._standing:
+                    self._standing[storage._cdata] = self.aliases[storage._cdata] = storage
+
     def has_made(self, tensor: Any) -> bool:
         return any(storage._cdata in self._made for storage in storages_of([tensor]))
 
@@ -62,7 +73,9 @@ class Saved:
     __slots__ = ("__weakref__", "tensor", "version")
 
     def __init__(self, tensor: Any) -> None:
-        with torch._C._DisableTorchDispatch(), torch._C._SetExcludeDispatchKeyGuard(_VERSIONS, False):
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)  # A subclass needs its own dispatch.
+        unseen = torch._C._DisableTorchDispatch if is_plain else _disable_current_modes
+        with unseen(), torch._C._SetExcludeDispatchKeyGuard(_VERSIONS, False):
             self.tensor = tensor.detach()  # a result that held its own node would never be freed
         self.version = self.tensor._version
 
@@ -71,6 +84,3 @@ class Saved:
         if self.tensor._version != self.version:
             raise RuntimeError("a tensor that is needed for a gradient has been modified by an in-place operation")
         return self.tensor
-
-
-_VERSIONS = torch._C.DispatchKey.ADInplaceOrView
