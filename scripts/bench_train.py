@@ -4,7 +4,7 @@ The truth comes from real steps on the CPU. graphkit gets each model on the meta
 must have the backward MACs exactly, the saved bytes within 1% and the peak within 5%. Times are the least CPU time of
 the repeats, on one thread. The 7B model runs in a process of its own, whose peak memory is shown.
 
-    python -m scripts.bench_train [--repeats N] [--only answers|time|memory] [NAME...]
+    python scripts/bench_train.py [--repeats N] [--only answers|time|memory] [NAME...]
 """
 
 import argparse
@@ -16,16 +16,17 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import torchvision
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
+from train_models import QUICK, SLOW, Case, build, on_meta
+from train_truth import OPTIMIZERS, TOLERANCES, loss_of, real_step
 
 import graphkit
-from scripts.train_models import QUICK, SLOW, Case, build, on_meta
-from scripts.train_truth import OPTIMIZERS, TOLERANCES, loss_of, real_step
 
 
 def llama_7b() -> Case:
@@ -89,11 +90,12 @@ def answers(names: list[str]) -> int:
 
 def times(repeats: int) -> None:
     print(f"{'seconds':26}{'graphkit':>10}{'FlopCounterMode':>17}{'ratio':>8}")
+    tools: tuple[Callable[..., object], ...] = with_graphkit, with_flop_counter
     for name, make in TIMED.items():
         case = make()
         spent: tuple[list[float], list[float]] = [], []
         for _ in range(repeats + 1):
-            for tool, own in zip((with_graphkit, with_flop_counter), spent, strict=True):
+            for tool, own in zip(tools, spent, strict=True):
                 start = time.process_time()
                 tool(*case)
                 own.append(time.process_time() - start)
@@ -102,8 +104,8 @@ def times(repeats: int) -> None:
 
 
 def memory() -> None:
-    code = "from scripts.bench_train import *; print(with_graphkit(*llama_7b())['training_peak_bytes'])"
-    step = int(subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE).stdout)
+    code = "from bench_train import *; print(with_graphkit(*llama_7b())['training_peak_bytes'])"
+    step = int(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))
     used = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"llama 7B: a step that takes {step / 1e9:.1f} GB is costed in {used / 1e9:.2f} GB\n")
 

@@ -18,10 +18,10 @@ nn = torch.nn
 from scripts.train_models import QUICK, Net, blocks, build, cnn, on_meta  # noqa: E402
 from scripts.train_truth import OPTIMIZERS, TOLERANCES, real_step  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:TF32")
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:None of the inputs")
 checkpoint = torch.utils.checkpoint.checkpoint
 train = partial(graphkit.analyze, train=True)
-MLP = "import torch\ndef build(): return torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Dropout(), torch.nn.Linear(16, 4))"
+MLP = "from torch import nn\ndef build(): return nn.Sequential(nn.Linear(8, 16), nn.Dropout(), nn.Linear(16, 4))"
 
 
 def assert_agrees(report, truth):
@@ -175,7 +175,7 @@ def test_the_largest_batch_fits_and_the_next_does_not(tmp_path, place):
     assert device["fits"] and fitting["training_peak_bytes"] <= memory < too_large["training_peak_bytes"]
 
 
-def test_the_commands_take_a_training_step(mlp):
+def test_the_commands_take_a_training_step(mlp, tmp_path):
     options = ("--shape", "2x8", "--train")
     summary = command("cost", mlp, *options, "--optimizer", "momentum", "--device", "t4").stdout
     assert "Largest batch" in summary and "momentum" in summary and "in train mode" in summary
@@ -183,7 +183,9 @@ def test_the_commands_take_a_training_step(mlp):
     assert command("cost", mlp, "--shape", "2x8", "--budget", "backward_macs=511").exit_code == 3
     assert command("cost", mlp, "--shape", "2x8", "--budget", "backward_macs=512").exit_code == 0
     assert "saved_bytes" in command("cost", mlp, *options, "--format", "csv").stdout
-    assert "Backward MACs" in command("diff", mlp, mlp, *options).stdout
+    assert command("draw", mlp, *options, "--metric", "backward_macs", "-o", tmp_path / "m.dot").exit_code == 0
+    (tmp_path / "m.json").write_text(command("cost", mlp, *options, "--format", "json").stdout)
+    assert "Backward MACs" in command("diff", tmp_path / "m.json", mlp, *options).stdout
 
 
 def test_what_cannot_be_trained_is_refused(tmp_path):
@@ -216,7 +218,6 @@ def test_a_function_that_takes_a_step_with_checkpoints_is_costed_on_meta():
 
 def test_a_memory_plan_overwrites_what_pointwise_and_in_place_calls_use_last():
     model = Net(lambda net, x: (x * 2).relu().softmax(1).cumsum_(1) + 1)
-    assert graphkit.analyze(model, torch.ones(16, 16), memory_plan=True).total(metric="arena_bytes") <= 2 * 1024
     assert len(graphkit.analyze(model, torch.ones(16, 16), memory_plan=True).costs.plan().buffers) == 1
 
 

@@ -25,7 +25,7 @@ def with_labels(model: Any, example: Example, rules: Rules) -> Example:
         return example._replace(kwargs=example.kwargs | {"labels": labels}, made_up=[*example.made_up, "labels"])
 
     tokens = given.get("decoder_input_ids", given.get("input_ids"))
-    if model.can_generate() and torch.is_tensor(tokens):
+    if model.can_generate() and isinstance(tokens, torch.Tensor):
         return labelled(tokens.shape)
     logits = _trial(model, example, rules).logits
     if logits is None:
@@ -44,7 +44,7 @@ class _Trial(Run):
     logits: tuple[int, ...] | None = None  # their shape
 
     def note_results(self, example: Example, result: Any) -> None:
-        if torch.is_tensor(logits := getattr(result, "logits", None)) and logits.dim() > 1:
+        if isinstance(logits := getattr(result, "logits", None), torch.Tensor) and logits.dim() > 1:
             self.logits = tuple(logits.shape)
 
 

@@ -74,7 +74,7 @@ def _cpu_fuses_lstm(x: Any, hidden: Any, cell: Any) -> bool:
 
 def _fused_layer(x: Any, weights: list[Any], states: list[Any], has_biases: bool, is_training: bool) -> Any:
     weights = weights if has_biases else [*weights, *map(torch.zeros_like, weights)]
-    settings = False, [], _LSTM, states[0].size(-1), 1, has_biases, False, False, is_training
+    settings: tuple[Any, ...] = False, [], _LSTM, states[0].size(-1), 1, has_biases, False, False, is_training
     return _aten.mkldnn_rnn_layer(x, *weights, *states, *settings)[:3]
 
 
