@@ -53,6 +53,7 @@ bench: corpus .venv/bench/ready .venv/release/ready
 	.venv/corpus/bin/python scripts/batch_models.py build/batch
 	$(BENCH)/python scripts/bench_batch.py build/batch
 	.venv/corpus/bin/python scripts/bench_llm.py
+	.venv/corpus/bin/python scripts/bench_train.py
 
 .venv/release/ready:
 	$(PYTHON) -m venv .venv/release
