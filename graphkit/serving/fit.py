@@ -19,23 +19,24 @@ class Largest(NamedTuple):
     is_extrapolated: bool = False
 
 
-def fullest_passes(prompt: int, batch: int, generate: int) -> list[Pass]:
-    """Memory peaks in the prefill, which has the most activations, or in the last step, which has the most cache."""
-    return [Pass(prompt, batch, number) for number in dict.fromkeys((0, generate - 1))]
+def fullest_passes(passes: Passes, prompt: int, batch: int, generate: int) -> list[Pass]:
+    """Memory peaks in the prefill, in a step that repeats it, or in the last step, which has the most cache."""
+    restarts = [min(max(number, 0), generate - 1) for number in passes.restarts(prompt)]
+    return [Pass(prompt, batch, number) for number in (0, *restarts, generate - 1)]
 
 
 def longest_prompt(passes: Passes, room: int, prompt: int, batch: int, generate: int) -> Largest:
     """`room` is the memory that the weights leave."""
     positions = passes.decoder.position_limit
     suspect = positions and positions - (0 if passes.decoder.has_source else generate - 1)
-    return _Search(passes, room, lambda size: fullest_passes(size, batch, generate), suspect).largest(prompt)
+    return _Search(passes, room, lambda size: fullest_passes(passes, size, batch, generate), suspect).largest(prompt)
 
 
 def largest_batch(passes: Passes, room: int, prompt: int, batch: int, generate: int) -> Largest:
     if passes.decoder.fixed_batch:
-        fits = all(passes.memory(each).peak_bytes <= room for each in fullest_passes(prompt, batch, generate))
+        fits = all(passes.memory(each).peak_bytes <= room for each in fullest_passes(passes, prompt, batch, generate))
         return Largest(batch, "model") if fits else Largest(0)
-    return _Search(passes, room, lambda size: fullest_passes(prompt, size, generate)).largest(batch)
+    return _Search(passes, room, lambda size: fullest_passes(passes, prompt, size, generate)).largest(batch)
 
 
 class _Search:

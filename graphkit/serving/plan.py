@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from itertools import pairwise
 from math import ceil
 from numbers import Integral
 from operator import sub
 from typing import NamedTuple
 
 from graphkit.analysis.cost.device import Device
-from graphkit.errors import UsageError
+from graphkit.errors import ModelError, UsageError
 from graphkit.formats.yaml_file import choose
 from graphkit.ir import dtypes
 from graphkit.serving.fit import fullest_passes, largest_batch, longest_prompt
@@ -67,14 +68,23 @@ class _Plan:
         self.passes = Passes(decoder, storage, workload.device)
         self.estimates: list[str] = []
         self.is_largest_extrapolated = False
+        self.cached = workload.prompt  # the tokens before the first step
 
     def serving(self) -> Serving:
         decoder, workload = self.decoder, self.workload
-        prefill, decode = self._sum([self._single(0)]), self._sum([self._single(1)])
-        generate = self._sum([self._single(0), *self._steps()])
-        if self.passes.extrapolated:
+        prompt = self._steps(range(1 - workload.prompt, 1)) if decoder.takes_one_token else [self._single(0)]
+        prefill, decode = self._sum(prompt), self._sum([self._first_step()])
+        restarts = [each for each in self.passes.restarts(workload.prompt) if 0 < each < workload.generate]
+        ends = [1, *(end for each in restarts for end in (each, each + 1)), workload.generate]
+        generate = self._sum([*prompt, *(piece for span in pairwise(ends) for piece in self._steps(range(*span)))])
+        if self.passes.is_estimated:
             self.estimates.append(
                 "The model loops over its tokens in Python, so passes this long were extrapolated from shorter ones."
+            )
+        elif self.passes.extrapolated and workload.device:
+            self.estimates.append(
+                "The model loops over its tokens in Python, so its memory and times were extrapolated from shorter "
+                "passes. The counts are exact."
             )
         weights = decoder.weights()
         weight_bytes = ceil(sum(each.size(self.passes.storage.weight_bits) for each in weights.tensors))
@@ -103,10 +113,11 @@ class _Plan:
 
     @property
     def has_cache(self) -> bool:
-        return self.passes.tally(self._pass(1)).tokens == 1
+        number = 2 if 1 in self.passes.restarts(self.workload.prompt) else 1
+        return self.passes.tally(self._pass(number)).tokens == 1
 
     def _pass(self, number: int) -> Pass:
-        return Pass(self.workload.prompt, self.workload.batch, number)
+        return Pass(self.cached if number > 0 else self.workload.prompt, self.workload.batch, number)
 
     def _counts(self, number: int) -> Counts:
         return self.passes.tally(self._pass(number)).counts
@@ -114,10 +125,20 @@ class _Plan:
     def _single(self, number: int) -> Piece:
         return Piece(range(number, number + 1), [self._counts(number)])
 
-    def _steps(self) -> list[Piece]:
+    def _first_step(self) -> Piece:
+        """A prompt that takes the last position still gives one token, though no step can follow it."""
+        try:
+            return self._single(1)
+        except ModelError:
+            if self.workload.generate > 1 or self.cached != self.decoder.position_limit:
+                raise
+        self.cached -= 1
+        return self._single(1)
+
+    def _steps(self, numbers: range) -> list[Piece]:
         """With a cache a step's cost is linear in its context. Without one, attention makes it quadratic."""
         limit = self.passes.recorded_calls + _MOST_CALLS
-        numbers, degree = range(1, self.workload.generate), 1 if self.has_cache else 2
+        degree = 1 if self.has_cache else 2
         found = list(pieces(self._counts, numbers, degree, lambda: self.passes.recorded_calls < limit))
         if found and not found[-1].is_checked:
             self.estimates.append(
@@ -142,7 +163,7 @@ class _Plan:
     def _fit(self, device: Device, weight_bytes: int, *phases: _Sum) -> Fit:
         workload, passes = self.workload, self.passes
         sizes, memory = (workload.prompt, workload.batch, workload.generate), workload.devices * device.memory_bytes
-        candidates, room = fullest_passes(*sizes), memory - weight_bytes
+        candidates, room = fullest_passes(passes, *sizes), memory - weight_bytes
         fullest = max(candidates, key=passes.memory)
         peak, state = passes.memory(fullest)
         prompt, batch = longest_prompt(passes, room, *sizes), largest_batch(passes, room, *sizes)
@@ -181,6 +202,8 @@ class _Plan:
     def _assumptions(self, weights: Weights) -> Iterable[str]:
         workload, device = self.workload, self.workload.device
         yield from self.decoder.assumptions
+        if self.cached < workload.prompt:
+            yield "No step can follow so long a prompt, so the decode step is that of its last token."
         if weights.inactive_params:
             yield "Tokens are spread evenly over the experts."
         if not self.has_cache:

@@ -78,7 +78,7 @@ def _end_of(piece: Piece, value_at: Callable[[int], Vector], expects_short: bool
         return broken
     crossing = None if expects_short else _crossing(piece, value_at)
     point, stride = known + 1 if crossing is None else crossing - 1, 1
-    for attempt in range(broken):
+    for attempt in range(len(piece.points)):
         if broken - known <= 1:
             break
         point = min(max(point, known + 1), broken - 1) if attempt < 6 else (known + broken) // 2

@@ -82,6 +82,8 @@ class Decoder(Protocol):
     position_limit: int | None
     has_source: bool  # The prompt goes to an encoder, and the decoder begins with one token of its own.
     fixed_batch: int | None
+    takes_one_token: bool  # The prompt goes through it token by token.
+    restart: int | None  # The length of context after which the model may drop its cache and compute it again.
     assumptions: list[str]
 
     def weights(self) -> Weights:
@@ -91,7 +93,7 @@ class Decoder(Protocol):
         """A first pass over the prompt and `generated` more tokens, and then one step after another."""
 
     def short_lengths(self) -> range:
-        """Three lengths to extrapolate from, after `passes` has raised TooLong."""
+        """Three lengths to extrapolate from and one to check at, after `passes` has raised TooLong."""
 
 
 def work_of(node: Node, cost: NodeCost, costs: Costs) -> Work:

@@ -73,6 +73,29 @@ def test_the_cache_is_the_one_that_the_runtime_returns():
     assert graphkit.llm(grouped(), prompt=5, generate=3, batch=2).generate.state_bytes == sum(a.nbytes for a in past)
 
 
+def test_a_graph_of_one_token_takes_the_prompt_in_steps():
+    serving = graphkit.llm(grouped(window=40, tokens="b,1"), prompt=70, generate=30, batch=2)
+    steps = [2 * WIDTH * (WIDTH + VOCABULARY + 2 * keys) for keys in range(1, 100)]
+    assert (serving.prefill.macs, serving.decode.macs, serving.generate.macs) == (
+        sum(steps[:70]),
+        steps[70],
+        sum(steps),
+    )
+    assert serving.prefill.masked_attention_macs == 2 * 2 * WIDTH * sum(min(keys, 40) for keys in range(1, 71))
+    assert serving.prefill.state_bytes == 2 * 2 * 70 * WIDTH * 4
+
+
+@pytest.mark.parametrize("tokens", ["1", "n"])
+def test_a_cross_attention_cache_without_its_source_holds_the_prompt(tokens):
+    text = f"""g (int64[b,{tokens}] input_ids, float[b,p,8] "past.decoder.key", float[b,e,8] "past.encoder.key")
+            => (logits, "present.decoder.key") {{
+        x = Gather(table, input_ids)  "present.decoder.key" = Concat<axis = 1>("past.decoder.key", x)
+        {attention('"past.encoder.key"', 1)}  logits = MatMul(y1, head) }}"""
+    serving = graphkit.llm(parsed(text, table=WEIGHTS["table"], head=WEIGHTS["head"]), prompt=7, generate=20)
+    assert serving.generate.macs == 20 * WIDTH * (VOCABULARY + 2 * 7)
+    assert serving.generate.state_bytes == (20 + 7) * WIDTH * 4
+
+
 def test_a_window_lowers_only_the_masked_count():
     phase = graphkit.llm(grouped(window=40), prompt=5, generate=100).generate
     assert phase.attention_macs == 2 * WIDTH * (25 + sum(range(6, 105)))
@@ -131,7 +154,7 @@ def test_every_format(tmp_path):
     ("model", "options", "complaint"),
     [
         (parsed("g (float[1,3] x) => (y) { y = Relu(x) }"), {}, "no language model"),
-        (grouped(tokens="b,1"), {}, "number of tokens fixed at 1, but this pass needs 512"),
+        (grouped(tokens="b,2"), {}, "number of tokens fixed at 2, but this pass needs 512"),
         (grouped(), {"weights": "int44"}, "Did you mean 'int4'"),
         (grouped(), {"prompt": 0}, "prompt must be a whole number"),
         (grouped(), {"devices": 2}, "Name a device"),

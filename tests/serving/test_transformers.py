@@ -60,6 +60,12 @@ def test_active_parameters_leave_out_the_unchosen_experts(family):
     assert serving.params - serving.active_params == experts * (EXPERTS - CHOSEN) // EXPERTS
 
 
+def test_matrices_that_are_stacked_by_head_are_no_experts():
+    config = transformers.XLNetConfig(vocab_size=50, d_model=8, n_layer=1, n_head=2, d_inner=8)
+    serving = graphkit.llm(config, prompt=3, generate=1)
+    assert serving.active_params == serving.params
+
+
 def test_what_ifs_change_only_what_is_stored():
     config = small_config("llama")
     plain, narrow = (graphkit.llm(config, prompt=9, generate=1, **o) for o in ({}, {"weights": "int4", "cache": "fp8"}))
@@ -85,13 +91,37 @@ def test_n_fits_and_the_next_does_not(tmp_path, generate):
     assert [fit(batch=first.max_batch + more).fits for more in (0, 1)] == [True, False]
 
 
-def test_a_loop_over_tokens_is_extrapolated_and_says_so(monkeypatch):
-    config = small_config("mamba", num_hidden_layers=1)
+@pytest.mark.parametrize(("family", "status"), [("mamba", "exact"), ("jamba", "estimated")])
+def test_a_loop_over_tokens_is_extrapolated(monkeypatch, family, status):
+    layers = {"attn_layer_period": 2, "attn_layer_offset": 1} if status == "estimated" else {}
+    config = small_config(family, num_hidden_layers=2 if layers else 1, **layers)
     monkeypatch.setattr(decoder, "_USUAL_CALLS", 500)
     monkeypatch.setattr(decoder, "_MOST_CALLS", 2000)
-    serving = graphkit.llm(config, prompt=700, generate=2)
-    assert serving.status == "estimated" and "extrapolated" in serving.warnings[0]
-    assert (serving.generate.macs, serving.generate.state_bytes) == really_generated(real_model(config), 700, 2, 1)
+    serving = graphkit.llm(config, prompt=400, generate=2)
+    assert (serving.status, bool(serving.warnings)) == (status, status == "estimated")
+    assert (serving.generate.macs, serving.generate.state_bytes) == really_generated(real_model(config), 400, 2, 1)
+
+
+@pytest.mark.parametrize("prompt", [5, 20])
+def test_a_step_that_computes_the_cache_again_counts(tmp_path, prompt):
+    (tmp_path / "small.yaml").write_text("peak_flops: 1G\nbandwidth: 1GB/s\nmemory: 1kB")
+    config = small_config("phi3", num_hidden_layers=1, original_max_position_embeddings=20)
+    serving = graphkit.llm(config, prompt=prompt, generate=19, device=tmp_path / "small.yaml")
+    assert (serving.generate.macs, serving.generate.state_bytes) == really_generated(real_model(config), prompt, 19, 1)
+    again = graphkit.llm(config, prompt=21, generate=1, device=tmp_path / "small.yaml")
+    assert serving.device.total_bytes >= again.device.total_bytes
+    assert not any("no cache" in each for each in serving.assumptions)
+
+
+def test_a_prompt_may_take_the_last_position():
+    config = transformers.GPTNeoConfig(
+        vocab_size=128, hidden_size=16, num_layers=1, attention_types=[[["global"], 1]], max_position_embeddings=12
+    )
+    serving = graphkit.llm(config, prompt=12, generate=1, device="t4")
+    assert (serving.generate.macs, serving.generate.state_bytes) == really_generated(real_model(config), 12, 1, 1)
+    assert (serving.device.fits, serving.device.max_prompt) == (True, 12)
+    with pytest.raises(graphkit.GraphkitError, match="made for 12 positions"):
+        graphkit.llm(config, prompt=12, generate=2)
 
 
 def test_the_command_takes_a_config_and_refuses_an_encoder(tmp_path):

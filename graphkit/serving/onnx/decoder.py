@@ -19,6 +19,8 @@ from graphkit.serving.trace import Stored, Trace, Weights
 
 
 class OnnxDecoder:
+    restart: int | None = None
+
     def __init__(self, graph: Graph) -> None:
         name = graph.model.path.name if graph.model.path else graph.proto.name or "the model"
         if graph.model.modules is not None:
@@ -26,6 +28,7 @@ class OnnxDecoder:
         self.name, self._graph = name, graph
         inputs = self._inputs = DecoderInputs(graph, name)
         self.has_source, self.fixed_batch = inputs.has_source, inputs.fixed_batch
+        self.takes_one_token = inputs.is_one_step and not self.has_source  # A source's decoder begins with one anyway.
         if not inputs.caches and not is_causal(graph):
             raise no_language_model(name, "it has neither a cache nor a causal mask")
         if not inputs.caches and not predicts_tokens(graph, inputs.tokens.shape[1]):
@@ -36,6 +39,12 @@ class OnnxDecoder:
             self.assumptions.append(
                 "The prompt is the encoder's output. The encoder is another graph, and is left out."
             )
+        if inputs.lacks_projections:
+            self.assumptions.append(
+                "The graph is given its cross-attention cache, so the work of filling that is left out."
+            )
+        if self.takes_one_token:
+            self.assumptions.append("The graph takes one token at a time, so the prefill is a step for each token.")
         self.assumptions.append("A window is seen only if an attention operator has it as an attribute.")
         self._first: Tracer | None = None
 
@@ -43,7 +52,7 @@ class OnnxDecoder:
         source, start = (prompt, 1 + generated) if self.has_source else (0, prompt + generated)
         cache: Shapes = {}
         for total in count(start):
-            past = total - 1 if cache else 0
+            past = total - 1 if cache or self._inputs.is_one_step else 0
             tracer = self._traced(Lengths(batch, total - past, past, source), cache)
             tracer.trace.tokens, cache = range(past, total), tracer.cache_shapes
             yield tracer.trace

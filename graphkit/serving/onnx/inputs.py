@@ -51,7 +51,9 @@ class DecoderInputs:
         self._batch, self._new = self.tokens.shape[:2]
         self._source = next((each for each in others if self._is_source(each)), None)
         self._source_length = self._source.shape[1] if self._source else None
-        self.has_source = self._source is not None
+        self.lacks_projections = self._source is None and any(each.is_cross_attention for each in pasts.values())
+        self.has_source = self._source is not None or self.lacks_projections
+        self.is_one_step = self._new == 1 and bool(pasts)
         self.runs_encoder = self._source is not None and self._source.dtype in dtypes.INTEGERS
         self.fixed_batch = self._batch if isinstance(self._batch, int) else None
         self.settings = {each.name: kind for each in others if (kind := _setting(each))}
@@ -67,7 +69,7 @@ class DecoderInputs:
         for name, shape in cache.items():
             axes = zip(self.axes[name], shape, strict=True)
             shapes[name] = [axis if isinstance(axis, int) else size for axis, size in axes]
-        known = sizes | {"has_past": bool(cache), "one": 1, "last": total - 1}
+        known = sizes | {"has_past": lengths.past > 0, "one": 1, "last": total - 1}
         values = {name: np.full(shapes.pop(name), known[kind]) for name, kind in self.settings.items()}
         return InputSpec.of(shapes, None, {**self._given.values, **values})
 

@@ -34,6 +34,7 @@ _POSITION_FIELDS = ("max_position_embeddings", "max_target_positions", "max_seq_
 
 class TransformersDecoder:
     fixed_batch: int | None = None
+    takes_one_token = False
 
     def __init__(self, model: Any, name: str) -> None:
         if not isinstance(model, GenerationMixin):
@@ -44,6 +45,7 @@ class TransformersDecoder:
         self._stored += [(each, Stored(each.nbytes, 0)) for each in model.buffers()]
         limits = (getattr(text, field, None) for field in _POSITION_FIELDS)
         self.position_limit = next((each for each in limits if isinstance(each, int) and each > 0), None)
+        self.restart = getattr(text, "original_max_position_embeddings", None)  # Rotary angles change there.
         self._is_seq2seq = bool(getattr(config, "is_encoder_decoder", False))
         self.has_source = self._is_seq2seq and model.main_input_name == "input_ids"
         self._token = (getattr(text, "vocab_size", None) or 2) // 2
@@ -87,8 +89,8 @@ class TransformersDecoder:
     def short_lengths(self) -> range:
         """They lie past every window, if passes that long can be recorded."""
         last = (self._longest or 0) // _STRIDE
-        first = max(min(max(self._widest_window // _STRIDE + 1, last // 8), last - 2), 1)
-        return range(first * _STRIDE, (first + 3) * _STRIDE, _STRIDE)
+        first = max(min(max(self._widest_window // _STRIDE + 1, last // 8), last - 4), 1)
+        return range(first * _STRIDE, (first + 4) * _STRIDE, _STRIDE)
 
     def passes(self, prompt: int, generated: int, batch: int) -> Iterator[Trace]:
         while self._longest is None or prompt + generated <= self._longest:
@@ -106,13 +108,15 @@ class TransformersDecoder:
 
     def _longest_recorded(self) -> int:
         short, longer = (len(next(self._passes(n * _STRIDE, 0, 1, 2**62)).calls) for n in (1, 2))
-        return max(_STRIDE * (1 + (_MOST_CALLS - short) // (longer - short)), 3 * _STRIDE) if longer > short else 2**62
+        return max(_STRIDE * (1 + (_MOST_CALLS - short) // (longer - short)), 5 * _STRIDE) if longer > short else 2**62
 
     def _passes(self, prompt: int, generated: int, batch: int, most_calls: int) -> Iterator[Trace]:
         model, recorder = self.model, self._recorder
         self._snapshot.restore()  # Some models keep tables and state in their modules.
         recorder.most_calls = most_calls
-        with self._recording(f"a prompt of {prompt + generated:,} tokens at batch {batch:,}") as trace:
+        with self._recording(
+            f"a prompt of {prompt + generated:,} tokens at batch {batch:,}", prompt + generated
+        ) as trace:
             ids, config, kwargs = self._prepare(prompt, generated, batch)
             trace.encoder_calls = len(trace.calls)
             outputs = model._prefill(ids, config, kwargs)
@@ -123,7 +127,7 @@ class TransformersDecoder:
             trace.results = {recorder.buffer(outputs.logits)}
             yield trace
             length = ids.shape[1]
-            with self._recording(f"the step after {length:,} tokens at batch {batch:,}") as trace:
+            with self._recording(f"the step after {length:,} tokens at batch {batch:,}", length + 1) as trace:
                 trace.past = self._state(outputs, kwargs)
                 kwargs = model._update_model_kwargs_for_generation(outputs, kwargs, self._is_seq2seq)
                 ids = recorder.filled((batch, length + 1), self._token)
@@ -153,7 +157,7 @@ class TransformersDecoder:
         return GenerationMixin.generate(model, **inputs, **options, custom_generate=hand_over)
 
     @contextmanager
-    def _recording(self, what: str) -> Iterator[Trace]:
+    def _recording(self, what: str, length: int) -> Iterator[Trace]:
         recorder = self._recorder
         recorder.begin()
         recorder.is_counting = False
@@ -167,9 +171,17 @@ class TransformersDecoder:
         except GraphkitError:
             raise
         except Exception as error:
-            limit = f"It was made for {self.position_limit:,} positions" if self.position_limit else ""
-            hint = "What it does depends on its weights' elements" if "meta" in str(error).lower() else limit
-            raise ModelError(f"{self.name} fails on {what}: {in_brief(error)}", hint=hint) from error
+            raise ModelError(
+                f"{self.name} fails on {what}: {in_brief(error)}", hint=self._hint(error, length)
+            ) from error
+
+    def _hint(self, error: Exception, length: int) -> str:
+        if "meta" in str(error).lower():
+            return "What it does depends on its weights' elements"
+        if not self._is_seq2seq and self.model.main_input_name != "input_ids":
+            return f"It generates from {self.model.main_input_name}, not from text alone. `cost` counts one pass of it"
+        is_too_long = self.position_limit is not None and length > self.position_limit
+        return f"It was made for {self.position_limit:,} positions" if is_too_long else ""
 
     def _enter(self, *_: Any) -> None:
         self._recorder.is_counting = True

@@ -34,6 +34,8 @@ def unused_parameters(
         tensor = experts[name]
         if _group(name) not in in_use:  # The whole layer is idle, as a vision tower is.
             continue
+        if not choices and "expert" not in name:  # With nothing to choose among them, stacked matrices are heads.
+            continue
         read = reads.get(buffer, 0) // tensor.element_size()
         if read == tensor.numel() and tensor.dim() == 3 and "expert" in name:
             # Some models run every expert and weigh the unchosen ones by zero.
