@@ -9,7 +9,16 @@ import typer
 from graphkit.cli.common import MODEL_HELP, Adding, Reading
 from graphkit.cli.devices import DeviceOption
 from graphkit.cli.gates import AllowOpsOption, BudgetOption, allowed_operators, enforce, with_gates
-from graphkit.cli.output import DepthOption, Format, FormatOption, TopOption, show, show_blocks, warn_if_incomplete
+from graphkit.cli.output import (
+    DepthOption,
+    EachOption,
+    Format,
+    FormatOption,
+    TopOption,
+    show,
+    show_blocks,
+    warn_if_incomplete,
+)
 from graphkit.cli.progress import progress
 from graphkit.errors import UsageError
 
@@ -33,6 +42,7 @@ def cost(
     by: Annotated[Grouping | None, typer.Option(help="What a row is. Default: the main operators and modules.")] = None,
     depth: DepthOption = None,
     top: TopOption = None,
+    each: EachOption = False,
     format: FormatOption = Format.table,
     peak_flops: Annotated[str | None, typer.Option(metavar="19.5T", help="FLOPs a second, for a roofline.")] = None,
     bandwidth: Annotated[str | None, typer.Option(metavar="900GB/s", help="Bytes a second, for a roofline.")] = None,
@@ -55,8 +65,8 @@ def cost(
         raise UsageError("--by, --depth and --top are for one model, since several get one row each")
     budgets, allowed = [Budget.parse(text) for text in budget or ()], allowed_operators(allow_ops or ())
     machine = Machine.parse(peak_flops, bandwidth, device=None if device is None else find_device(device))
-    for each in budgets:
-        each.require_absolute()
+    for limit in budgets:
+        limit.require_absolute()
     extras = adding.extras(budgets, device)
     with progress(f"costing {model[0].name}") as say:
         models = (
@@ -68,7 +78,7 @@ def cost(
         costs.require_model("a roofline needs each node's traffic")
 
     def gates_of(costs: "Costs") -> "list[Gate]":
-        gates = [budget_gate(each.check(costs)) for each in budgets]
+        gates = [budget_gate(limit.check(costs)) for limit in budgets]
         gates += [operator_gate(costs, allowed)] if allowed else []
         gates += [strict_gate(costs)] if reading.strict else []
         return [gate.about(costs.name) for gate in gates] if len(models) > 1 else gates
@@ -77,9 +87,8 @@ def cost(
     if len(models) > 1:
         _show_several(models, machine, gates, format)
     else:
-        _show_one(
-            models[0], Selection(by.value if by else "module" if depth else None, depth, top), machine, gates, format
-        )
+        selection = Selection(by.value if by else "module" if depth else None, depth, top, each)
+        _show_one(models[0], selection, machine, gates, format)
     for costs in models if format in (Format.json, Format.csv) else ():
         warn_if_incomplete(costs)
     enforce(gates)

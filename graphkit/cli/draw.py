@@ -8,6 +8,7 @@ import typer
 
 from graphkit.analysis.cost.metrics import metrics_for
 from graphkit.cli.common import Adding, ModelArgument, Reading, tell
+from graphkit.cli.output import EachOption
 from graphkit.errors import UsageError, no_such
 
 _METRICS = "|".join(metric.aliases[0] if metric.aliases else metric.name for metric in metrics_for("drawings"))
@@ -29,6 +30,7 @@ def draw(
     metric: Annotated[str, typer.Option(metavar=_METRICS, help="What the colours show.")] = "macs",
     focus: Annotated[str, typer.Option(metavar="MODULE", help="Draw this module alone.", show_default=False)] = "",
     flat: Annotated[bool, typer.Option("--flat", help="A box for each node.")] = False,
+    each: EachOption = False,
 ) -> None:
     """Draw where a model's cost is, as a heat map or an HTML report."""
     from graphkit.cli.progress import progress
@@ -37,7 +39,7 @@ def draw(
     from graphkit.views.files import DRAWING_FORMATS, render
     from graphkit.views.framing import Framing
 
-    framing = Framing(metric, depth, focus, flat)
+    framing = Framing(metric, depth, focus, flat, each)
     paths = list(dict.fromkeys(output))
     for path in paths:
         if not path.suffix and not path.is_dir():

@@ -24,6 +24,7 @@ class Format(StrEnum):
 
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print it.")]
 DepthOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="Levels of modules to show.")]
+EachOption = Annotated[bool, typer.Option("--each", help="Show each of several equal modules, not one for all.")]
 TopOption = Annotated[int | None, typer.Option(min=0, metavar="N", help="Rows to show; 0 is all.")]
 
 

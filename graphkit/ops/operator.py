@@ -13,6 +13,7 @@ from onnx import FunctionProto
 from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Array, Graph, Node, Shape, Value, dtypes
 from graphkit.ops import schema
+from graphkit.ops.kernel import Kernel
 from graphkit.ops.zeros import Reader, count_zeros
 from graphkit.symbolic import Dim, total
 
@@ -214,6 +215,10 @@ class Operator:
     def multiplies(self) -> Sequence[int]:
         """The inputs that may be the weights of its MACs. Each of their elements takes part in equally many."""
         return ()
+
+    def convolution(self, node: Node) -> Kernel | None:
+        """The kernel of a convolution, which a drawing shows."""
+        return None
 
     def weight_macs(self, node: Node) -> Dim:
         """The MACs that involve a weight."""

@@ -8,7 +8,7 @@ _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 _LATEX = {sign: f"\\{sign}" for sign in "#$%&_{}"} | {sign: f"{{{sign}}}" for sign in "[]*-'`\"!?,"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "≈": r"$\approx$", "≥": r"$\geq$", "≤": r"$\leq$",
-    "\u00d7": r"$\times$",
+    "\u00d7": r"$\times$", "…": r"\dots{}",
 }  # fmt: skip
 # Besides the special signs: what a line break would take for its argument, and pairs that a font would join.
 _LATEX_SIGNS = re.compile(

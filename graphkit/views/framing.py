@@ -12,6 +12,7 @@ class Framing:
     depth: int | None = None  # of the modules that stay closed; None opens the expensive ones
     focus: str = ""  # the module to draw alone
     flat: bool = False  # a box for every node
+    each: bool = False  # Equal modules are all drawn, where one would stand for them.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "metric", find_metric(self.metric, "drawings").name)  # it may have been an alias

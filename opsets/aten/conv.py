@@ -5,6 +5,7 @@ from math import prod
 from graphkit.ir import Node
 from graphkit.ops import Cost, Factors
 from graphkit.ops.aten import Aten, needed, tensor
+from graphkit.ops.kernel import Kernel
 from graphkit.ops.operator import amount
 from graphkit.ops.standard.conv import conv_macs, deform_conv_cost
 
@@ -22,6 +23,9 @@ def _macs(node: Node, outputs: str = "") -> Factors:
 @aten("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution")
 @aten("cudnn_convolution cudnn_convolution_transpose mkldnn_convolution miopen_convolution")
 class Conv(Aten):
+    def convolution(self, node: Node) -> Kernel | None:
+        return Kernel.of(tensor(node, "weight").shape[2:], node.attrs)
+
     def cost(self, node: Node) -> Cost:
         """Every output element (if transposed: input element) meets one filter over the channels of its group."""
         return Cost(_macs(node), {"|Y|": node.output.size} if tensor(node, "bias") else 0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from graphkit.ir import Node
 from graphkit.ops import Cost
 from graphkit.ops.aten import Aten, rule_for
+from graphkit.ops.kernel import Kernel
 
 from . import aten
 
@@ -27,6 +28,9 @@ _VARIANTS = {
 
 @aten(*_VARIANTS)
 class Quantized(Aten):
+    def convolution(self, node: Node) -> Kernel | None:
+        return (rule_for(_VARIANTS[node.op][0]) or Aten()).convolution(node)
+
     def cost(self, node: Node) -> Cost:
         """That of its float form, and of the ReLU that is fused to it."""
         float_form, has_relu = _VARIANTS[node.op]

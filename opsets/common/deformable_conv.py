@@ -8,6 +8,7 @@ from graphkit.errors import Unknown, Unsupported
 from graphkit.ir import Node, Shape, Value
 from graphkit.ops import Cost, check_rank, equate
 from graphkit.ops.builder import Builder, Traced, decomposed
+from graphkit.ops.kernel import Kernel
 from graphkit.ops.standard.conv import deform_conv_cost
 from graphkit.ops.standard.windows import positions
 
@@ -31,6 +32,9 @@ class ModulatedDeformConv(Plugin):
 
     def operands(self, node: Node) -> Operands:
         return Operands(*map(node.input, self.order))
+
+    def convolution(self, node: Node) -> Kernel | None:
+        return Kernel.of(self.operands(node)[1].shape[2:], node.attrs)
 
     def shape(self, node: Node) -> Shape:
         """The plugins take the output's size from the offsets."""

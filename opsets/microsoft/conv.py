@@ -10,6 +10,7 @@ from onnx import FunctionProto
 from graphkit.ir import Node, Shape
 from graphkit.ops import Composite, Cost, Operator, equate, integers
 from graphkit.ops.builder import Builder, Traced, decomposed, padded, plus
+from graphkit.ops.kernel import Kernel
 from graphkit.ops.standard.conv import conv_macs
 from graphkit.ops.standard.windows import keeps_size, positions, windows
 
@@ -61,6 +62,9 @@ class Convolution(Operator):
         """The weight's shape in Conv's order. Only NhwcConv stores it otherwise."""
         return channels_first(node.inputs[self.weight].shape, node.op == "NhwcConv")
 
+    def convolution(self, node: Node) -> Kernel | None:
+        return Kernel.of(self.filters(node)[2:], node.attrs)
+
     def shape(self, node: Node) -> Shape:
         x, weight = channels_first(node.inputs[0].shape, has_channels_last(node)), self.filters(node)
         equate(x[1], weight[1] * node.attrs.get("group", 1), "the input's and the weight's channels")
@@ -108,6 +112,9 @@ class QLinearConv(Convolution):
 
 @microsoft("ConvTransposeWithDynamicPads")
 class ConvTransposeWithDynamicPads(Composite):
+    def convolution(self, node: Node) -> Kernel | None:
+        return Kernel.of(node.inputs[1].shape[2:], node.attrs)
+
     def decompose(self, node: Node) -> FunctionProto:
         """The standard's operator takes its pads as an attribute, so they must be constant."""
         attrs = geometry(node) | ({"pads": integers(node.inputs[2])} if node.input(2) else {})

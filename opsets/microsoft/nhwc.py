@@ -12,6 +12,7 @@ from graphkit.errors import Unsupported
 from graphkit.ir import Node
 from graphkit.ops import Composite, op
 from graphkit.ops.builder import Builder, Traced, decomposed, padded
+from graphkit.ops.kernel import Kernel
 from graphkit.ops.standard import sampling
 
 from .activation import FUSED_OPSET, activated
@@ -28,6 +29,10 @@ nhwc("QLinearAveragePool")(QLinearPool)
 @nhwc("DepthToSpace", "SpaceToDepth")
 class ChannelsLast(Composite):
     """The standard operator of the same name between two Transposes, then its fused activation."""
+
+    def convolution(self, node: Node) -> Kernel | None:
+        weight = 3 if node.op.startswith("QLinear") else 1
+        return Kernel.of(node.inputs[weight].shape[2:], node.attrs) if "Conv" in node.op else None
 
     def decompose(self, node: Node) -> FunctionProto:
         rank = node.inputs[0].rank

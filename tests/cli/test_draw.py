@@ -95,7 +95,7 @@ def test_too_large_a_picture_is_collapsed_and_says_so(folder):
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for dot is a script")
 class TestTroubleInGraphviz:
     def test_a_stalled_layout_is_stopped_and_tried_smaller(self, folder, monkeypatch):
-        onnx.save(chain(block("a", 140)), "m.onnx")
+        onnx.save(chain([(f"fc{n}", "MatMul") for n in range(140)]), "m.onnx")
         fake_dot(folder, monkeypatch, "time.sleep(60 * (sys.stdin.buffer.read().count(b'->') > 100)); print('drawn')")
         monkeypatch.setattr(picture, "SECONDS", 1.0)
         result = draw("-o", "m.svg")

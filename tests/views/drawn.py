@@ -1,5 +1,6 @@
 """Models to draw, and a reader for the DOT that they give."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -91,3 +92,24 @@ def laid_out(dot):
     done = subprocess.run(["dot", "-Tsvg"], input=dot.encode(), capture_output=True, check=True)
     assert done.stderr == b""
     return done.stdout
+
+
+def crossed_titles(layout):
+    """The titles that an arrow runs through, in the JSON that Graphviz writes. Each curve is sampled densely."""
+    layout = json.loads(layout)
+    t = np.linspace(0, 1, 200)[:, None]
+    points = [np.empty((0, 2))]
+    for edge in layout.get("edges", ()):
+        for step in edge.get("_draw_", ()):
+            if step["op"] == "b":
+                p = np.array(step["points"])
+                for a, b, c, d in zip(p[0::3], p[1::3], p[2::3], p[3::3], strict=False):
+                    points.append((1 - t) ** 3 * a + 3 * (1 - t) ** 2 * t * b + 3 * (1 - t) * t**2 * c + t**3 * d)
+    points = np.concatenate(points)
+    crossed = []
+    for cluster in layout["objects"]:
+        if "nodes" in cluster and cluster.get("label"):
+            centre = np.array(cluster["lp"].split(","), float)
+            half = np.array([cluster["lwidth"], cluster["lheight"]], float) * 72 / 2
+            crossed += [cluster["label"]] if (abs(points - centre) < half).all(axis=1).any() else []
+    return crossed

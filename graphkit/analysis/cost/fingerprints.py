@@ -19,7 +19,7 @@ class Fingerprints:
     """
 
     def __init__(self, costs: Costs) -> None:
-        self._tensors = costs.tensors
+        self._tensors, self._is_saved = costs.tensors, costs.is_saved
         self._operator = cache(lambda op, domain: lookup(op, domain) or Operator())
         self._counted = [each.name for each in costs.metrics("details") if each.added_by and not each.is_measured]
         self._numbers: dict[Hashable, int] = {}
@@ -89,7 +89,8 @@ class Fingerprints:
     def _facts(self, node: NodeCost) -> Hashable:
         types = tuple(self._tensors[key][:2] for key in (*node.inputs, *node.outputs))
         counts = node.macs, node.flops, node.traffic_bytes, node.runs, *map(node.amount, self._counted)
-        return node.op, node.domain, node.body, bool(node.uncounted), types, counts
+        weights = node.params if self._is_saved else None  # A saved report does not list the inputs of its nodes.
+        return node.op, node.domain, node.body, node.kernel, bool(node.uncounted), types, counts, weights
 
     def _weights_behind(self, key: str, otherwise: int) -> frozenset[object] | int:
         """The shapes of the weights that a fixed tensor comes from. Any other tensor gives `otherwise`."""
@@ -114,6 +115,8 @@ class Fingerprints:
     def _is_bookkeeping(self, node: NodeCost) -> bool:
         if node.flops != 0 or node.macs != 0:
             return False
+        if self._is_saved:
+            return not node.params
         return all(key in self._fixed or self._tensors[key].kind == "weight" for key in node.outputs)
 
     def _is_view(self, node: NodeCost) -> bool:

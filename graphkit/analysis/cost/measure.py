@@ -24,6 +24,7 @@ from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ir.value import is_unknown
 from graphkit.ops import Cost, Operator
 from graphkit.ops.functions import operators_within
+from graphkit.ops.kernel import Kernel
 from graphkit.ops.operator import Count
 from graphkit.pause import collector_paused
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
@@ -50,6 +51,7 @@ class _Figures(NamedTuple):
     uncounted: str
     cost: Cost | None
     rule: str
+    kernel: Kernel | None
 
 
 class _Costing:
@@ -171,7 +173,7 @@ class _Costing:
                 figures = self._figures(node, work, shown_runs)
             else:
                 figures = shared.get(answer) or shared.setdefault(answer, self._figures(node, work, shown_runs))
-            macs, flops, output_bytes, traffic, reason, cost, rule = figures
+            macs, flops, output_bytes, traffic, reason, cost, rule, kernel = figures
             path = prefix + name
             path = self._numbered(path) if path in paths else path
             paths[path] = node
@@ -184,7 +186,7 @@ class _Costing:
                 NodeCost(
                     name, path, node.op, node.domain, node.module, scopes, inputs, outputs, macs, flops,
                     params.get(node, 0), output_bytes, traffic, live.get(node), reason, parent, body, shown_runs,
-                    cost, rule,
+                    cost, rule, kernel,
                 )
             )  # fmt: skip
             for kind, inner in node.bodies.items() if node.bodies else ():
@@ -207,7 +209,7 @@ class _Costing:
         return TensorInfo(dtypes.NAMES.get(value.dtype), shape, kind, value.why_unknown)  # type: ignore[arg-type]
 
     def _figures(self, node: Node, work: Work, runs: Quantity) -> _Figures:
-        bind = self.bind
+        bind, operator = self.bind, self.findings.operators.get(node)
         if runs == 0:
             work = work.times(0)
         flops = 2 * work.macs + work.other
@@ -221,7 +223,8 @@ class _Costing:
             traffic_bytes=bind(work.traffic),
             uncounted=work.reason,
             cost=work.cost if work.cost is None or bind is unchanged else _bound(work.cost, bind),
-            rule=_rule_in_words(self.findings.operators.get(node)),
+            rule=_rule_in_words(operator),
+            kernel=operator.convolution(node) if operator and work.is_counted and work.macs != 0 else None,
         )
 
 

@@ -61,8 +61,7 @@ class Repeats:
 
         def are_alike(a: int, b: int, is_first: bool) -> bool:
             first, second = siblings[a], siblings[b]
-            is_series = without_numbers(first) == without_numbers(second) or (b == a + 1 and self._feeds(first, second))
-            if not is_series or self._macs(first) != self._macs(second):
+            if not are_series(first, second) or self._macs(first) != self._macs(second):
                 return False
             return self.kind(first) == self.kind(second) or (is_first and bool(self._shared(first, second)))
 
@@ -110,14 +109,14 @@ class Repeats:
         """A quick test that spares most modules their fingerprint."""
         return {node.macs for node in self._members.get(module, ())} - {0}
 
-    def _feeds(self, first: str, second: str) -> bool:
-        """Modules with unlike names repeat only in a chain: `q_proj` and `k_proj` are equal, but are no series."""
-        made = {key for node in self._members.get(first, ()) if node.flops for key in node.outputs}
-        return any(not made.isdisjoint(node.inputs) for node in self._members.get(second, ()))
-
 
 def without_numbers(name: str) -> str:
     return re.sub(r"\d+", "", name)
+
+
+def are_series(first: str, second: str) -> bool:
+    """Whether two names differ only in numbers. `q_proj` and `k_proj` may be equal, but each name says something."""
+    return without_numbers(first) == without_numbers(second)
 
 
 def periodic_spans(count: int, are_alike: Callable[[int, int, bool], bool]) -> Iterator[range]:

@@ -10,6 +10,7 @@ from graphkit.analysis.cost.metrics import METRICS, Metric, Use, find_metric, me
 from graphkit.errors import UsageError, no_such
 from graphkit.ir import ModuleTable
 from graphkit.ops import Cost
+from graphkit.ops.kernel import Kernel
 from graphkit.symbolic import Dim, Expr, Symbol, symbols_of, total
 from graphkit.symbolic.conditions import Condition
 
@@ -28,6 +29,11 @@ Status = Literal["exact", "symbolic", "incomplete"]
 def sum_known(amounts: Iterable[Amount | None]) -> Amount:
     """The sum of the amounts that are known."""
     return total(cast(Dim, amount or 0) for amount in amounts)
+
+
+def one_of(amount: Amount, times: int) -> Amount:
+    """One of the equal parts of a sum. For measured time it is their mean."""
+    return amount if times == 1 else amount / times if isinstance(amount, float) else amount // times
 
 
 def difference(a: Amount, b: Amount) -> Amount:
@@ -59,6 +65,7 @@ class NodeCost:
     runs: Quantity  # how often it runs
     cost: Cost | None  # of one run, as its rule gave it; None for a function call or a sum over trips
     rule: str  # that rule in words
+    kernel: Kernel | None = None  # of a convolution
     optional: dict[str, Amount | None] | None = None  # the values that Costs.with_metrics attached
 
     @property

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from graphkit.errors import ShapeError
 from graphkit.ir import Node, Shape, dtypes
 from graphkit.ops import Context, Cost, Factors, Operator, equate, op
+from graphkit.ops.kernel import Kernel
 from graphkit.ops.shapes import check_multiple, check_size
 from graphkit.ops.standard.windows import keeps_size, positions, windows
 from graphkit.symbolic import Dim, assume_at_least, minimum
@@ -32,6 +33,9 @@ class Conv(Operator):
     @property
     def multiplies(self) -> Sequence[int]:
         return (self.weight,)
+
+    def convolution(self, node: Node) -> Kernel | None:
+        return Kernel.of(node.inputs[self.weight].shape[2:], node.attrs)
 
     def infer(self, node: Node, context: Context) -> None:
         """The model cannot run unless the kernel fits. Knowing that keeps later formulas short."""
@@ -101,6 +105,9 @@ class ConvTranspose(Operator):
     @property
     def multiplies(self) -> Sequence[int]:
         return (1,)
+
+    def convolution(self, node: Node) -> Kernel | None:
+        return Kernel.of(node.inputs[1].shape[2:], node.attrs)
 
     def unproved_axes(self, node: Node) -> list[int]:
         """With SAME padding the standard gives `size * stride`, where ONNX Runtime may give less."""

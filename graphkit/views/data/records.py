@@ -4,6 +4,7 @@ A quantity is exact, and an unknown one is None.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from graphkit.analysis.cost.comparison import Comparison
@@ -25,7 +26,7 @@ def row_keys(costs: Costs, by: By, machine: Machine | None = None) -> list[str]:
 def row_records(costs: Costs, selection: Selection, machine: Machine | None = None) -> list[Record]:
     """By default there is one for each node, in the order of the graph; with `top`, the costliest come first."""
     by, breakdown = selection.by or "node", Breakdown(costs, machine)
-    rows = [row for row in breakdown.rows(by, selection) if not row.name.is_minor]
+    rows = [row for row in breakdown.rows(by, replace(selection, each=True)) if not row.name.is_minor]
     if by == "node" and not selection.top:
         by_path = {row.name.text: row for row in rows}
         rows = [by_path[node.path] for node in costs.nodes]

@@ -6,36 +6,42 @@ from collections import Counter
 from collections.abc import Callable
 
 from graphkit.views.drawing.captions import Captions
-from graphkit.views.drawing.sketch import Arrow, Box
+from graphkit.views.drawing.flow import Link
+from graphkit.views.drawing.sketch import USUAL_TYPE, Arrow, Box
 
 _MOST_SIDE_ARROWS = 5  # at one box
 
 
-def arrows_between(sources: dict[int | str, Box], targets: dict[int | str, Box], captions: Captions) -> list[Arrow]:
+def arrows_between(
+    links: list[Link], sources: dict[int | str, Box], targets: dict[int | str, Box], captions: Captions
+) -> list[Arrow]:
     """One for each pair of linked boxes. The dictionaries give the box at each end of a link."""
-    flow = captions.flow
     carried: dict[tuple[Box, Box], dict[str, None]] = {}
     loops_back = set()
-    for source, target, tensor in flow.links:
+    for source, target, tensor in links:
         pair = sources[source], targets[target]
         if pair[0] is not pair[1]:
             carried.setdefault(pair, {})[tensor] = None
-            if isinstance(source, int) and isinstance(target, int) and flow.owner(target) == source:
+            if isinstance(source, int) and isinstance(target, int) and captions.flow.owner(target) == source:
                 loops_back.add(pair)
     entering: dict[Box, list[str]] = {}
     for (_, end), tensors in carried.items():
         entering.setdefault(end, []).extend(filter(None, tensors))
-    implied = {(box, captions.largest(keys)) for box, keys in entering.items() if keys and not captions.named}
+    main_inputs = {box: captions.largest(keys) for box, keys in entering.items() if keys}
     arrows = []
     for (start, end), tensors in carried.items():
         keys = list(filter(None, tensors))
         if not keys:
             arrows.append(Arrow(start, end, kind="result"))
-        elif (start, end) in loops_back:
-            arrows.append(Arrow(end, start, captions.shapes(keys), kind="carried"))
-        else:
-            is_implied = len(keys) == 1 and end.kind != "output" and (start, captions.largest(keys)) in implied
-            arrows.append(Arrow(start, end, captions.shapes(keys), is_implied))
+            continue
+        tensor_out, tensor_in = captions.largest(keys), main_inputs.get(start)
+        arrow = Arrow(start, end, captions.shapes(keys), dtype=tensor_out.dtype or "")
+        arrow.has_new_type = tensor_out.dtype != (tensor_in.dtype if tensor_in else USUAL_TYPE)
+        if (start, end) in loops_back:
+            arrow.source, arrow.target, arrow.kind = end, start, "carried"
+        elif tensor_in and len(keys) == 1 and end.kind != "output" and not captions.names_nodes:
+            arrow.has_new_shape = tensor_out.shape != tensor_in.shape
+        arrows.append(arrow)
     return arrows
 
 

@@ -10,18 +10,18 @@ from math import prod
 from textwrap import shorten
 
 from graphkit.analysis.cost.metrics import METRICS
-from graphkit.analysis.cost.result import Amount, NodeCost, Quantity
+from graphkit.analysis.cost.result import Amount, NodeCost, Quantity, TensorInfo, one_of, sum_known
 from graphkit.errors import counted
+from graphkit.ops.kernel import Kernel
 from graphkit.symbolic import Expr
 from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.drawing.flow import Flow
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part
+from graphkit.views.drawing.sketch import is_narrow
+from graphkit.views.series import TIMES, series_name
+from graphkit.views.text.timing import achieved, how_measured
 from graphkit.views.units import exact, human, percent
-
-Shape = tuple[Quantity, ...] | None
-
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 _LONGEST_COUNT = 40  # characters of a formula on a box
 _LONGEST_TOTAL = 160
@@ -31,21 +31,26 @@ _MOST_OPERATORS = 2  # named on a box
 
 
 class Captions:
-    def __init__(self, flow: Flow, meter: Meter, *, named: bool) -> None:
+    def __init__(self, flow: Flow, meter: Meter, *, names_nodes: bool) -> None:
         self.flow, self.meter = flow, meter
-        self.named = named  # whether every node has its own name on its box
+        self.names_nodes = names_nodes  # whether every node has its own name on its box
         self._size = cache(self._size_in_words)
-        self._has_long_sizes = False
+        self._has_long_sizes = self._has_runs = False
         # Estimates among formulas are hard to compare, so a large drawing has one kind or the other.
-        self._estimates = len(str(meter.total)) > (_LONGEST_TOTAL if named else _LONGEST_COUNT // 2)
+        self._shows_estimates = len(str(meter.total)) > (_LONGEST_TOTAL if names_nodes else _LONGEST_COUNT // 2)
 
     def title(self) -> str:
         flow, meter = self.flow, self.meter
         bound = "at least " if any(flow.nodes[index].uncounted for index in flow.members) else ""
+        if meter.metric == "seconds":  # A time does not depend on the cost rules.
+            rate = self._rate(flow.members) if flow.focus else self._rate(flow.members, meter.total)
+            bound, tail = "", f", at {bound}{rate}" if rate else ""
+        else:
+            tail = ""
         if flow.focus:
-            amount = self._with_share(meter.sum(flow.members))
-            return f"{flow.focus} in {flow.costs.name}: {bound}{amount} of the {meter.noun}"
-        return f"{flow.costs.name}: {bound}{self._amount(meter.total)} {meter.noun}"
+            amount = self.with_share(meter.sum(flow.members))
+            return f"{flow.focus} in {flow.costs.name}: {bound}{amount} of the {meter.noun}{tail}"
+        return f"{flow.costs.name}: {bound}{self._amount(meter.total)} {meter.noun}{tail}"
 
     def notes(self) -> list[str]:
         """What a reader must know to read the numbers. Ask for it last."""
@@ -61,8 +66,13 @@ class Captions:
             notes.append(f"Colours and values marked ≈ assume {shorten(', '.join(taken), 200, placeholder=' …')}.")
         if conditions := where_formulas_hold(self.flow.costs.conditions):
             notes.append(shorten(conditions, 200, placeholder=" …"))
-        if not self.named:
-            notes.append("An arrow shows its shape where that changes.")
+        if self.meter.metric == "seconds" and (timing := self.flow.costs.timing):
+            notes.append(f"{how_measured(timing)} Nodes that run in one kernel share its time by their FLOPs.")
+        if self._has_runs:
+            mean = " The time of one is their mean." if self.meter.metric == "seconds" else ""
+            notes.append(f"A frame marked {TIMES} stands for equal modules; colours and shares are of them all.{mean}")
+        if not self.names_nodes:
+            notes.append("An arrow shows its shape and its type where they change.")
         if self._has_long_sizes:
             notes.append("In a shape, … stands for a long formula.")
         return notes
@@ -73,7 +83,7 @@ class Captions:
         if part.step.kind == "node":
             node = nodes[0]
             module = relative_name(node.module, within)
-            if self.named:
+            if self.names_nodes:
                 lines = [f"{module} ({node.op})" if module and "/" not in node.name else node.op, node.name]
                 lines = list(dict.fromkeys(lines))  # a node may be named after its operator
             elif module:
@@ -87,25 +97,64 @@ class Captions:
         else:
             name = self._name(part, within)
             lines = _with_operators(name, nodes) if len(nodes) <= _MOST_OPERATORS else [name]
-        missing = sum(bool(node.uncounted) for node in nodes)
-        cost = self.cost(part.members)
-        if missing:
-            mark = "uncounted" if part.step.kind == "node" else f"{missing:,} uncounted"
-            return [*lines, *filter(None, [cost]), mark]
-        return [*lines, cost] if cost else lines
+        kernels = [node.kernel for node in nodes if node.kernel]
+        lines += [self._kernel(kernels[0])] if len(kernels) == 1 else []
+        lines += [self._inner_types(part), self.cost(part.members, part.times), self._rate(part.members)]
+        if missing := sum(bool(node.uncounted) for node in nodes):
+            lines.append("uncounted" if part.step.kind == "node" else f"{missing:,} uncounted")
+        return [lines[0], *filter(None, lines[1:])]
 
     def frame(self, part: Part, within: str) -> tuple[str, str]:
-        return self._name(part, within), self.cost(part.members)
+        """Its name and its cost. A run has the cost of one repetition and that of all."""
+        name = self._name(part, within)
+        if part.step.kind != "run":
+            return name, self.cost(part.members, part.times)
+        self._has_runs = True
+        times, amount = (part.children or [])[0].times, self.meter.sum(part.members)
+        each = self._bound(part.members) + self._amount(one_of(amount, times))
+        return name, "" if amount == 0 else f"{each} each, all {times}: {self.cost(part.members)}"
 
-    def cost(self, members: list[int]) -> str:
-        """Nothing if there is none."""
+    def cost(self, members: list[int], times: int = 1) -> str:
+        """It is empty if there is no cost. For nodes that stand for several it reads as a product."""
         amount = self.meter.sum(members)
-        bound = "≥ " if any(self.meter.amounts[index] is None for index in members) else ""
-        return "" if amount == 0 else bound + self._with_share(amount)
+        return "" if amount == 0 else self._bound(members) + self.with_share(amount, times)
+
+    def _bound(self, members: list[int]) -> str:
+        return "≥ " if any(self.meter.amounts[index] is None for index in members) else ""
+
+    def _rate(self, members: list[int], seconds: Amount | None = None) -> str:
+        """The FLOP/s that a measured time achieves."""
+        if self.meter.metric != "seconds":
+            return ""
+        rate = achieved(sum_known(self.meter.flops[index] for index in members), seconds or self.meter.sum(members))
+        return "" if rate == "-" else f"{rate}{'' if ' ' in rate else ' '}FLOP/s"
+
+    def _kernel(self, kernel: Kernel) -> str:
+        """A stride, a dilation and a number of groups go without saying if they are 1."""
+
+        def per_axis(steps: tuple[Quantity, ...]) -> str:
+            return TIMES.join(map(self._size, steps if len(set(steps)) > 1 else steps[:1]))
+
+        sizes = TIMES.join(map(self._size, kernel.sizes))
+        words = [sizes if len(kernel.sizes) > 1 else f"kernel {sizes}"]
+        for name, steps in (("stride", kernel.strides), ("dilation", kernel.dilations), ("groups", (kernel.groups,))):
+            if any(step != 1 for step in steps):
+                words.append(f"{name} {per_axis(steps)}")
+        return ", ".join(words)
+
+    def _inner_types(self, part: Part) -> str:
+        """The narrow types that a closed part computes in, if what it gives out does not show them."""
+        tensors = self.flow.costs.tensors
+        written = [tensors[key] for index in part.shown for key in self.flow.nodes[index].outputs[:1]]
+        types = [tensor.dtype for tensor in written if tensor.kind != "weight"]
+        hidden = [dtype for dtype in dict.fromkeys(types) if dtype and dtype != types[-1] and is_narrow(dtype)]
+        return f"{', '.join(hidden)} inside" if hidden else ""
 
     def tooltip(self, part: Part) -> str:
         nodes, meter = [self.flow.nodes[index] for index in part.members], self.meter
-        subject = nodes[0].path if part.step.kind == "node" else f"{part.step.name} ({counted(len(nodes), 'node')})"
+        name = series_name(list(dict.fromkeys(part.series))) if part.step.kind == "run" else part.step.name
+        subject = nodes[0].path if part.step.kind == "node" else f"{name} ({counted(len(nodes), 'node')})"
+        subject += f" and {part.times - 1:,} like it" if part.times > 1 else ""
         if reason := next((node.uncounted for node in nodes if node.uncounted), ""):
             detail = reason
         else:
@@ -113,25 +162,31 @@ class Captions:
             detail = f"{exact(meter.sum(part.members))} {unit}"
         return f"{subject.strip()}: {detail}"
 
-    def largest(self, tensors: Iterable[str]) -> Shape:
-        shapes = list(dict.fromkeys(self.flow.costs.tensors[key].shape for key in tensors))
-        return shapes[0] if len(shapes) == 1 else max(shapes, key=lambda s: prod(map(self.meter.estimate, s or ())))
+    def largest(self, keys: Iterable[str]) -> TensorInfo:
+        """Of equally large tensors, a mask or an index comes last."""
+        tensors = list(dict.fromkeys(self.flow.costs.tensors[key] for key in keys))
+        if len(tensors) == 1:
+            return tensors[0]
+        return max(tensors, key=lambda t: (prod(map(self.meter.estimate, t.shape or ())), "float" in str(t.dtype)))
 
     def shapes(self, tensors: list[str]) -> str:
         """The shape of the largest, and how many more there are."""
-        shape = self.largest(tensors)
+        shape = self.largest(tensors).shape
         text = "?" if shape is None else TIMES.join(map(self._size, shape)) or "scalar"
         return text if len(tensors) == 1 else f"{text} +{len(tensors) - 1}"
 
     def _amount(self, amount: Amount) -> str:
         text = human(amount, self.meter.metric)
-        if isinstance(amount, Expr) and (self._estimates or len(text) > _LONGEST_COUNT):
+        if isinstance(amount, Expr) and (self._shows_estimates or len(text) > _LONGEST_COUNT):
             return f"≈ {human(self.meter.estimate(amount), self.meter.metric)}"
         return text
 
-    def _with_share(self, amount: Amount) -> str:
-        text, share = self._amount(amount), percent(self.meter.estimate(amount), self.meter.whole)
+    def with_share(self, amount: Amount, times: int = 1) -> str:
+        text, share = self._amount(one_of(amount, times)), percent(self.meter.estimate(amount), self.meter.whole)
         is_marked = not self.meter.symbols or text.startswith("≈") or not share[0].isdigit()
+        if times > 1:
+            mark, one = ("≈ ", text[2:]) if text.startswith("≈") else ("", f"({text})" if " + " in text else text)
+            text = f"{mark}{times} {TIMES} {one}"
         return f"{text} · {share}" if is_marked else f"{text} · ≈ {share}"
 
     def _size_in_words(self, size: Quantity) -> str:
@@ -149,6 +204,9 @@ class Captions:
             runs = self.flow.nodes[part.shown[0]].runs
             times = "" if runs == 1 else " (never runs)" if runs == 0 else f" {TIMES} {self._size(runs)}"
             return f"{self.flow.nodes[self.flow.place[step.owner]].op} {step.name}{times}"
+        if part.series:
+            name = series_name(list(dict.fromkeys(relative_name(each, within) or each for each in part.series)))
+            return f"{name} {TIMES}{(part.children or [])[0].times // part.times}" if step.kind == "run" else name
         turn, turns = part.call
         name = relative_name(step.name, within) or step.name
         return name if turns == 1 else f"{name} ({turn} of {turns})"
@@ -156,7 +214,7 @@ class Captions:
     def _ends(self, stretch: Part, within: str) -> str:
         first, *_, last = stretch.children or []
         names = (
-            self._name(end, within) if end.step.kind == "module" else self.flow.nodes[end.shown[0]].name
+            self._name(end, within) if end.step.kind in ("module", "run") else self.flow.nodes[end.shown[0]].name
             for end in (first, last)
         )
         return " … ".join(name.rpartition("/")[2] or name for name in names)

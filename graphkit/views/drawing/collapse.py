@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import re
+from fractions import Fraction
 from itertools import groupby
 
+from graphkit.analysis.cost.repeats import without_numbers
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part, Tree, joined
 
 MOST_BOXES = 150
 
-_CROWD = 100  # a part with more children than this is grouped by its structure, if they do not fit
-_MAJOR = 5  # and so is one that holds the whole over this
+_FEW_BOXES = 30  # Until a drawing has so many, even a part with a small share may be opened.
+# A part whose children do not fit is grouped by its structure, if it has this many children or this share.
+_MANY_CHILDREN, _LARGE_SHARE = 100, Fraction(1, 5)
 _MOST_STRETCHES = 48
 _FEWEST_JOINED = 3
-_CHEAP = 100  # where not everything fits, parts stay closed that together hold less than the whole over this
+_SMALL_SHARE = Fraction(1, 100)  # Parts that together hold less stay closed, and such nodes share a box.
 
 
 def open_all(tree: Tree) -> None:
@@ -33,11 +35,11 @@ def open_to_depth(tree: Tree, meter: Meter, depth: int) -> None:
         part = pending.pop()
         part.is_open = True
         if not tree.flow.is_small:
-            opener.join_trifles(part)
-        if sum(child.step.kind == "node" for child in tree.children(part)) > _CROWD:
+            opener.join_cheap_nodes(part)
+        if sum(child.step.kind == "node" for child in tree.children(part)) > _MANY_CHILDREN:
             _group_by_structure(tree, part, _MOST_STRETCHES)
         for child in tree.children(part):
-            if child.step.kind == "body" or (child.step.kind == "module" and child.step.depth < depth):
+            if child.step.kind in ("body", "run") or (child.step.kind == "module" and child.step.depth < depth):
                 pending.append(child)
 
 
@@ -54,7 +56,7 @@ class _Opener:
         self.tree = tree
         self._measure = meter.weigh if meter.weigh(tree.root.members) else len  # without costs, size decides
         self.whole = self.weigh(tree.root)
-        self.room = boxes * 5 // 6  # the rest is for inputs, outputs and connectors
+        self.budget = self.room = boxes * 5 // 6  # The rest is for inputs, outputs and connectors.
         self.closed: dict[Part, int] = {}  # those that may yet be opened, with their weights
 
     def weigh(self, part: Part) -> int:
@@ -64,10 +66,10 @@ class _Opener:
         self._open([self.tree.root], must=True)
         while self.closed:
             top = max(self.closed, key=self.closed.__getitem__)
-            family = {part: weight for part, weight in self.closed.items() if _kind(part) == _kind(top)}
+            family = {part: weight for part, weight in self.closed.items() if _family(part) == _family(top)}
             for part in family:
                 del self.closed[part]
-            if sum(family.values()) * _CHEAP < self.whole and top.step.kind != "body":
+            if sum(family.values()) < _SMALL_SHARE * self.whole and top.step.kind != "body":
                 continue
             peers = [part for part, weight in family.items() if 2 * weight >= family[top]]
             if top.step.kind == "stretch" or not self._open(list(family)):
@@ -77,10 +79,13 @@ class _Opener:
         """All of them, or none."""
         for part in parts:
             if part.step.kind != "stretch":
-                self.join_trifles(part)
+                self.join_cheap_nodes(part)
         sizes = {part: len(self.tree.children(part)) for part in parts}
-        if sum(sizes.values()) - len(parts) > self.room:
-            crowded = [part for part in parts if sizes[part] > _CROWD or self.weigh(part) * _MAJOR >= self.whole]
+        added = sum(sizes.values()) - len(parts)
+        if not must and not self._is_worth(parts, added):
+            return False
+        if added > self.room:
+            crowded = [part for part in parts if sizes[part] > _MANY_CHILDREN or self._share(part) >= _LARGE_SHARE]
             left = self.room - sum(sizes[part] - 1 for part in parts if part not in crowded)
             count = min(left // (2 * len(crowded)), _MOST_STRETCHES) if crowded else 0
             if count < 3 and not must:
@@ -89,38 +94,52 @@ class _Opener:
                 _group_by_structure(self.tree, part, max(min(count, sizes[part] // 3), 2))
         for part in parts:
             part.is_open = True
-            children = self.tree.children(part)
+            children = [inner for child in self.tree.children(part) for inner in self._past_wrappers(child)]
             self.room -= len(children) - 1
-            for child in map(self._past_wrappers, children):
+            for child in children:
                 if child.step.kind == "body" or len(child.shown) > 2:  # a box names up to two operators
                     self.closed[child] = self.weigh(child)
         return True
 
-    def join_trifles(self, parent: Part) -> None:
+    def _share(self, *parts: Part) -> Fraction:
+        return Fraction(sum(map(self.weigh, parts)), self.whole or 1)
+
+    def _is_worth(self, parts: list[Part], added: int) -> bool:
+        """Parts get no more of the drawing's boxes than their share of the cost."""
+        if parts[0].step.kind == "body" or self.budget - self.room + added <= _FEW_BOXES:
+            return True
+        share = self._share(*parts)
+        return added <= share * self.budget or (added > self.room and share >= _LARGE_SHARE)
+
+    def join_cheap_nodes(self, parent: Part) -> None:
         """Cheap nodes in a row, such as those that rearrange attention heads, share a box."""
 
-        def is_trifle(part: Part) -> bool:
+        def is_cheap(part: Part) -> bool:
             node = self.tree.flow.nodes[part.shown[0]]
             is_plain = part.step.kind == "node" and not node.uncounted and node.path not in self.tree.flow.with_bodies
-            return is_plain and node.macs == 0 and self.weigh(part) * _CHEAP < self.whole
+            return is_plain and node.macs == 0 and self._share(part) < _SMALL_SHARE
 
         tidy: list[Part] = []
-        for are_trifles, group in groupby(self.tree.children(parent), is_trifle):
+        for are_cheap, group in groupby(self.tree.children(parent), is_cheap):
             run = list(group)
-            is_joined = are_trifles and len(run) >= _FEWEST_JOINED and sum(map(self.weigh, run)) * _CHEAP < self.whole
+            is_joined = are_cheap and len(run) >= _FEWEST_JOINED and self._share(*run) < _SMALL_SHARE
             tidy += [joined(run)] if is_joined else run
         parent.children = tidy
 
-    def _past_wrappers(self, part: Part) -> Part:
-        """Opening a part with one child takes no room, and says more."""
+    def _past_wrappers(self, part: Part) -> list[Part]:
+        """A run is always open. So is a part with one child, since that takes no room and says more."""
         while part.step.kind != "node" and len(children := self.tree.children(part)) == 1:
             part.is_open, part = True, children[0]
-        return part
+        if part.step.kind != "run":
+            return [part]
+        part.is_open = True
+        self.join_cheap_nodes(part)
+        return [inner for child in self.tree.children(part) for inner in self._past_wrappers(child)]
 
 
-def _kind(part: Part) -> tuple[str, str]:
-    """Parts are alike if their names differ only in numbers."""
-    return part.step.kind, re.sub(r"\d+", "", f"{part.step.owner}/{part.step.name}")
+def _family(part: Part) -> tuple[str, str, bool]:
+    """Parts are opened together if their names differ only in numbers, and both or neither are in a run."""
+    return part.step.kind, without_numbers(f"{part.step.owner}/{part.step.name}"), part.times > 1
 
 
 def _group_by_structure(tree: Tree, part: Part, count: int) -> None:

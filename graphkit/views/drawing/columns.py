@@ -96,8 +96,8 @@ def _connected(columns: list[list[Box]], arrows: list[Arrow]) -> list[Arrow]:
         else:
             if source.kind != "input" and source not in letters:
                 letters[source] = _letters(len(letters))
-                kept.append(Arrow(source, stand_in(source, homes[source]), kind=arrow.kind))
-            kept.append(replace(arrow, source=stand_in(source, homes[target]), is_implied=False))
+                kept.append(Arrow(source, stand_in(source, homes[source]), dtype=arrow.dtype, kind=arrow.kind))
+            kept.append(replace(arrow, source=stand_in(source, homes[target]), has_new_shape=True))
     return kept
 
 

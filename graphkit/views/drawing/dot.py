@@ -11,13 +11,20 @@ from graphkit.pause import collector_paused
 from graphkit.views.drawing.collapse import MOST_BOXES
 from graphkit.views.drawing.columns import is_broad, wrapped
 from graphkit.views.drawing.heat import COLOURS, FIRST_DARK, NO_COST, Scale
-from graphkit.views.drawing.sketch import Box, Frame, Sketch
+from graphkit.views.drawing.sketch import Arrow, Box, Frame, Sketch, is_half, is_narrow
 from graphkit.views.drawing.sketching import sketch_of
+from graphkit.views.drawing.titles import Title, Titles
 from graphkit.views.escape import for_html, printable
 from graphkit.views.framing import Framing
 
 _UNCOUNTED = "#0b62c4"  # blue stands apart from the heat scale for every kind of colour blindness
 _FRAME_FILLS = ("#f7f9fb", "white")
+_FRAME_STYLES = {
+    "module": 'style="rounded,filled"; color="#c3c8d0"; penwidth=1',
+    "body": 'style="rounded,filled,dashed"; color="#4a4f58"; penwidth=1',
+    "run": 'style="rounded,filled"; color="#4a4f58"; penwidth=1.8',
+}
+_HALF, _QUANTIZED = "#7b3fb0", "#0a7d5a"  # the colours of arrows that carry such types
 _FONT = "Arial,Helvetica,sans-serif"
 _LONGEST_LINE = 120
 _LONGEST_TOOLTIP = 600
@@ -49,26 +56,50 @@ def to_dot(costs: Costs, framing: Framing | None = None) -> str:
 def dot_source(sketch: Sketch, *, wrap: bool) -> str:
     columns, arrows = wrapped(sketch) if wrap else ([sketch.boxes], sketch.arrows)
     scale = Scale(max((box.weight for box in sketch.boxes), default=0), sketch.whole)
-    numbers = {box: number for number, box in enumerate(box for column in columns for box in column)}
     lines = ["digraph model {", _PREAMBLE, f"  label=<{_legend(sketch, scale)}>;", '  tooltip=" ";']
     if len(columns) == 1 and is_broad(sketch):
         lines.append("  rankdir=LR; ranksep=0.8;")
+    ids: dict[Box | Title, str] = {box: f"n{number}" for number, box in enumerate(chain.from_iterable(columns))}
     frame_numbers = count()
-    for depth, item in chain.from_iterable(map(_nested, columns)):
-        if isinstance(item, Box):
-            text = f"n{numbers[item]} [{_box_attributes(item, scale)}];"
-        elif isinstance(item, Frame):
-            text = f"subgraph cluster_{next(frame_numbers)} {{ {_frame_attributes(item, depth)}"
-        else:
-            text = "}"
-        lines.append("  " * (depth + 1) + text)
-    said: set[tuple[Box, str]] = set()  # a tensor with several users has its shape once
-    for arrow in arrows:
-        label = "" if arrow.is_implied or (arrow.source, arrow.label) in said else arrow.label
-        said.add((arrow.source, arrow.label))
-        attributes = ", ".join(filter(None, [label and f"label={_quoted(f' {label}')}", _LINES[arrow.kind]]))
-        lines.append(f"  n{numbers[arrow.source]} -> n{numbers[arrow.target]}{attributes and f' [{attributes}]'};")
+    for column, boxes in enumerate(columns):
+        for depth, item in _nested(boxes):
+            if isinstance(item, Box):
+                text = f"{ids[item]} [{_box_attributes(item, scale)}];"
+            elif isinstance(item, Frame):
+                number = next(frame_numbers)
+                ids[item, column] = f"t{number}"
+                text = _frame_opening(item, number, depth)
+            else:
+                text = "}"
+            lines.append("  " * (depth + 1) + text)
+    titles = Titles(columns, arrows)
+    lines += (f"  {ids[title]} -> {ids[below]} [style=invis];" for title, below in titles.stays())
+    for arrow, label in zip(arrows, _labels(arrows), strict=True):
+        rows = 1 + len(set(titles.above(arrow.target)) - set(titles.above(arrow.source)))
+        lines.append(f"  {ids[arrow.source]} -> {ids[arrow.target]}{_arrow_attributes(arrow, label, rows)};")
     return "\n".join([*lines, "}", ""])
+
+
+def _labels(arrows: list[Arrow]) -> Iterator[str]:
+    """A tensor with several users is described once."""
+    said: set[tuple[Box, str, str]] = set()
+    for arrow in arrows:
+        words = [arrow.shape if arrow.has_new_shape else "", arrow.dtype if arrow.has_new_type else ""]
+        key = arrow.source, arrow.shape, arrow.dtype
+        yield "" if key in said else " ".join(filter(None, words))
+        said.add(key)
+
+
+def _arrow_attributes(arrow: Arrow, label: str, rows: int) -> str:
+    """`rows` leaves room for the titles that the arrow passes."""
+    colour = _HALF if is_half(arrow.dtype) else _QUANTIZED if is_narrow(arrow.dtype) else ""
+    attributes = [
+        f"label={_quoted(f' {label}')}" if label else "",
+        _LINES[arrow.kind],
+        f'color="{colour}", fontcolor="{colour}", penwidth=1.3' if colour else "",
+        f"minlen={rows}" if rows > 1 else "",
+    ]
+    return f" [{', '.join(filter(None, attributes))}]" if any(attributes) else ""
 
 
 def _nested(boxes: list[Box]) -> Iterator[tuple[int, Box | Frame | None]]:
@@ -96,11 +127,14 @@ def _box_attributes(box: Box, scale: Scale) -> str:
     return ", ".join(filter(None, attributes))
 
 
-def _frame_attributes(frame: Frame, depth: int) -> str:
-    style = '"rounded,filled,dashed"; color="#4a4f58"' if frame.is_body else '"rounded,filled"; color="#c3c8d0"'
+def _frame_opening(frame: Frame, number: int, depth: int) -> str:
+    """The start of a frame's cluster, and within it the cluster of its title; `titles.py` says why."""
+    cost = f'<br align="left"/><font point-size="12">{_markup(frame.cost)}</font>' if frame.cost else ""
     return (
-        f"label=<<b>{_markup(frame.name)}</b>&#160; {_markup(frame.cost)}>; tooltip={_tooltip(frame.tooltip)}; "
-        f'style={style}; fillcolor="{_FRAME_FILLS[depth % 2]}"; margin=7;'
+        f'subgraph cluster_frame_{number} {{ label=""; tooltip={_tooltip(frame.tooltip)}; {_FRAME_STYLES[frame.kind]}; '
+        f'fillcolor="{_FRAME_FILLS[depth % 2]}"; margin=6;\n{"  " * (depth + 2)}'
+        f'subgraph cluster_{number} {{ label=<<b>{_markup(frame.name)}</b>{cost}<br align="left"/>>; '
+        f"style=solid; peripheries=0; margin=2; t{number} [shape=point, style=invis, width=0, height=0]; }}"
     )
 
 

@@ -42,6 +42,7 @@ class Meter:
         self.noun = METRICS[metric].noun
         self.estimate = Estimator(costs)
         self.amounts = [amount_of(node, metric, costs) for node in costs.nodes]
+        self.flops: list[Amount | None] = [node.flops for node in costs.nodes]  # for the rate that a time achieves
         estimates = {amount: self.estimate(amount) for amount in dict.fromkeys(self.amounts)}
         self.symbols = symbols_of(estimates)  # a total may have none of them, if two branches cost the same
         self.weights = [estimates[amount] for amount in self.amounts]
@@ -50,6 +51,14 @@ class Meter:
 
     def sum(self, nodes: Iterable[int]) -> Amount:
         return sum_known(self.amounts[node] for node in nodes)
+
+    def move(self, nodes: list[int], heir: int) -> None:
+        """Count these nodes at another one, which is drawn for them."""
+        if self.amounts[heir] is not None:
+            self.amounts[heir], self.weights[heir] = self.sum([heir, *nodes]), self.weigh([heir, *nodes])
+            self.flops[heir] = sum_known(self.flops[node] for node in [heir, *nodes])
+            for node in nodes:
+                self.amounts[node] = self.weights[node] = self.flops[node] = 0
 
     def weigh(self, nodes: Iterable[int]) -> int:
         """Their sum as a number, at typical sizes where it is a formula."""

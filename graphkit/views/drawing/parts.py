@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -13,7 +14,7 @@ from graphkit.views.drawing.flow import Flow
 class Waypoint(NamedTuple):
     """One step on the way from the whole drawing to a node."""
 
-    kind: Literal["module", "body", "stretch", "node"]  # a stretch is some neighbours that have no common name
+    kind: Literal["module", "body", "run", "stretch", "node"]  # A stretch is some neighbours without a common name.
     name: str = ""
     depth: int = 0  # of a module
     owner: str = ""  # the path of a body's If or Loop
@@ -28,6 +29,8 @@ class Part:
     children: list[Part] | None = None  # found on demand
     is_open: bool = False
     call: tuple[int, int] = (1, 1)  # which of how many calls of its module
+    times: int = 1  # how many equal parts it is drawn for
+    series: tuple[str, ...] = ()  # the modules of a run, or those that a module in a run is drawn for
 
 
 def joined(parts: list[Part]) -> Part:
@@ -35,12 +38,14 @@ def joined(parts: list[Part]) -> Part:
     if len(parts) == 1:
         return parts[0]
     members = sorted(index for part in parts for index in part.members)
-    return Part(Waypoint("stretch"), members, sorted(index for part in parts for index in part.shown), children=parts)
+    shown = sorted(index for part in parts for index in part.shown)
+    return Part(Waypoint("stretch"), members, shown, children=parts, times=parts[0].times)
 
 
 class Tree:
-    def __init__(self, flow: Flow, *, keeps_lists: bool) -> None:
-        self.flow, self._keeps_lists = flow, keeps_lists
+    def __init__(self, flow: Flow, *, keeps_lists: bool, fold: Callable[[list[Part]], list[Part]] = list) -> None:
+        """`fold` may replace some siblings with a run. With `keeps_lists`, a ModuleList stays one part."""
+        self.flow, self._keeps_lists, self._fold = flow, keeps_lists, fold
         self._shown = set(flow.shown)
         self._routes = _routes(flow)
         self.root = Part(Waypoint("module", flow.focus), flow.members, flow.shown)
@@ -51,7 +56,9 @@ class Tree:
             turns = {index: turn for turn, index in enumerate(part.shown)}
             children = sorted(self._divide(part, turns), key=lambda child: child.shown[len(child.shown) // 2])
             links = self.flow.links_among([child.shown for child in children]) if len(children) > 1 else []
-            part.children = [children[place] for place in _sources_first(len(children), links)]
+            for child in children:
+                child.times = part.times
+            part.children = self._fold([children[place] for place in _sources_first(len(children), links)])
         return part.children
 
     def _divide(self, part: Part, turns: dict[int, int]) -> list[Part]:

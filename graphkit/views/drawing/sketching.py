@@ -13,11 +13,12 @@ from graphkit.views.drawing.collapse import open_all, open_expensive, open_to_de
 from graphkit.views.drawing.flow import Flow
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part, Tree
+from graphkit.views.drawing.runs import Runs
 from graphkit.views.drawing.sketch import Box, Frame, Sketch
 from graphkit.views.framing import Framing
 
 _MOST_TERMINALS = 8  # inputs, or outputs, with a box each
-_FEW_ARROWS = 200  # a small model keeps all of so many
+_FEW_ARROWS = 200  # A small model with no more than these keeps all its arrows.
 _NEARLY_ALL = 0.9
 
 
@@ -25,25 +26,32 @@ def sketch_of(costs: Costs, framing: Framing, most_boxes: int) -> Sketch:
     """`most_boxes` holds unless the framing says what to open."""
     meter = Meter(costs, framing.metric)
     flow = Flow(costs, meter, framing.focus)
-    tree = Tree(flow, keeps_lists=framing.depth is not None)
+    runs = Runs(flow, meter)
+    fold = list if framing.each or framing.flat else runs.folded
+    tree = Tree(flow, keeps_lists=framing.depth is not None, fold=fold)
     if framing.flat:
         open_all(tree)
     elif framing.depth is not None:
         open_to_depth(tree, meter, framing.depth)
     else:
         open_expensive(tree, meter, most_boxes)
-    captions = Captions(flow, meter, named=framing.flat or flow.is_small)
+    captions = Captions(flow, meter, names_nodes=framing.flat or flow.is_small)
     boxes, homes = _boxes(tree, captions, framed=not framing.flat)
     entering = [link.source for link in flow.links if isinstance(link.source, str)]
     leaving = [link.target for link in flow.links if isinstance(link.target, str)]
     inputs = _terminals("input", entering, grouped=not framing.flat)
     outputs = _terminals("output", leaving, grouped=not framing.flat)
     boxes = [*dict.fromkeys(inputs.values()), *boxes, *dict.fromkeys(outputs.values())]
-    arrows = arrows_between(homes | inputs, homes | outputs, captions)
+    arrows = arrows_between(runs.links(), homes | inputs, homes | outputs, captions)
     if not framing.flat and not (flow.is_small and len(arrows) <= _FEW_ARROWS):
         arrows = without_hubs(arrows, boxes)
     if rest := [index for index in flow.members if index not in homes and meter.amounts[index] not in (0, None)]:
         boxes.append(Box("rest", ["constants and shape arithmetic", captions.cost(rest)], weight=meter.weigh(rest)))
+    if (timing := costs.timing) and meter.metric == "seconds" and not flow.focus:
+        overhead = timing.layout_seconds + timing.unplaced_seconds
+        if overhead:
+            lines = ["changes of layout, and other time on no node", captions.with_share(overhead)]
+            boxes.append(Box("rest", lines, weight=meter.estimate(overhead)))
     return Sketch(captions.title(), captions.notes(), meter.whole, boxes, arrows)
 
 
@@ -56,27 +64,39 @@ def _boxes(tree: Tree, captions: Captions, *, framed: bool) -> tuple[list[Box], 
     while pending:
         part, frames, module = pending.pop()
         if part.is_open:
-            is_body = part.step.kind == "body"
-            weight = meter.weigh(part.members)
-            is_news = not (frames and frames[-1].weight == weight > 0)  # or its parent's frame gives its cost
-            if is_body or (framed and is_news and _deserves_frame(part, tree)):
-                frames = (*frames, Frame(*captions.frame(part, module), captions.tooltip(part), weight, is_body))
-                module = module if is_body else part.step.name
+            kind, weight = part.step.kind, meter.weigh(part.members)
+            if (
+                kind == "body"
+                or kind == "run"
+                or (kind == "module" and framed and _deserves_frame(part, frames, tree, meter))
+            ):
+                frames = (
+                    *frames,
+                    Frame(*captions.frame(part, module), captions.tooltip(part), weight, kind, len(part.series)),
+                )
+                module = part.step.name if kind == "module" else module
+            elif kind == "module" and part.series:  # The frame of its run names it.
+                module = part.step.name
             pending += ((child, frames, module) for child in reversed(tree.children(part)))
             continue
         is_uncounted = any(flow.nodes[index].uncounted for index in part.shown)
-        kind: Literal["node", "group"] = "node" if part.step.kind == "node" else "group"
-        lines = captions.box(part, module)
-        boxes.append(Box(kind, lines, captions.tooltip(part), meter.weigh(part.members), is_uncounted, frames))
+        lines, tooltip = captions.box(part, module), captions.tooltip(part)
+        style: Literal["node", "group"] = "node" if part.step.kind == "node" else "group"
+        boxes.append(Box(style, lines, tooltip, meter.weigh(part.members), is_uncounted, frames))
         homes.update(dict.fromkeys(part.members, boxes[-1]))
     return boxes, homes
 
 
-def _deserves_frame(part: Part, tree: Tree) -> bool:
-    """A frame tells nothing around one box, or around nearly all of them."""
-    if part.step.kind != "module" or len(tree.children(part)) == 1:
+def _deserves_frame(module: Part, outer: tuple[Frame, ...], tree: Tree, meter: Meter) -> bool:
+    """A frame tells nothing around one box, around nearly all of them, or next to another frame with its cost."""
+    children, weight = tree.children(module), meter.weigh(module.members)
+    if outer and outer[-1].kind == "run" and module.series:
+        return outer[-1].modules > len(module.series)
+    neighbours = [frame.weight for frame in outer[-1:]]
+    neighbours += (meter.weigh(child.members) for child in children if child.step.kind == "run")
+    if len(children) == 1 or (weight > 0 and weight in neighbours):
         return False
-    return len(part.shown) < _NEARLY_ALL * len(tree.root.shown)
+    return len(module.shown) < _NEARLY_ALL * len(tree.root.shown)
 
 
 def _terminals(kind: Literal["input", "output"], tensors: list[str], *, grouped: bool) -> dict[int | str, Box]:

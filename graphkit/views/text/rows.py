@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from operator import attrgetter
 from typing import Literal
 
 from graphkit.analysis.cost.containers import with_containers
 from graphkit.analysis.cost.result import Costs, Group, NodeCost, members_by
+from graphkit.views.series import TIMES
 from graphkit.views.text.blocks import Name
+from graphkit.views.text.folding import Folding
 
 By = Literal["op", "module", "node"]
 HEADINGS = {"op": "Operator", "module": "Module", "node": "Node"}
@@ -20,6 +24,7 @@ class Selection:
     by: By | None = None  # None gives short tables by operator and by module
     depth: int | None = None  # of the module tree; None picks a depth whose rows fit
     top: int | None = None  # how many rows to show; 0 is all, and None is the view's default
+    each: bool = False  # a row for each module, even where several are equal
 
 
 @dataclass
@@ -29,6 +34,7 @@ class Row:
     name: Name
     nodes: Sequence[NodeCost]
     params: int | None = None  # a PyTorch module's own count, which overrides the sum over its nodes
+    times: int = 1  # how many equal modules it sums
 
     @cached_property
     def group(self) -> Group:
@@ -63,20 +69,48 @@ def _rest(rows: Sequence[Row], depth: int) -> Row:
     return Row(Name(f"({len(rows):,} more)", depth, is_minor=True), list(nodes.values()), params)
 
 
+def _with_times(row: Row) -> Row:
+    if row.times == 1:
+        return row
+    name, mark = row.name, f" {TIMES}{row.times}"
+    return replace(row, name=name._replace(text=name.text + mark, short=name.short and name.short + mark))
+
+
+def _summed_by(key: Callable[[str], str], counts: Mapping[str, int]) -> dict[str, int]:
+    sums: Counter[str] = Counter()
+    for name, count in counts.items():
+        sums[key(name)] += count
+    return sums
+
+
 def level_of(module: str) -> int:
     return module.count(".") + 1 if module else 0
 
 
 class ModuleTree:
-    """Modules in the order in which they first run. Each row includes those beneath it."""
+    """Modules in the order in which they first run. Each row includes those beneath it.
 
-    def __init__(self, costs: Costs, weight: Weight) -> None:
-        self.nodes, self.weight = with_containers(costs).nodes, weight
-        members = members_by(self.nodes, lambda node: node.scopes)
+    Unless `each` is set, a run of equal modules has one row, with their sum.
+    """
+
+    def __init__(self, costs: Costs, weight: Weight, *, each: bool = False) -> None:
+        costs = with_containers(costs)
+        self.nodes, self.weight = costs.nodes, weight
         own = costs.modules.module_params if costs.modules else {}
+        times: Counter[str] = Counter()
+        self.scopes: Callable[[NodeCost], tuple[str, ...]] = attrgetter("scopes")
+        if not each:
+            folding = Folding(costs)
+            self.scopes, own = folding.scopes, _summed_by(folding.name, own)
+            modules = {module for scopes in {node.scopes for node in self.nodes} for module in scopes}
+            times.update(folding.name(module) for module in modules if folding.is_in_run(module))
+        members = members_by(self.nodes, self.scopes)
         self.params = own.get("")
         owners = [name for name, params in own.items() if name and params]  # modules with parameters, called or not
-        self.rows = {name: Row(Name(name), members.get(name, ()), own.get(name)) for name in [*members, *owners]}
+        self.rows = {
+            name: Row(Name(name), members.get(name, ()), own.get(name), times.get(name, 1))
+            for name in [*members, *owners]
+        }
         self.parents = {name: self._parent(name) for name in self.rows}
         self.children: dict[str, list[str]] = {name: [] for name in ("", *self.rows)}
         for name, parent in self.parents.items():
@@ -124,7 +158,7 @@ class ModuleTree:
         pending = self._beneath("", kept, 0)
         while pending:
             row = pending.pop()
-            rows.append(row)
+            rows.append(_with_times(row))
             if not row.name.is_minor:
                 pending += self._beneath(row.name.text, kept, row.name.depth + 1)
         return rows
@@ -152,7 +186,9 @@ class ModuleTree:
         """A row for the nodes that are in none of its children, so that the shares add up."""
         children = set(self.children[parent])
         nodes = [
-            node for node in (self.rows[parent].nodes if parent else self.nodes) if children.isdisjoint(node.scopes)
+            node
+            for node in (self.rows[parent].nodes if parent else self.nodes)
+            if children.isdisjoint(self.scopes(node))
         ]
         row = Row(Name("(itself)" if parent else "(in no module)", depth, is_minor=True), nodes)
         whole = self.rows[parent].params if parent else self.params

@@ -7,7 +7,7 @@ from functools import cached_property
 from graphkit.analysis.cost.estimates import Estimator
 from graphkit.analysis.cost.metrics import METRICS
 from graphkit.analysis.cost.quantized import with_weights_at_users
-from graphkit.analysis.cost.result import Amount, Costs, Group
+from graphkit.analysis.cost.result import Amount, Costs, Group, one_of
 from graphkit.analysis.cost.roofline import Machine, Roofline, has_numbers
 from graphkit.analysis.cost.timing import Timing
 from graphkit.errors import counted
@@ -120,7 +120,7 @@ class Breakdown:
             count = len({node.op for node in self.costs.nodes}) if by == "op" else len(self.costs.nodes)
             is_one_over = selection.top is None and count == top + 1
             return (op_rows if by == "op" else node_rows)(self.costs, self.weight, 0 if is_one_over else top)
-        tree = ModuleTree(self.costs, self.weight)
+        tree = ModuleTree(self.costs, self.weight, each=selection.each)
         if selection.depth is not None:
             return tree.select(selection.depth, selection.top or 0)
         return tree.select(tree.readable_depth(top) if top else None, top, may_exceed=selection.top is None)
@@ -129,6 +129,7 @@ class Breakdown:
         whole = (
             self.roofline.ticks(self.costs.nodes) if self.roofline else self.estimate(self.costs.totals[self.metric])
         )
+        shown = self.rows(by, selection, default_top)
         detail = {"op": [Column("Nodes")], "module": [], "node": [Column("Operator", "word")]}[by]
         titles = [
             *(metric.heading for metric in self.columns),
@@ -136,10 +137,12 @@ class Breakdown:
             *(("FLOP/B", "Time ≥") if self.roofline else ()),
         ]
         share = Column(f"Share of {'time' if self.roofline else METRICS[self.metric].noun}", "share")
-        rows = [
-            [row.name, *self._detail(by, row), *self._figures(row), self._share(row, whole)]
-            for row in self.rows(by, selection, default_top)
-        ]
+        rows = [[row.name, *self._detail(by, row), *self._figures(row), self._share(row, whole)] for row in shown]
+        if any(row.times > 1 for row in shown):
+            metric = self.metric if METRICS[self.metric] in self.columns else "flops"
+            titles.append(f"{METRICS[metric].heading} each")
+            for cells, row in zip(rows, shown, strict=True):
+                cells.insert(-1, self._count(row.group, metric, row.times) if row.times > 1 else "")
         if rows and self.costs.timing:
             rows.append(self._overhead(self.costs.timing, len(detail), len(titles), whole))
         return Table([Column(HEADINGS[by], "name"), *detail, *map(Column, titles), share], rows)
@@ -175,9 +178,9 @@ class Breakdown:
         time = duration(self.roofline.seconds(self.roofline.ticks(row.nodes)))
         return [*counts, self._intensity(group.flops, group.traffic_bytes, mark), mark + time]
 
-    def _count(self, group: Group, metric: str) -> str:
-        """A lower bound is marked, and a lower bound of zero is shown as unknown."""
-        amount = group.amount(metric)
+    def _count(self, group: Group, metric: str, times: int = 1) -> str:
+        """A lower bound is marked, and a lower bound of zero is shown as unknown. `times` gives one of so many."""
+        amount = one_of(group.amount(metric), times)
         if not group.is_lower_bound(metric):
             return rounded(amount, metric, self.estimate)
         return "?" if amount == 0 else f"≥{rounded(amount, metric, self.estimate)}"

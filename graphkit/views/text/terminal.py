@@ -24,7 +24,7 @@ _PERCENT = len(">99.9%")
 _SHORTEST_BAR, _LONGEST_BAR = 6, 20
 _SHORTEST_NAME, _LONGEST_WORD = 12, 23
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
-_IN_ASCII = {"≥": ">=", "≤": "<=", "≈": "~"}
+_IN_ASCII = {"≥": ">=", "≤": "<=", "≈": "~", "\u00d7": "x", "…": "..."}
 _STYLES = {"title": "1", "note": "2", "warning": "33", "bar": "36"}
 _BREAKS = (  # where a line may break, from the best place to the worst
     re.compile(

@@ -24,6 +24,8 @@ from tests.views.drawn import (
     with_skips,
 )
 
+EACH = Framing(each=True)
+
 
 def titles(dot):
     return [lines[0] for lines in boxes_in(dot).values()]
@@ -34,26 +36,27 @@ def layers(count, matmuls):
 
 
 def test_the_expensive_module_is_opened_first():
-    dot = to_dot(costs_of(chain([*block("cheap", 10, 80), *block("dear", 90), *block("middling", 20, 70)])))
+    dot = to_dot(costs_of(chain([*block("cheap", 10, 80), *block("dear", 90), *block("middling", 20, 70)])), EACH)
     assert set(frames_in(dot)) == {"dear"}
     assert {"cheap", "middling", "fc89 (MatMul)"} <= set(titles(dot))
     assert counted_in(dot) == 120 * MATMUL_MACS
 
 
 def test_siblings_that_are_alike_stay_closed_together():
-    dot = to_dot(costs_of(chain(layers(12, 20))))
+    dot = to_dot(costs_of(chain(layers(12, 20))), EACH)
     assert [title for title in titles(dot) if "t" not in title] == [f"layers.{n}" for n in range(12)]
 
 
 def test_a_sibling_that_costs_far_more_is_opened_alone():
-    assert set(frames_in(to_dot(costs_of(chain([*layers(12, 15), *block("layers.12", 60)]))))) == {"layers.12"}
+    dot = to_dot(costs_of(chain([*layers(12, 10), *block("layers.12", 60), *block("head", 0, 30)])), EACH)
+    assert set(frames_in(dot)) == {"layers.12"}
 
 
 @pytest.mark.parametrize(
     ("depth", "expected"), [(1, ["layers", "head"]), (2, ["layers.0", "layers.1", "layers.2", "fc0 (MatMul)"])]
 )
 def test_depth(depth, expected):
-    dot = to_dot(costs_of(chain([*layers(3, 4), *block("head", 1, 2)])), Framing(depth=depth))
+    dot = to_dot(costs_of(chain([*layers(3, 4), *block("head", 1, 2)])), Framing(depth=depth, each=True))
     assert titles(dot)[: len(expected)] == expected
     assert counted_in(dot) == 13 * MATMUL_MACS
 

@@ -46,7 +46,8 @@ def test_an_incomplete_stage_is_explained():
 
 
 def test_the_overview_opens_wrappers_and_sums_what_it_leaves_out():
-    steps = " ".join(f'["/model/layers.{n}/fc/MatMul"] t{n + 1} = MatMul(t{n}, w)' for n in range(100))
+    names = [a + b for a in "abcdefghij" for b in "abcdefghij"]  # Numbered layers would share a row.
+    steps = " ".join(f'["/model/layers.{names[n]}/fc/MatMul"] t{n + 1} = MatMul(t{n}, w)' for n in range(100))
     text = str(graphkit.analyze(parsed(f"g (float[1,2] t0) => (float[1,2] t100) {{ {steps} }}", w=random(2, 2))))
     shown = text.count("model.layers.")
     assert 5 < shown < 20 and ".fc" not in text
