@@ -105,11 +105,11 @@ class _Opener:
         return Fraction(sum(map(self.weigh, parts)), self.whole or 1)
 
     def _is_worth(self, parts: list[Part], added: int) -> bool:
-        """Parts get no more of the drawing's boxes than their share of the cost."""
+        """Minor parts get no more of the drawing's boxes than their share of the cost."""
         if parts[0].step.kind == "body" or self.budget - self.room + added <= _FEW_BOXES:
             return True
         share = self._share(*parts)
-        return added <= share * self.budget or (added > self.room and share >= _LARGE_SHARE)
+        return share >= _LARGE_SHARE or added <= share * self.budget
 
     def join_cheap_nodes(self, parent: Part) -> None:
         """Cheap nodes in a row, such as those that rearrange attention heads, share a box."""

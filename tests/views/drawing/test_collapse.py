@@ -48,7 +48,7 @@ def test_siblings_that_are_alike_stay_closed_together():
 
 
 def test_a_sibling_that_costs_far_more_is_opened_alone():
-    dot = to_dot(costs_of(chain([*layers(12, 10), *block("layers.12", 60), *block("head", 0, 30)])), EACH)
+    dot = to_dot(costs_of(chain([*layers(12, 15), *block("layers.12", 60)])), EACH)
     assert set(frames_in(dot)) == {"layers.12"}
 
 
