@@ -88,6 +88,10 @@ class Report:
         """The tensors whose shapes no rule gives. The counts rest on what the file declares, which may be stale."""
         return list(self.costs.declared_shapes)
 
+    def assumptions(self) -> list[str]:
+        """What the formulas take for granted where a tensor's rank depends on an open size."""
+        return list(self.costs.assumptions)
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
         from graphkit.views.data.json import to_dict

@@ -54,6 +54,14 @@ def amount(count: Count) -> Dim:
     return count
 
 
+class OpenRank(Unknown):
+    """The output's rank depends on an open size. Costs may take the `likely` shape, and state the `assumption`."""
+
+    def __init__(self, problem: str, likely: Shape, assumption: str) -> None:
+        super().__init__(problem)
+        self.likely, self.assumption = likely, assumption
+
+
 class Context(Protocol):
     """What an operator with a body may ask of the inference that is under way."""
 

@@ -39,8 +39,24 @@ def test_the_shape_of_an_export_at_batch_1_is_not_believed():
 
 def test_costs_reject_a_declaration_that_loses_the_batch():
     report = graphkit.analyze(parsed(SQUEEZED, w=random(4, 3)))
-    assert report.status == "incomplete" and "MatMul" in report.unsupported_ops()
+    assert report.status == "symbolic" and str(report.total()) == "12*batch" and not report.declared_shapes()
+    assert report.assumptions() == report.to_dict()["assumptions"] and "Squeeze" in report.assumptions()[0]
+    assert "assumes that Squeeze" in " ".join(str(report).split())
+    assert not graphkit.analyze(parsed(SQUEEZED, w=random(4, 3)), dims={"batch": 1}).assumptions()
     assert graphkit.analyze(parsed(SQUEEZED, w=random(4, 3)), dims={"batch": 5}).total() == 5 * 4 * 3
+
+
+@pytest.mark.parametrize("rest", ["y = Concat<axis=0>(s, v)", "t = Transpose(s) y = MatMul(t, w)"])
+def test_no_rank_is_assumed_that_contradicts_the_model_or_forces_a_size(rest):
+    model = parsed(f"g (float[batch,4] x) => (y) {{ s = Squeeze(x) {rest} }}", v=random(2), w=random(4, 3))
+    run_onnx(model, {"x": random(1, 4)})
+    report = graphkit.analyze(model)
+    assert report.status == "incomplete" and not report.assumptions() and not report.costs.solved
+
+
+def test_an_assumed_rank_reaches_no_rewrite():
+    model = parsed("g (float[batch,1,4] x) => (y) { s = Squeeze(x) d = Shape(s) y = Size(d) }")
+    same_after_simplify(model, (1, 1, 4), (3, 1, 4))
 
 
 def test_a_declared_shape_informs_costs_which_say_so_and_no_rewrite():

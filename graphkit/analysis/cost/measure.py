@@ -104,6 +104,7 @@ class _Costing:
             functions=self._functions(),
             body_outputs=self.body_outputs,
             declared_shapes=self._declared_shapes(),
+            assumptions=list(dict.fromkeys(self.findings.open_ranks.values())) if self.inference.assumes_ranks else [],
         )
 
     def _declared_shapes(self) -> list[str]:

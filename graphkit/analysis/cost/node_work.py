@@ -66,6 +66,7 @@ class Findings:
     expansions: dict[Node, Graph] = field(default_factory=dict)  # function bodies, as each call runs them
     answers: dict[Node, Answer] = field(default_factory=dict)  # shared by the nodes that ask the same question
     declared: dict[Value, None] = field(default_factory=dict)  # the tensors whose shapes only the file vouches for
+    open_ranks: dict[Node, str] = field(default_factory=dict)  # what gives each of these nodes a rank, if it is assumed
     disputed: set[Node] = field(default_factory=set)  # the nodes whose fixed output sizes depend on the runtime
 
 

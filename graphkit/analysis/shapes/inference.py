@@ -35,7 +35,7 @@ from graphkit.ir.value import is_unknown
 from graphkit.ops import Operator, array, find
 from graphkit.ops.advice import unknown_operator
 from graphkit.ops.formula_arithmetic import may_round
-from graphkit.ops.operator import RULE_FAILURES
+from graphkit.ops.operator import RULE_FAILURES, OpenRank
 from graphkit.ops.schema import check_signature
 from graphkit.pause import collector_paused
 from graphkit.symbolic import Dim, Expr, assume_at_least, maximum, symbols_of
@@ -81,6 +81,9 @@ def infer(
         with collector_paused(), np.errstate(all="ignore"):
             while forced := (inference := Inference(binding, trust, solved, observed)).run():
                 solved = solved | forced
+            has_open_rank = any(node.output.dims is None for node in inference.findings.open_ranks)
+            if has_open_rank and for_costs and observed is None:
+                inference = _with_likely_ranks(inference)
     except ShapeError as error:
         if explained := blame_built_in_size(error, binding):
             raise explained from error
@@ -88,15 +91,32 @@ def infer(
     return model.remember("inference", binding, inference)
 
 
+def _with_likely_ranks(cautious: Inference) -> Inference:
+    """Infer again with the ranks that are likely, unless the rest of the model then needs other sizes or fails."""
+    given = cautious.binding, cautious.trust, cautious.sizes.solved, cautious.observed
+    with suppress(ShapeError):
+        if not (inference := Inference(*given, assumes_ranks=True)).run():
+            return inference
+    (inference := Inference(*given)).run()  # The trial has overwritten the facts on the Values.
+    return inference
+
+
 class Inference:
     """The sweep, and the Context that operators with bodies are handed."""
 
     def __init__(
-        self, binding: Binding, trust: Trust, solved: Mapping[str, int], observed: Observations | None
+        self,
+        binding: Binding,
+        trust: Trust,
+        solved: Mapping[str, int],
+        observed: Observations | None,
+        *,
+        assumes_ranks: bool = False,
     ) -> None:
         self.graph, self.binding = binding.graph, binding
         self.trust, self.observed = trust, observed
         self.for_costs = trust == Trust.ORDINARY_INPUTS
+        self.assumes_ranks = assumes_ranks
         self.has_doubts = False  # whether it has met a size or a declared shape that is not proved
         self._seeks_doubts = True
         self._domain = None if self.for_costs else Domain(self._fails_at)
@@ -292,6 +312,12 @@ class Inference:
                     if type(size) is not Expr and (type(size) is not int or size < 0):
                         value.dims = _checked(value.shape)
         except Unknown as gap:
+            if isinstance(gap, OpenRank):
+                self._note_doubt()
+                self.findings.open_ranks[node] = f"{node} {gap.assumption}"
+                if self.assumes_ranks:
+                    node.output.dims = gap.likely
+                    return ""
             return next((value.why_unknown for value in node.inputs if value.why_unknown), f"{node}: {gap}")
         except ShapeError as error:
             is_from_body = node.bodies and error.__cause__

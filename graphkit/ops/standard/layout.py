@@ -13,6 +13,7 @@ from graphkit.ops import Context, Free, axis_of, check_rank, data_size, elements
 from graphkit.ops.empty_reshape import misread_axes
 from graphkit.ops.foldable import fits_integer_type
 from graphkit.ops.formula_arithmetic import cast_formulas, with_products_floored
+from graphkit.ops.operator import OpenRank
 from graphkit.ops.shapes import check_multiple, is_from_data
 from graphkit.symbolic import Dim, Expr, at_most, bounds
 
@@ -93,10 +94,13 @@ class Squeeze(View):
     def shape(self, node: Node) -> Shape:
         shape, axes = node.inputs[0].shape, setting(node, "axes", 1)
         if not axes:
-            for size in shape:
-                if isinstance(size, Expr) and not (at_most(2, size) or bounds(size)[1] < 1):
-                    raise Unknown(f"it has no axes, so its rank depends on whether {size} is 1")
-            return tuple(size for size in shape if size != 1)
+            kept = tuple(size for size in shape if size != 1)
+            if unsure := [size for size in dict.fromkeys(kept) if _may_be_one(size)]:
+                problem = f"it has no axes, so its rank depends on whether {unsure[0]} is 1"
+                if any(map(is_unknown, unsure)):
+                    raise Unknown(problem)
+                raise OpenRank(problem, kept, "keeps its open axes, although it drops one whose size is 1")
+            return kept
         dropped = {axis_of(int(axis), len(shape)) for axis in axes}
         for axis in dropped:
             equate(shape[axis], 1, f"axis {axis} cannot be squeezed:")
@@ -106,6 +110,10 @@ class Squeeze(View):
         if node.input(1).dims == (0,) and node.output.dims != node.inputs[0].dims:
             raise Unknown("runtimes differ on whether an empty list of axes squeezes all or none")
         return ()
+
+
+def _may_be_one(size: Dim) -> bool:
+    return isinstance(size, Expr) and not (at_most(2, size) or bounds(size)[1] < 1)
 
 
 @op("Unsqueeze")

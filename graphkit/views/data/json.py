@@ -65,6 +65,7 @@ def to_dict(costs: Costs) -> dict[str, Any]:
         **(costs.training.setting.to_dict() if costs.training else {}),
         **({"functions": functions} if functions else {}),
         **({"declared_shapes": list(costs.declared_shapes)} if costs.declared_shapes else {}),
+        **({"assumptions": list(costs.assumptions)} if costs.assumptions else {}),
     }
 
 

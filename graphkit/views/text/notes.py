@@ -51,16 +51,20 @@ def _affected(nodes: list[NodeCost]) -> str:
 def incomplete_blocks(costs: Costs, subject: str = "The count") -> list[Block]:
     """What is missing from the numbers, and what they take on trust."""
     if costs.status != "incomplete":
-        return _declared_blocks(costs, subject)
+        return _trust_blocks(costs, subject)
     missing = f"{len(costs.uncounted):,} of {counted(len(costs.nodes), 'node')} uncounted"
     heading = Paragraph(f"{subject} is incomplete, with {missing}:", "warning")
-    return [heading, *(Paragraph(cause, is_item=True) for cause in causes(costs)), *_declared_blocks(costs, subject)]
+    return [heading, *(Paragraph(cause, is_item=True) for cause in causes(costs)), *_trust_blocks(costs, subject)]
 
 
-def _declared_blocks(costs: Costs, subject: str) -> list[Block]:
+def _trust_blocks(costs: Costs, subject: str) -> list[Block]:
     names = listed(list(map(repr, costs.declared_shapes)), 3)
     text = f"{subject} rests on the shape that the file declares for {names}, which no rule confirms and may be stale."
-    return [Paragraph(text, "note")] if names else []
+    texts = [text] if names else []
+    if costs.assumptions:
+        more = f" (and likewise for {len(costs.assumptions) - 1:,} more)" if costs.assumptions[1:] else ""
+        texts.append(f"{subject} assumes that {costs.assumptions[0]}{more}.")
+    return [Paragraph(each, "note") for each in texts]
 
 
 def symbol_blocks(costs: Costs, names: Iterable[str], estimate: Estimator) -> list[Block]:
