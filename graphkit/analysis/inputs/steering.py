@@ -10,15 +10,17 @@ from graphkit.errors import GraphkitError
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.ops import array, traits
 from graphkit.symbolic import Dim, Expr
+from graphkit.symbolic.atoms import Extreme
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_SIGNED = ("Mod", "Div", "Abs", "Sign")  # What they do to an integer depends on its sign.
 _FEW = 4  # The most elements that a threshold may have.
 _REACH = 8  # How many nodes may lie between an input and its comparison.
 _NO_LIMIT = 1e9  # Exporters write such numbers for a side that is open.
 
 
 class Limit(NamedTuple):
-    """A constant at which Clip, Min or Max holds a tensor back."""
+    """A constant at which Clip, Min or Max holds a tensor back, or at which a comparison turns."""
 
     node: Node
     subject: Value
@@ -31,6 +33,7 @@ class Steering(NamedTuple):
     lengths: dict[Dim, list[float]]  # by a size of a tensor: the same, where no formula leads to the comparison
     differences: list[Expr]  # formulas in sizes and small inputs, whose sign decides something
     farthest: float  # the largest magnitude that any computed float is compared with
+    caps: dict[int, list[Expr]]  # by a number: the sizes that are cut to it or raised to it, as by a Slice
 
 
 def limits_of(node: Node) -> Iterator[Limit]:
@@ -43,6 +46,14 @@ def limits_of(node: Node) -> Iterator[Limit]:
     elif node.op in ("Min", "Max") and len(node.inputs) == 2:
         for subject, other in (node.inputs, node.inputs[::-1]):
             yield from (Limit(node, subject, each, node.op == "Min") for each in _numbers(other))
+
+
+def thresholds_of(node: Node) -> Iterator[Limit]:
+    """Its limits, and the constants that it orders a tensor against. The far side of one is that away from zero."""
+    yield from limits_of(node)
+    if node.op in _COMPARISONS and node.op != "Equal" and not node.domain:
+        for subject, other in (node.inputs, node.inputs[::-1]):
+            yield from (Limit(node, subject, each, each > 0) for each in _numbers(other))
 
 
 def steering_of(graph: Graph) -> Steering:
@@ -63,9 +74,22 @@ def steering_of(graph: Graph) -> Steering:
                     numbers.setdefault(source, []).append(number)
                 for size in source.dims or () if is_size and not formulas else ():
                     lengths.setdefault(size, []).append(number)
-    return Steering(
-        {value: list(dict.fromkeys(each)) for value, each in numbers.items()}, lengths, list(differences), farthest
-    )
+    numbers = {value: list(dict.fromkeys(each)) for value, each in numbers.items()}
+    return Steering(numbers, lengths, list(differences), farthest, _caps(graph))
+
+
+def _caps(graph: Graph) -> dict[int, list[Expr]]:
+    shapes = dict.fromkeys(value.dims for node in graph.walk() for value in node.outputs if value.dims)
+    pending = list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, Expr)))
+    seen, caps = set(pending), dict[int, list[Expr]]()
+    for formula in pending:
+        for atom in (atom for monomial in formula.terms for atom in monomial if isinstance(atom, Extreme)):
+            sizes = [option for option in atom.options if isinstance(option, Expr)]
+            for number in (option for option in atom.options if isinstance(option, int) and 1 < option < _NO_LIMIT):
+                caps.setdefault(number, []).extend(sizes)
+            pending += (size for size in sizes if size not in seen)
+            seen.update(sizes)
+    return caps
 
 
 def _comparisons(graph: Graph) -> Iterator[tuple[Value, Value | float]]:
@@ -74,9 +98,15 @@ def _comparisons(graph: Graph) -> Iterator[tuple[Value, Value | float]]:
             continue
         if node.op in _COMPARISONS:
             yield from ((node.inputs[0], node.inputs[1]), (node.inputs[1], node.inputs[0]))
-        elif node.op == "Cast" and node.output.dtype == dtypes.BOOL:
+        elif _turns_at_zero(node):
             yield node.inputs[0], 0
         yield from ((limit.subject, limit.number) for limit in limits_of(node))
+
+
+def _turns_at_zero(node: Node) -> bool:
+    if node.op in _SIGNED:  # A size is never negative.
+        return node.output.dtype in dtypes.INTEGERS and node.inputs[0].data is None
+    return node.op == "Cast" and node.output.dtype == dtypes.BOOL
 
 
 def _numbers(value: Value) -> list[float]:

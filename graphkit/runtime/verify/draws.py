@@ -145,9 +145,10 @@ class Drawer:
             return np.full(shape, min((sizes[1] for sizes in shapes.values() if len(sizes) > 1), default=guess.length))
         if guess.is_plain:
             return np.ones(shape)
+        divides = any(user.op in ("Div", "Mod") and user.input(1) is value for user in value.users)
         if value.dtype in dtypes.NARROW_INTEGERS:
-            return random.integers(0, 256, shape)
-        return random.integers(1 if prod(shape) <= KNOB else 0, 8, shape)
+            return random.integers(int(divides), 256, shape)
+        return random.integers(1 if prod(shape) <= KNOB or divides else 0, 8, shape)
 
 
 def _deciding_sizes(graph: Graph) -> set[Value]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from graphkit.analysis.inputs.steering import Limit, limits_of
+from graphkit.analysis.inputs.steering import Limit, thresholds_of
 from graphkit.analysis.shapes.inference import infer
 from graphkit.formats.onnx.reader import from_model_proto
 from graphkit.ir import Graph, Node, Tensor, Value, dtypes
@@ -53,7 +53,7 @@ class OpenedModel:
     @cached_property
     def limits(self) -> list[Limit]:
         """Those on floats that depend on the inputs."""
-        found = (limit for node in self.graph.walk() for limit in limits_of(node))
+        found = (limit for node in self.graph.walk() for limit in thresholds_of(node))
         return [each for each in found if each.subject.dtype in dtypes.FLOATS and not each.subject.is_fixed]
 
     @cached_property

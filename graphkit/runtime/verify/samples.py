@@ -97,7 +97,7 @@ class Search:
         """`sizes`, `values` and the initializers in `frozen` are not varied."""
         self._opened, self._extremes, self._values = opened, extremes, dict(values or {})
         self._drawer = Drawer(opened.graph, sizes)
-        self._steerings = [steering_of(graph) for graph in (opened.graph, *others)]
+        self._steerings = variations.with_changed_caps([steering_of(graph) for graph in (opened.graph, *others)])
         self._random = np.random.default_rng(0)
         self._found = Samples([])
         self._runs: list[Evaluation] = []

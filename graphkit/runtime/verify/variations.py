@@ -33,6 +33,17 @@ def steering_sizes(steering: Steering, sizes: Sizes, all_sizes: Callable[[Sizes]
                 yield from (sizes | {own[lone.name]: int(number) + step} for step in (0, 1, -1) if number + step > 0)
 
 
+def with_changed_caps(steerings: list[Steering]) -> list[Steering]:
+    """A long input is dear, so a cap on a size is sought out only if some version of the model lacks it."""
+    shared = set.intersection(*(set(each.caps) for each in steerings))
+
+    def gaps(steering: Steering) -> list[Expr]:
+        found = (size - number for number, sizes in steering.caps.items() if number not in shared for size in sizes)
+        return [gap for gap in found if isinstance(gap, Expr)]
+
+    return [each._replace(differences=each.differences + gaps(each)) for each in steerings]
+
+
 def steering_values(steering: Steering, name: str, data: Array, random: np.random.Generator) -> Iterator[Array]:
     """Variants of an input that meet, pass and fall short of each number that it is compared with."""
     numbers = [number for value, each in steering.numbers.items() if value.name == name for number in each]

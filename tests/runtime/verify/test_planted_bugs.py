@@ -72,6 +72,14 @@ BUGS = {
         "Shape(x)",
         "Shape(z)",
     ),
+    "a cap on a size": (
+        "float[N] x",
+        "z = Constant<value_ints=[0]>() e = Constant<value_ints=[9999999999]>() y = Slice(x, z, e)",
+        "9999999999",
+        "512",
+    ),
+    "the sign of a remainder": ("int64[N,8] x", f"{number('k', 3)} y = Mod<fmod=0>(x, k)", "fmod=0", "fmod=1"),
+    "an input that divides": ("int64[4,64] x, int64[4,64] k", "y = Div(x, k)", "Div", "Mul"),
     "two axes mixed up": ("float[B,S,T] x", "y = Transpose<perm=[0,1,2]>(x)", "0,1,2", "0,2,1"),
     "two axes taken for one": ("float[B,S,T] x", f"{size(1)} y = Abs(n)", "int=1", "int=2"),
     "squeezes a batch of one": ("float[N,1,4] x", "a = Constant<value_ints=[1]>() y = Squeeze(x, a)", "x, a", "x"),
@@ -324,3 +332,9 @@ def test_a_change_of_precision_is_judged_in_true_16_bits(gain, agrees):
     else:
         with pytest.raises(Mismatch, match=r"'y' has a relative error of 1, over 0\.01"):
             report(norm(1), norm(10), Intent(tolerance=0.01))
+
+
+def test_a_removed_threshold_that_no_input_reaches_is_named():
+    start = f"{number('k', 6.0)} s = Sigmoid(x)"
+    old, new = (model(VECTOR, f"{start} {end}") for end in ("c = Greater(s, k) y = Where(c, k, s)", "y = Identity(s)"))
+    assert re.search("partly verified.*the limit 6 of Greater", report(old, new), re.DOTALL)
