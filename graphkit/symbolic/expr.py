@@ -304,7 +304,7 @@ def _subtract(a: Expr, b: Dim) -> Dim:
 @lru_cache(maxsize=2048)
 def _multiply(a: Expr, b: Dim) -> Dim:
     if isinstance(b, Expr):
-        _check_length(a.length * len(b.terms) + b.length * len(a.terms))
+        check_length(a.length * len(b.terms) + b.length * len(a.terms))
     terms: Terms = {}
     for left, j in a.terms.items():
         for right, k in _terms(b).items():
@@ -315,7 +315,7 @@ def _multiply(a: Expr, b: Dim) -> Dim:
     return _build(terms)
 
 
-def _check_length(length: int) -> None:
+def check_length(length: int) -> None:
     if length > MAX_LENGTH:
         raise Unknown(f"its formula would hold more than {MAX_LENGTH:,} symbols; give input shapes")
 
@@ -408,7 +408,7 @@ def _contents(parts: Iterable[Dim]) -> tuple[frozenset[Symbol], int]:
     formulas = [part for part in parts if isinstance(part, Expr)]
     # Each level of nesting weighs 200, which keeps formulas within Python's limit on parentheses.
     length = sum(formula.length for formula in formulas) + 200 * any(map(_is_nested, formulas))
-    _check_length(length)
+    check_length(length)
     return frozenset().union(*(formula.symbols for formula in formulas)), length
 
 
@@ -429,13 +429,19 @@ def _extreme(options: Iterable[Dim], *, is_max: bool, prune: bool) -> Dim:
         return pick(option for group in groups for option in group)
 
     def beats(a: Dim, b: Dim) -> bool:
-        return prune and not _are_unrelated(a, b) and (at_most(b, a) if is_max else at_most(a, b))
+        return at_most(b, a) if is_max else at_most(a, b)
+
+    free = {option for group in groups for option in group if _is_free(option)}
+
+    def rivals(option: Dim, others: list[Dim]) -> list[Dim]:
+        return [] if not prune else [other for other in others if other not in free] if option in free else others
 
     kept: list[Dim] = []
     seen: set[Dim] = set()
     for group in groups:
-        new = [option for option in group if option not in seen and not any(beats(other, option) for other in kept)]
-        kept = [other for other in kept if not any(beats(option, other) for option in new)] + new
+        new = [each for each in group if each not in seen and not any(beats(r, each) for r in rivals(each, kept))]
+        beaten = {other for option in new for other in rivals(option, kept) if beats(option, other)}
+        kept = [other for other in kept if other not in beaten] + new
         seen.update(group)
     if len(kept) == 1:
         return kept[0]
@@ -448,12 +454,10 @@ def _extreme(options: Iterable[Dim], *, is_max: bool, prune: bool) -> Dim:
     return variable(atom)
 
 
-def _are_unrelated(a: Dim, b: Dim) -> bool:
-    """Whether they are two symbols without an upper bound, so that neither can be proved to be the larger."""
-    first, second = as_symbol(a), as_symbol(b)
-    if first is None or second is None:
-        return False
-    return first.high == second.high == inf and first.limit is None and second.limit is None
+def _is_free(dim: Dim) -> bool:
+    """Whether it is a symbol without an upper bound. Of two such symbols, neither can be proved to be the larger."""
+    symbol = as_symbol(dim)
+    return symbol is not None and symbol.high == inf and symbol.limit is None
 
 
 def _never_negative(dim: Dim, steps: list[int]) -> bool:

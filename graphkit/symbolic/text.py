@@ -18,6 +18,10 @@ Term = tuple[list[str], int]
 
 
 def format_expr(expr: Expr) -> str:
+    if len(expr.terms) == 1:  # A lone symbol is the commonest formula, as in the options of a long `max`.
+        ((monomial, k),) = expr.terms.items()
+        if k == 1 and len(monomial) == 1 and isinstance(monomial[0], Symbol):
+            return monomial[0].name
     terms = [([_factor(atom) for atom in monomial], k) for monomial, k in expr.terms.items()]
     terms.sort(key=lambda term: (term[1] < 0, not term[0], len(term[0]), sorted(term[0])))
     plain = _sum(terms)

@@ -47,9 +47,17 @@ def test_the_sum_of_many_open_inputs_takes_few_proofs(monkeypatch, is_chain):
     assert proof_steps(60) < 6 * proof_steps(10)
 
 
+def test_a_peak_that_is_too_long_a_formula_is_a_lower_bound_until_sizes_are_given():
+    chain = " ".join(f"s{i} = Add({f's{i - 1}' if i > 1 else 'x0'}, x{i})" for i in range(1, 160))
+    graph = graphkit.load(parsed(f"g ({', '.join(f'float[?,4] x{i}' for i in range(160))}) => (s159) {{ {chain} }}"))
+    assert "the peak memory is unknown" in " ".join(str(graphkit.analyze(graph)).split())
+    sized = graphkit.analyze(graph, dims={f"x{i}_0": 1 for i in range(160)})
+    assert sized.status == "exact" and sized.to_dict()["totals"]["peak_activation_bytes"] == 161 * 16
+
+
 @pytest.mark.parametrize(("last", "is_whole"), [("y = Resize(s, , scales)", True), ("y = MatMul(s, w)", False)])
 def test_macs_are_whole_if_no_uncounted_node_can_have_any(last, is_whole):
-    text = f"g (float[N,4] x) => (y) {{ h = MatMul(x, w) s = Squeeze(h) {last} }}"
+    text = f"g (float[N,4] x, int64[R] target) => (y) {{ h = MatMul(x, w) s = Reshape(h, target) {last} }}"
     report = graphkit.analyze(parsed(text, w=random(4, 4), scales=np.array([1, 2], np.float32)))
     (line,) = (line for line in str(report).splitlines() if line.startswith("MACs"))
     assert (report.status, str(report.total()), "at least" not in line) == ("incomplete", "16*N", is_whole)

@@ -11,6 +11,7 @@ from graphkit.errors import Unknown
 from graphkit.ir import Graph, Node, Shape, Value
 from graphkit.ir.value import is_unknown
 from graphkit.symbolic import Dim, Expr, Symbol, at_most, bounds, maximum, substituter, symbols_of, total
+from graphkit.symbolic.expr import check_length
 
 Bind = Callable[[Dim], Dim]
 _TRIAL_SIZES = (1, 7, 224, 4097)
@@ -119,6 +120,8 @@ def highest(amounts: Iterable[Dim]) -> Dim:
             prove(option, other) for other in rivals[:4]
         ):
             kept.append(option)
+            # The step below removes none of the later options, so a hopeless length shows early.
+            check_length(sum(each.length for each in kept[_MAX_BLENDED + len(trials) :] if isinstance(each, Expr)))
     leaders = list(dict.fromkeys(max(kept, key=lambda each: samples[each][turn]) for turn in range(len(trials))))
     for option in [each for each in kept if each not in leaders][:_MAX_BLENDED]:
         if any(_is_below_blend(option, a, b, samples, prove) for a, b in permutations(leaders, 2)):
