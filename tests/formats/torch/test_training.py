@@ -242,3 +242,18 @@ def test_state_in_a_modules_attributes_counts_unless_it_is_a_table():
         return x + 1
 
     assert graphkit.analyze(Net(run), torch.ones(2, 4)).total(metric="state_bytes") == 2 * 4 * 4
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "gru", "lstm"])
+def test_a_step_within_the_callers_autocast(name):
+    def run(net, x):
+        with torch.autocast("cpu"):
+            return net.inner(x)
+
+    model, inputs = build(name)
+    (x,) = inputs.values()
+    truth = real_step(Net(run, inner=model), {"x": x}, "sgd")
+    with torch.autocast("cpu"):
+        report = train(on_meta(model), x, optimizer="sgd")
+        assert torch.is_autocast_enabled("cpu")
+    assert_agrees(report, truth)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -40,6 +42,25 @@ class MetaAutocast:
         if (id(tensor), dtype) not in self.weights:
             self.weights[id(tensor), dtype] = tensor, tensor.to(dtype)
         return self.weights[id(tensor), dtype][1]
+
+
+def lowered(tensor: Any) -> Any:
+    """An operand of a product, as the CPU's autocast would pass it on."""
+    is_cast = torch.is_autocast_enabled("cpu") and tensor.dtype != torch.float64
+    return tensor.to(torch.get_autocast_dtype("cpu")) if is_cast else tensor
+
+
+@contextmanager
+def outside_autocast() -> Iterator[None]:
+    """Leave the caller's autocast blocks, so that a checkpoint's own block drops its cached casts when it ends."""
+    with ExitStack() as stack:
+        for device in ("cpu", "cuda"):
+            stack.callback(torch.set_autocast_enabled, device, torch.is_autocast_enabled(device))
+            torch.set_autocast_enabled(device, False)
+        while not _is_outside_autocast():
+            torch.autocast_decrement_nesting()
+            stack.callback(torch.autocast_increment_nesting)
+        yield
 
 
 def _is_outside_autocast() -> bool:

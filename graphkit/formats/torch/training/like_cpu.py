@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from graphkit.formats.torch.eager.meta import cpu_fuses_attention
 from graphkit.formats.torch.eager.schema import Signature
+from graphkit.formats.torch.training.autocast import lowered
 
 _aten = torch.ops.aten
 _LSTM = 2  # oneDNN's number for this kind of cell
@@ -46,6 +47,7 @@ def _recurrent(func: Any, signature: Signature, *args: Any) -> Any:
     is_fused = signature.op == "lstm" and _cpu_fuses_lstm(x, *states)
     x = x.transpose(0, 1) if is_batch_first else x
     x = x.contiguous() if is_fused else x
+    weights = list(map(lowered, weights))
     step, finals = len(weights) // (layers * directions), []
     for layer in range(layers):
         outputs = []
@@ -54,7 +56,7 @@ def _recurrent(func: Any, signature: Signature, *args: Any) -> Any:
             if is_fused:
                 output, *final = _fused_layer(x, *own, is_training)
             else:  # A CPU multiplies the inputs of all steps at once.
-                from_inputs = functional.linear(x, own[0][0], own[0][2] if has_biases else None)
+                from_inputs = functional.linear(lowered(x), own[0][0], own[0][2] if has_biases else None)
                 output, *final = _stepped_layer(signature.op, from_inputs, *own)
             outputs.append(output)
             finals.append(final)
@@ -75,15 +77,15 @@ def _cpu_fuses_lstm(x: Any, hidden: Any, cell: Any) -> bool:
 def _fused_layer(x: Any, weights: list[Any], states: list[Any], has_biases: bool, is_training: bool) -> Any:
     weights = weights if has_biases else [*weights, *map(torch.zeros_like, weights)]
     settings: tuple[Any, ...] = False, [], _LSTM, states[0].size(-1), 1, has_biases, False, False, is_training
-    return _aten.mkldnn_rnn_layer(x, *weights, *states, *settings)[:3]
+    return _aten.mkldnn_rnn_layer(lowered(x), *weights, *map(lowered, states), *settings)[:3]
 
 
 def _stepped_layer(op: str, from_inputs: Any, weights: list[Any], states: list[Any], has_biases: bool) -> Any:
     bias, outputs = weights[3] if has_biases else None, []
     for from_input in from_inputs.unbind():
-        states = _CELLS[op](from_input, functional.linear(states[0], weights[1], bias), *states)
+        states = _CELLS[op](from_input, functional.linear(lowered(states[0]), weights[1], bias), *states)
         if len(weights) % 2:  # an LSTM's projection
-            states[0] = states[0] @ weights[-1].t()
+            states[0] = lowered(states[0]) @ weights[-1].t()
         outputs.append(states[0])
     return torch.stack(outputs), *states
 

@@ -19,6 +19,7 @@ from graphkit.formats.torch.eager.run import Run
 from graphkit.formats.torch.eager.snapshot import refill, tensors_in
 from graphkit.formats.torch.inputs.examples import Example
 from graphkit.formats.torch.spelled_out import join_activations
+from graphkit.formats.torch.training.autocast import outside_autocast
 from graphkit.formats.torch.training.causes import Causes, Event
 from graphkit.formats.torch.training.recorder import StepRecorder
 from graphkit.formats.torch.training.storages import Saved, storages_of
@@ -91,7 +92,7 @@ class StepRun(Run):
             recorder.autocast.weights.clear()
             self.saved = recorder.saved_bytes(weights)
             recorder.is_forward = False
-            with torch.autocast("cpu", enabled=False), recorder, recorder.above_other_modes():
+            with outside_autocast(), recorder, recorder.above_other_modes():
                 # `loss.backward()` would switch off the function modes, which a checkpoint's repetition needs too.
                 seed = torch.scalar_tensor(1, dtype=loss.dtype, device=loss.device).detach()
                 torch.autograd.graph._engine_run_backward((loss,), (seed,), False, False, (), True, True)
