@@ -36,7 +36,7 @@ def test_stages_with_many_long_formulas_are_only_rounded():
     model = parsed(f"g ({inputs}) => ({outputs}) {{ {steps} }}")
     text = side_by_side(model, model)
     assert len(text.splitlines()) <= 15 and cells(text, "Status") == ["Status", "symbolic", "symbolic"]
-    assert "and 8 more" in flowed(text) and "--inputs FILE.npz" in flowed(text)
+    assert "and 8 more" in flowed(text) and "inputs=FILE.npz" in flowed(text)
 
 
 def test_an_incomplete_stage_is_explained():
