@@ -30,6 +30,9 @@ def convert(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An operator, node or module to keep in float32.")
     ] = None,
+    min_share: Annotated[
+        float | None, typer.Option(metavar="F", help="The part of the MACs that --precision does not give up; 0.9.")
+    ] = None,
 ) -> None:
     """Write a model as ONNX or ONNX text, converted as the options say, and check the result."""
     from graphkit.passes.conversions import conversion_passes
@@ -42,6 +45,7 @@ def convert(
         precision=precision,
         tolerance=tolerance,
         keep=keep or (),
+        min_share=min_share,
     )
     rewrite_file(model, reading, output, passes)
 

@@ -24,6 +24,7 @@ def conversion_passes(
     precision: str | None = None,
     tolerance: float | None = None,
     keep: str | Sequence[str] = (),
+    min_share: float | None = None,
 ) -> list[Pass]:
     """Any options may be combined. They run in the order: batch, fusion, opset, precision, and then `verify`.
 
@@ -39,10 +40,11 @@ def conversion_passes(
         if opset is not None:
             passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
         limit = ConvertPrecision.tolerance if tolerance is None else tolerance
-        passes.append(ConvertPrecision(precision, limit, keep=options.names(keep), opset=opset))
+        share = ConvertPrecision.min_share if min_share is None else min_share
+        passes.append(ConvertPrecision(precision, limit, keep=options.names(keep), min_share=share, opset=opset))
         opset = None  # The IR version is set once more, as bfloat16 may have raised it.
-    elif tolerance is not None or keep:
-        raise UsageError("a tolerance and nodes to keep apply only to a change of precision", hint="Add --precision")
+    elif tolerance is not None or min_share is not None or keep:
+        raise UsageError("a tolerance, a share and nodes to keep apply only to a change of precision", hint="Add --precision")
     if opset is not None or ir_version is not None:
         passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
     return verified(passes) if passes else []

@@ -38,6 +38,7 @@ class Conversion:
         self.sites = Sites(graph, half)
         self.notes: list[str] = []
         self.kept: dict[Site, str] = {}
+        self._unscalable: set[Site] = set()  # Those of them that are not kept for their range.
         self._peaks: overflow.Peaks = {}
         self._macs: dict[Node, int] = {}
 
@@ -96,6 +97,7 @@ class Conversion:
         self._add((site, "the option `keep`") for site in self.sites.all if site.node in self.keep)
         self._add(pair for pair in exact_sites(self.sites, self._spare_macs()) if pair[0].kind == "computes")
         self._add((site, site.obstacle) for site in self.sites.all if site.obstacle)
+        self._unscalable = set(self.kept)
         self.ranges = Ranges(self.sites, self.weights)
         self._add(self.ranges.kept())
 
@@ -110,10 +112,8 @@ class Conversion:
 
     def _avoid_overflow(self, measured: overflow.Peaks) -> None:
         self._peaks = overflow.with_moved(self.sites, measured)
-        if scaled := overflow.scale_products(self.sites, self.weights, self._peaks, self.kept):
-            self.notes.append(
-                f"scaled by a power of two, up to 1/{max(scaled.values())}, to stay in range: {log.listed(scaled)}"
-            )
+        if scaled := overflow.scale_products(self.sites, self.weights, self._peaks, self._unscalable):
+            self.notes.append(f"scaled by a power of two, to stay in range: {log.listed(scaled)}")
             infer(self.graph, trusts_declarations=True)
             self.sites = Sites(self.graph, self.half)
             self._apply_rules()

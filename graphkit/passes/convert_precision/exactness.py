@@ -1,4 +1,7 @@
-"""Arithmetic that must stay exact at any length: sizes, positions and angles. No sample is long enough to show it."""
+"""Arithmetic that must stay exact at any length: sizes, positions, angles and running sums.
+
+No sample is long enough to show it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -10,6 +13,7 @@ SIZES = "arithmetic on sizes, positions or indices"
 ANGLES = "angles, which grow with the position"
 SETTINGS = "a setting that must be exact, such as Resize's scales"
 DECIDES_SIZE = "a result that decides a size"
+RUNNING_SUM = "a sum that grows with each trip of a loop"
 
 _WIDE_INTEGERS = dtypes.INTEGERS - dtypes.NARROW_INTEGERS
 _PERIODIC = ("Sin", "Cos", "Tan", "Mod")
@@ -18,6 +22,7 @@ _PERIODIC = ("Sin", "Cos", "Tan", "Mod")
 def exact_sites(sites: Sites, spare_macs: float) -> Iterator[tuple[Site, str]]:
     """`spare_macs` may be spent on keeping everything that a size is computed from."""
     yield from ((site, SIZES) for site in _counting(sites))
+    yield from ((site, RUNNING_SUM) for site in _running_sums(sites))
     learned = _learned(sites)
     periodic = [site for site in sites.all if is_op(site.node, *_PERIODIC) and learned.isdisjoint(site.reads)]
     angles = [value for site in periodic for value in site.reads]
@@ -51,6 +56,21 @@ def _counting(sites: Sites) -> Iterator[Site]:
         if is_op(site.node, "Range", "CumSum", "ReduceSum") or not counts.isdisjoint(site.reads):
             counts.update(site.writes)
             yield site
+
+
+def _running_sums(sites: Sites) -> Iterator[Site]:
+    """The additions that lead from a loop's state back to it. In float16, adding 1 to 2,048 changes nothing."""
+
+    def only_adds(site: Site) -> bool:
+        return site.kind == "moves" or is_op(site.node, "Add", "Sub", "Sum")
+
+    for state in sites.all:
+        if state.kind == "joins" and not is_op(state.node, "If") and len(state.reads) == 2:
+            feeding, carried = set(_upstream(sites, state.reads[1:], only_adds)), {state.writes[0]}
+            for site in sites.all:
+                if site in feeding and not carried.isdisjoint(site.reads):
+                    carried.update(site.writes)
+                    yield site
 
 
 def _learned(sites: Sites) -> set[Value]:

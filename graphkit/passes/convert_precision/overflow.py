@@ -1,11 +1,11 @@
-"""Tensors that a run has shown to be too large. A product among them is scaled into range by a power of two.
+"""Tensors that a run has shown to be out of range. A product among them is scaled into range by a power of two.
 
 y = MatMul(x, w)    becomes    y = MatMul(x, w / 8) * 8
 
 That is exact in float32. Only the last Mul then needs float32, and the MACs do not.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from math import ceil, log2
 
 import numpy as np
@@ -17,6 +17,7 @@ from graphkit.passes.convert_precision.sites import Site, Sites, is_container, i
 
 Peaks = dict[str, float]  # by the tensor's name
 
+_WIDEST_POWER = 60  # Two such scales together still fit float32.
 _MOST_HALVINGS = 14  # After more, ordinary numbers beside the large ones would underflow.
 _SMALLEST_WEIGHT = 2.0**-6  # for a scaled weight's peak, so that its other elements keep their digits
 
@@ -44,26 +45,38 @@ def overflowing(sites: Sites, ranges: Ranges, peaks: Peaks) -> Iterator[tuple[Si
     for site in sites.all:
         large = [value for value in site.reads if peaks.get(value.name, 0) > half.limit]
         large = [value for value in large if not ranges.may_clip(site, value)]
-        if "Attention" in site.node.op:  # A mask of -10000 is as large on every input.
+        if site.is_attention:  # A mask of -10000 is as large on every input.
             large = [value for value in large if value in site.node.inputs[:3] or peaks[value.name] > half.largest]
         is_clipped = any(value in ranges.large and ranges.may_clip(site, value) for value in site.reads)
         if large or (not is_clipped and any(peaks.get(value.name, 0) > half.limit for value in site.writes)):
             yield site, reason
 
 
-def scale_products(sites: Sites, weights: Weights, peaks: Peaks, kept: Mapping[Site, str]) -> dict[Node, int]:
-    """Edits the graph, and returns the number by which each scaled product is divided."""
-    limit, scaled = sites.half.limit, {}
+def scale_products(sites: Sites, weights: Weights, peaks: Peaks, kept: Collection[Site]) -> list[Node]:
+    """Edits the graph, and returns the products that it scaled. Those that are `kept` need float32 anyway."""
+    half, limit, scaled = sites.half, sites.half.limit, []
 
     def halvings(value: Value) -> int:
         peak = peaks.get(value.name, 0.0)
         return ceil(log2(peak / limit)) if peak > limit else 0
 
+    def peak_of(value: Value) -> float:
+        return weights.peak(tensor) if (tensor := stored(value)) else peaks.get(value.name, 0.0)
+
+    def is_outside(value: Value) -> bool:
+        return peak_of(value) > half.largest or 0 < peak_of(value) < half.smallest
+
     for site in sites.all:
         node = site.node
-        if site in kept or not is_op(node, "MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"):
+        if site in kept or not _is_scalable(node):
             continue
-        if node.op == "Einsum" and len(node.inputs) != 2:
+        if any(stored(value) and is_outside(value) for value in node.inputs[:2]):
+            # Each factor that is out of range is brought to a peak near 1.
+            shares = [ceil(log2(peak_of(value))) if is_outside(value) else 0 for value in node.inputs[:2]]
+            fits = 0 < max(peak_of(node.output), peak_of(node.input(2))) <= limit * 2.0 ** sum(shares)
+            if fits and max(map(abs, shares)) <= _WIDEST_POWER:
+                _scale(node, [*shares, sum(shares)])
+                scaled.append(node)
             continue
         shares = [halvings(value) for value in node.inputs[:2]]
         total = max(sum(shares), halvings(node.output), halvings(node.input(2)))
@@ -77,8 +90,14 @@ def scale_products(sites: Sites, weights: Weights, peaks: Peaks, kept: Mapping[S
         )
         shares[next(roomy, 1 if stored(node.inputs[0]) else 0)] += rest
         _scale(node, [*shares, total])
-        scaled[node] = 2**total
+        scaled.append(node)
     return scaled
+
+
+def _is_scalable(node: Node) -> bool:
+    """Whether it is linear in each of its first two inputs, and adds a third as a bias."""
+    is_product = is_op(node, "MatMul", "Gemm", "Conv", "ConvTranspose")
+    return is_product or (is_op(node, "Einsum") and len(node.inputs) == 2)
 
 
 def _scale(node: Node, halvings: list[int]) -> None:
@@ -93,7 +112,7 @@ def _scale(node: Node, halvings: list[int]) -> None:
         if not value or not count:
             return value
         if tensor := stored(value):
-            return graph.root.add_initializer(f"{value.name}_scaled", np.asarray(tensor.array() / np.float32(2**count)))
+            return graph.root.add_initializer(f"{value.name}_scaled", np.asarray(np.ldexp(tensor.array(), -count)))
         return times(value, -count, node)
 
     graph.set_inputs(node, [divided(*pair) for pair in zip(node.inputs, halvings, strict=False)])

@@ -91,7 +91,9 @@ def named_nodes(graph: Graph, original: Graph, names: Sequence[str]) -> set[Node
         return set()
 
     def aliases(node: Node) -> set[str]:
-        found = {node.op, f"{node.domain}.{node.op}", f"{node.domain}::{node.op}", node.label, *enclosing_modules(node)}
+        found = {node.op, node.label, *enclosing_modules(node)}
+        if node.domain:
+            found |= {f"{node.domain}.{node.op}", f"{node.domain}::{node.op}"}
         return found | (aliases(node.graph.parent) if node.graph.parent else set())
 
     calls = {f"{node.label}/": aliases(node) for node in original.walk() if original.model.function_of(node)}

@@ -14,6 +14,7 @@ _SUMS = ("Add", "Sub", "Sum", "Neg", "Abs", "CumSum", "ReduceSum", "ReduceMean",
 _BOUNDS = ("Clip", "Min", "Max")
 _STATISTICS = ("ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "Sqrt", "Pow")
 _SOFTMAX = ("Softmax", "LogSoftmax")
+_TOTALS = ("ReduceSum", "ReduceL1", "ReduceSumSquare", "CumSum")
 
 
 class Ranges:
@@ -21,12 +22,16 @@ class Ranges:
         self._sites, self._weights, self._half = sites, weights, sites.half
         self.large: dict[Value, float] = {}  # the magnitude that each may reach
         self.masks: set[Value] = set()  # Those of them that may be clipped, since they only stand for infinity.
-        self._open_sizes: set[Value] = set()
+        self._open_sizes: set[Value] = set()  # and what grows with them
         self._small: dict[Value, float] = {}
         self._find_sources()
 
     def kept(self) -> Iterator[tuple[Site, str]]:
         for site in self._sites.sweep:
+            if self._half.limit < _LONGEST and _sums_open_axis(site.node):
+                self._open_sizes.update(site.writes)
+                self.large |= dict.fromkeys(site.writes, _LONGEST)
+                yield site, "a sum over an axis of any length"
             if reason := self._follow_large(site):
                 yield site, reason
             if reason := self._follow_small(site):
@@ -43,7 +48,7 @@ class Ranges:
             return False
         if is_op(node, "Where") and stored(value) and all(is_op(user, *_SOFTMAX) for user in node.output.users):
             return not node.output.exports
-        return bool(site.macs) and "Attention" in node.op
+        return bool(site.macs) and site.is_attention
 
     def _find_sources(self) -> None:
         sites, half = self._sites, self._half
@@ -71,7 +76,7 @@ class Ranges:
         while pending:
             value, is_added = pending.pop()
             for site in self._sites.readers.get(value, ()):
-                if (is_added and is_op(site.node, *_SOFTMAX)) or "Attention" in site.node.op:
+                if (is_added and is_op(site.node, *_SOFTMAX)) or site.is_attention:
                     return True
                 if site not in seen and (site.kind != "computes" or is_op(site.node, "Add")):
                     seen.add(site)
@@ -91,14 +96,16 @@ class Ranges:
             magnitude = self._scaled(node, magnitude, large)
         elif site.kind == "computes" and not is_op(node, *_SUMS, *_BOUNDS):
             magnitude = 0
+        is_size = not self._open_sizes.isdisjoint(large)
         if magnitude > self._half.limit:
             self.large |= dict.fromkeys(site.writes, magnitude)
             if is_mask:
                 self.masks.update(site.writes)
+            if is_size:
+                self._open_sizes.update(site.writes)
         if is_mask:
             return f"a mask beyond the range of {self._half.name}"
-        is_size = not self._open_sizes.isdisjoint(large)
-        return f"{'a size that may grow' if is_size else 'a constant'} beyond the range of {self._half.name}"
+        return f"{'a size or a sum that may grow' if is_size else 'a constant'} beyond the range of {self._half.name}"
 
     def _follow_small(self, site: Site) -> str:
         small = [value for value in site.reads if value in self._small and not _is_bias(site, value)]
@@ -173,6 +180,18 @@ def _is_idle_bound(node: Node, bound: Value) -> bool:
     is_lower = node.op == "Max" or (node.op == "Clip" and node.input(1) is bound)
     data = bound.tensor.array()
     return bool((data < 0).all() if is_lower else (data > 0).all())
+
+
+def _sums_open_axis(node: Node) -> bool:
+    """Such a sum may overflow on a longer input than any sample, as in a mean over the tokens of a text."""
+    if not is_op(node, *_TOTALS):
+        return False
+    dims = node.inputs[0].dims or ()
+    if node.op == "CumSum":
+        axis = node.inputs[1].data
+        return bool(dims) and axis is not None and not isinstance(dims[int(axis.item())], int)
+    before, after = (sum(not isinstance(size, int) for size in each) for each in (dims, node.output.dims or ()))
+    return after < before
 
 
 def _open_sizes(sites: Sites) -> set[Value]:

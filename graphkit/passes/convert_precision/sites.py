@@ -14,7 +14,7 @@ from graphkit.ops import traits
 from graphkit.passes.convert_precision.formats import Format
 from graphkit.passes.convert_precision.schemas import signature
 
-_SELECTS = ("Where", "Pad", "Dropout", "ScatterND", "ScatterElements", "GatherND", "TensorScatter")
+_SELECTS = ("Where", "Dropout", "ScatterND", "ScatterElements", "GatherND", "TensorScatter")
 SHAPED_LIKE = ("EyeLike", "RandomNormalLike", "RandomUniformLike")
 _TABLE = 4096  # elements
 
@@ -48,6 +48,11 @@ class Site:
     def is_table_lookup(self) -> bool:
         table = stored(self.node.inputs[0]) if traits(self.node).is_lookup else None
         return table is not None and table.size > _TABLE
+
+    @property
+    def is_attention(self) -> bool:
+        """Whether it is a fused attention operator, of ONNX or of a runtime."""
+        return "Attention" in self.node.op
 
     @property
     def is_product(self) -> bool:

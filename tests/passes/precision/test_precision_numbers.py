@@ -47,6 +47,29 @@ def test_a_size_past_the_range_divides(either_way):
     converted(parsed(text, w=W * 1000, k=np.float32(10)), {"x": random(70000, 16)})
 
 
+def test_a_sum_over_an_open_axis_holds_any_length(either_way):
+    text = """g (float[n,16] x) => (float[1,16] y) {
+        h = MatMul(x, w) r = Relu(h) total = ReduceSum(r, zero) s = Shape<end=1>(x) n = Cast<to=1>(s)
+        y = Div(total, n) }"""
+    result, _ = converted(parsed(text, w=W * 50, zero=ONE - 1), {"x": random(20000, 16)})
+    assert types(result)["r"] == FLOAT16
+
+
+def test_a_loop_counts_past_the_samples(either_way):
+    text = """g (float[8,16] x, int64 trips) => (float[8,16] y) {
+        h = MatMul(x, w) go = Constant<value=bool{1}>()
+        count = Loop(trips, go, zero) <body = b (int64 i, bool c, float old) => (bool d, float new) {
+            d = Identity(c) new = Add(old, unit) }>
+        y = Mul(h, count) }"""
+    converted(parsed(text, w=W, zero=np.float32(0), unit=np.float32(1)), X | {"trips": np.array(2500)})
+
+
+@pytest.mark.parametrize("factor", [1e-7, 1e7])
+def test_products_with_weights_out_of_range_are_scaled(factor):
+    model = layer("h = MatMul(x, a) r = Relu(h) y = MatMul(r, b)", a=W * factor, b=W / factor)
+    assert product_types(converted(model, X)[0]) == {FLOAT16}
+
+
 @pytest.mark.parametrize("to", ["float16", "bfloat16"])
 def test_two_masks_and_a_row_that_is_all_masked(either_way, to):
     text = """g (float[8,16] x, int64[8,16] mask) => (float[8,16] y) {
