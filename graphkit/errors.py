@@ -10,6 +10,7 @@ on_command_line = ContextVar("on_command_line", default=False)
 
 _KEYWORDS = {
     "shape": "shapes", "dim": "dims", "value": "values", "dtype": "dtypes", "arg": "arguments", "inputs": "inputs",
+    "min-share": "min_share",
     "ops": "ops", **{name: name for name in ("optimizer", "threads", "provider", "precision", "keep")},
 }  # fmt: skip
 _SWITCH = re.compile(r"(?<![\w-])--(train|measure|sparsity)(?![\w-])")

@@ -3,13 +3,12 @@
     python scripts/precision_models.py DIR [NAME ...]
 
 Each gets NAME.onnx, NAME.npz with real inputs to convert with, and NAME.unseen.npz with others to judge on.
-The two photographs are scikit-learn's, and the speech is synthesized by a Piper voice.
+It needs the extra `corpus`. The two photographs are scikit-learn's, and a Piper voice speaks for Whisper.
 """
 
 import json
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,7 +112,7 @@ def whisper() -> Case:
 
 
 def detr() -> Case:
-    load_sample_images = import_module("sklearn.datasets").load_sample_images
+    from sklearn.datasets import load_sample_images
 
     photos = [each[::2, ::2][:208] / 255 for each in load_sample_images().images]
     photos = [(each - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225) for each in photos]

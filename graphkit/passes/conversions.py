@@ -44,7 +44,7 @@ def conversion_passes(
         passes.append(ConvertPrecision(precision, limit, keep=options.names(keep), min_share=share, opset=opset))
         opset = None  # The IR version is set once more, as bfloat16 may have raised it.
     elif tolerance is not None or min_share is not None or keep:
-        raise UsageError("a tolerance, a share and nodes to keep apply only to a change of precision", hint="Add --precision")
+        raise UsageError("a tolerance, a share and nodes to keep are for a change of precision", hint="Add --precision")
     if opset is not None or ir_version is not None:
         passes.append(ConvertOpset(opset, decompose=True, ir_version=ir_version))
     return verified(passes) if passes else []

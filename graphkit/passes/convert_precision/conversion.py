@@ -11,7 +11,7 @@ from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitWarning, Unverified, counted
 from graphkit.ir import Graph, Node, Value, dtypes
 from graphkit.passes.convert_precision import log, overflow
-from graphkit.passes.convert_precision.exactness import exact_sites
+from graphkit.passes.convert_precision.exactness import ANGLES, exact_sites
 from graphkit.passes.convert_precision.formats import Format, Weights
 from graphkit.passes.convert_precision.measuring import PURPOSE, Error, Reference, Sample
 from graphkit.passes.convert_precision.plan import Plan
@@ -38,6 +38,7 @@ class Conversion:
         self.sites = Sites(graph, half)
         self.notes: list[str] = []
         self.kept: dict[Site, str] = {}
+        self._angles: set[Site] = set()
         self._unscalable: set[Site] = set()  # Those of them that are not kept for their range.
         self._peaks: overflow.Peaks = {}
         self._macs: dict[Node, int] = {}
@@ -90,16 +91,18 @@ class Conversion:
         self.notes.append(problem)
         return None
 
-    def _apply_rules(self) -> None:
+    def _apply_rules(self, scaled: Collection[Node] = ()) -> None:
         self.kept = {}
         for site in self.sites.all:
             site.macs = self._macs.get(site.node, 0)
         self._add((site, "the option `keep`") for site in self.sites.all if site.node in self.keep)
-        self._add(pair for pair in exact_sites(self.sites, self._spare_macs()) if pair[0].kind == "computes")
+        exact = list(exact_sites(self.sites, self._spare_macs()))
+        self._angles = {site for site, reason in exact if reason == ANGLES}
+        self._add(pair for pair in exact if pair[0].kind == "computes")
         self._add((site, site.obstacle) for site in self.sites.all if site.obstacle)
         self._unscalable = set(self.kept)
         self.ranges = Ranges(self.sites, self.weights)
-        self._add(self.ranges.kept())
+        self._add(pair for pair in self.ranges.kept() if pair[0].node not in scaled)
 
     def _add(self, reasons: Iterable[tuple[Site, str]]) -> None:
         for site, reason in reasons:
@@ -116,7 +119,7 @@ class Conversion:
             self.notes.append(f"scaled by a power of two, to stay in range: {log.listed(scaled)}")
             infer(self.graph, trusts_declarations=True)
             self.sites = Sites(self.graph, self.half)
-            self._apply_rules()
+            self._apply_rules(scaled)
         self._add(overflow.overflowing(self.sites, self.ranges, self._peaks))
 
     def _within(self, tolerance: float, reference: Reference) -> Graph:
@@ -218,7 +221,9 @@ class Conversion:
     def _refusal(self, error: Error, tolerance: float, reference: Reference) -> Unverified:
         share = "" if self.share is None else f" with {self.share_in_words()}"
         remedies = [f"Raise the tolerance above {error.size:.2g}"] if error.size < 1 else []
-        remedies.append("keep a part in float32 with --keep, or lower the pass's `min_share`")
+        if self.min_share and self.share:
+            remedies.append(f"let more MACs stay in float32 by lowering --min-share from {self.min_share:g}")
+        remedies.append("keep a part in float32 with --keep")
         remedies += [] if reference.is_real else ["give real inputs with --inputs"]
         hint = "; or ".join(remedies)
         return Unverified(
@@ -242,12 +247,17 @@ class Conversion:
     def _wide_ports(self) -> set[Value]:
         """The inputs and outputs that 16 bits cannot hold, and the containers, which no Cast can convert."""
         fixed = {slot.value for slot in self.sites.other_slots if isinstance(slot.holder, Node)}
-        return {
-            value
-            for value in self._ports()
-            if is_container(value) or value in self.ranges.large or self._peaks.get(value.name, 0) > self.half.limit
-            or (value.producer is None and value in fixed and any(is_op(u, "Resize", "Upsample") for u in value.users))
-        }  # fmt: skip
+
+        def is_too_large(value: Value) -> bool:
+            return value in self.ranges.large or self._peaks.get(value.name, 0) > self.half.limit
+
+        def must_be_exact(value: Value) -> bool:
+            """Resize's scales, and a position or time step that serves only as an angle."""
+            is_scale = value in fixed and any(is_op(user, "Resize", "Upsample") for user in value.users)
+            readers = self.sites.readers.get(value)
+            return value.producer is None and (is_scale or bool(readers and self._angles.issuperset(readers)))
+
+        return {value for value in self._ports() if is_container(value) or is_too_large(value) or must_be_exact(value)}
 
     def _check_loading(self, result: Graph) -> None:
         """The trials ran with explicit rounding. This is the file as users will load it."""

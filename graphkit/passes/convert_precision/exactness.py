@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 from graphkit.ir import Node, Value, dtypes
 from graphkit.ops import traits
-from graphkit.passes.convert_precision.sites import Site, Sites, is_float32, is_op, reads_any_type, stored
+from graphkit.passes.convert_precision.sites import (
+    Site,
+    Sites,
+    is_float32,
+    is_op,
+    known_integer,
+    reads_any_type,
+    stored,
+)
 
 SIZES = "arithmetic on sizes, positions or indices"
 ANGLES = "angles, which grow with the position"
@@ -16,6 +24,7 @@ DECIDES_SIZE = "a result that decides a size"
 RUNNING_SUM = "a sum that grows with each trip of a loop"
 
 _WIDE_INTEGERS = dtypes.INTEGERS - dtypes.NARROW_INTEGERS
+_FEW_TRIPS = 32
 _PERIODIC = ("Sin", "Cos", "Tan", "Mod")
 
 
@@ -65,12 +74,23 @@ def _running_sums(sites: Sites) -> Iterator[Site]:
         return site.kind == "moves" or is_op(site.node, "Add", "Sub", "Sum")
 
     for state in sites.all:
-        if state.kind == "joins" and not is_op(state.node, "If") and len(state.reads) == 2:
+        if state.kind == "joins" and not is_op(state.node, "If") and len(state.reads) == 2 and _is_long(state.node):
             feeding, carried = set(_upstream(sites, state.reads[1:], only_adds)), {state.writes[0]}
             for site in sites.all:
                 if site in feeding and not carried.isdisjoint(site.reads):
                     carried.update(site.writes)
                     yield site
+
+
+def _is_long(loop: Node) -> bool:
+    """Whether a Loop or Scan may make so many trips that the samples cannot be trusted to show their effect."""
+    if loop.op == "Loop":
+        trips = known_integer(loop.inputs[0])
+    else:
+        dims = loop.inputs[-1].dims
+        size = dims[loop.attrs.get("scan_input_axes", [0])[-1]] if dims else None
+        trips = size if isinstance(size, int) else None
+    return trips is None or trips > _FEW_TRIPS
 
 
 def _learned(sites: Sites) -> set[Value]:

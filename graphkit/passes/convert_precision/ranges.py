@@ -6,7 +6,7 @@ from math import inf
 from graphkit.ir import Node, Tensor, Value, dtypes
 from graphkit.ops import traits
 from graphkit.passes.convert_precision.formats import Weights
-from graphkit.passes.convert_precision.sites import Site, Sites, is_float32, is_op, stored
+from graphkit.passes.convert_precision.sites import Site, Sites, is_float32, is_op, known_integer, stored
 
 _MASK = 3e38  # what an input that is added to attention scores may hold
 _LONGEST = 1e6  # an open size
@@ -64,7 +64,8 @@ class Ranges:
                 if is_mask:
                     self.masks.add(value)
         for value in sites.graph.required_inputs:
-            if is_float32(value) and "mask" in value.name.lower() and self._is_added_to_scores(value):
+            is_named_so = any(word in value.name.lower() for word in ("mask", "bias"))
+            if is_float32(value) and is_named_so and self._is_added_to_scores(value):
                 self.large[value] = max(_MASK, 2 * half.limit)
                 self.masks.add(value)
         if half.limit < _LONGEST:
@@ -188,8 +189,8 @@ def _sums_open_axis(node: Node) -> bool:
         return False
     dims = node.inputs[0].dims or ()
     if node.op == "CumSum":
-        axis = node.inputs[1].data
-        return bool(dims) and axis is not None and not isinstance(dims[int(axis.item())], int)
+        axis = known_integer(node.inputs[1])
+        return bool(dims) and axis is not None and not isinstance(dims[axis], int)
     before, after = (sum(not isinstance(size, int) for size in each) for each in (dims, node.output.dims or ()))
     return after < before
 

@@ -24,7 +24,8 @@ class Inputs:
     def __init__(self, graph: Graph) -> None:
         real = spec_of(graph).feeds
         self.is_real = bool(real)
-        self.given: list[Feeds] = [dict(real)] if real else valid_samples(graph)
+        is_enough = real and not any(node.bodies for node in graph)  # A branch may need a switch flipped.
+        self.given: list[Feeds] = [dict(real)] if is_enough else valid_samples(graph, dict(real or {}))
         self._values = {value.name: value for value in graph.required_inputs}
         tables = Drawer(graph).rows.items()
         self._vocabularies = {value.name: rows for value, rows in tables if rows and rows > _VOCABULARY}

@@ -71,6 +71,12 @@ def stored(value: Value) -> Tensor | None:
     return value.tensor if value.is_fixed else None
 
 
+def known_integer(value: Value) -> int | None:
+    """The only element of a tensor, unless it is unknown or a formula."""
+    number = value.data.item() if value and value.data is not None and value.data.size == 1 else None
+    return number if isinstance(number, int) else None
+
+
 def is_float32(value: Value) -> bool:
     return bool(value) and value.dtype == dtypes.FLOAT
 

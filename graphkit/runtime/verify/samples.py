@@ -68,10 +68,10 @@ class Samples:
         return f"seeded inputs ({', '.join(shapes[:2])}{more}){remark}" if shapes else "seeded inputs"
 
 
-def valid_samples(graph: Graph) -> list[Feeds]:
-    """Seeded inputs of ordinary magnitude, at several sizes and for each branch. Raises CannotRun."""
+def valid_samples(graph: Graph, real: Feeds | None = None) -> list[Feeds]:
+    """Seeded inputs of ordinary magnitude at several sizes, or `real` ones, for each branch. Raises CannotRun."""
     search = Search(OpenedModel(graph, graph.model.operators), extremes=False)
-    return [sample.feeds for sample in search.samples().all]
+    return [sample.feeds for sample in search.samples(real).all]
 
 
 def first_guess(graph: Graph) -> Feeds:

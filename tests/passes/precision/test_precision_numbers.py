@@ -125,6 +125,21 @@ def test_real_inputs_show_an_overflow_that_seeded_ones_do_not():
     converted(model, feeds, given={"x": random(8, 16) * 255})
 
 
+def test_real_inputs_also_reach_the_branch_that_they_switch_off():
+    text = """g (float[8,16] x, bool plain) => (float[8,16] y) {
+        y = If(plain) <then_branch = t () => (float[8,16] a) { a = Relu(x) },
+            else_branch = e () => (float[8,16] b) { h = MatMul(x, w) q = Mul(h, h) b = Sqrt(q) }> }"""
+    given = {"x": random(8, 16), "plain": np.array(True)}
+    converted(parsed(text, w=W * 300), X | {"plain": np.array(False)}, given=given)
+
+
+def test_a_time_step_stays_float32_among_converted_inputs():
+    text = """g (float[8,16] x, float[1] step) => (float[8,16] y) {
+        a = Mul(step, rates) c = Cos(a) h = MatMul(x, w) y = Mul(h, c) }"""
+    result, _ = converted(parsed(text, w=W, rates=W[0]), None, keep_io=False)
+    assert (types(result)["x"], types(result)["step"]) == (FLOAT16, FLOAT)
+
+
 def test_seeded_ids_include_the_special_tokens():
     table = random(5000, 16)
     table[1] *= 3000
@@ -164,6 +179,16 @@ def test_a_product_that_cancels_is_kept_if_it_has_few_macs():
     result, log = converted(model, X)
     assert "cancel" in log
     assert types(result)["b"] == FLOAT16
+
+
+def test_a_refusal_names_the_share_that_would_help():
+    body = "p = MatMul(x, twins) d = MatMul(p, opposite) y = MatMul(d, row)"
+    twins, opposite = np.stack([W[0], W[0] + W[1] / 300], 1), np.float32([[-300], [300]])
+    model = layer(body, twins=twins, opposite=opposite, row=W[2:3])
+    with pytest.raises(Unverified, match="min_share"):
+        graphkit.convert(graphkit.load(model), precision="float16")
+    result = graphkit.convert(graphkit.load(model), precision="float16", min_share=0.2)
+    assert result.steps[0].summary.startswith("32.0% of the MACs")
 
 
 def test_a_loops_sum_stays_float32_between_trips():
