@@ -118,7 +118,8 @@ class _Mapper:
         parts = self._children(shown, branch.depth)
         while parts and (largest := max(parts, key=lambda part: len(part.shown))).step.kind == "module":
             inner = self._children(largest.shown, largest.step.depth)
-            if 2 * len(largest.shown) <= len(shown) or len(parts) + len(inner) > (_FEW_BOXES if parts[1:] else 1000):
+            has_room = len(parts) == 1 or len(parts) + len(inner) <= _MOST_BOXES
+            if 2 * len(largest.shown) <= len(shown) or not has_room:
                 break
             start = parts.index(largest)
             parts[start : start + 1] = inner

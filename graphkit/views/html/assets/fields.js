@@ -23,6 +23,7 @@ function setUpFields() {
 
 // Takes the typed sizes for all figures, unless they have a problem.
 function applySizes(typed) {
+  if (!data.sizes.length) return;
   const { sizes, problems } = readSizes(typed);
   if (!problems.length && sizesInWords(sizes) !== sizesInWords(figures.sizes)) figures = new Figures(sizes);
   for (const [name, input] of sizeInputs) {
