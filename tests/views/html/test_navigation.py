@@ -68,6 +68,7 @@ def test_the_keyboard_reaches_everything_and_keeps_its_place(browse):
         page.keyboard.press("Tab")
         stops.append(focused(page))
     assert stops[:4] == ["search", "metric", "trail", "icicle"] and stops[-1] == "rows"
+    assert len(set(stops)) == len(stops)
     for key in ("ArrowDown", "Enter"):
         page.keyboard.press(key)
     assert text(page, "tr:focus .name") == "small.fc1/MatMul" and "small.fc1" in text(page, "#details")

@@ -26,7 +26,8 @@ const branchAddresses = branches.parent.map((_, branch) => {
 function addressOf(chosen) {
   const fields = new URLSearchParams();
   if (chosen.branch !== START.branch) fields.set("module", branchAddresses[chosen.branch]);
-  for (const key of ["metric", "search", "growing", "sort"]) if (chosen[key] !== START[key]) fields.set(key, chosen[key]);
+  for (const key of ["metric", "search", "growing", "sort"])
+    if (chosen[key] !== START[key]) fields.set(key, chosen[key]);
   for (const [name, text] of chosen.typed) fields.set(`size.${name}`, text);
   if (chosen.node >= 0) fields.set("node", pathOf(chosen.node));
   if (chosen.isReversed) fields.set("reversed", "1");

@@ -36,7 +36,11 @@ function drawArena() {
   const used = bytesInUse();
   const frame = chartFrame(chart, size || 1n, "bytes", STEP_LABELS);
   const aliveAt = (step) => buffers.filter(({ first, last }) => first <= step && step <= last);
-  chart.replaceChildren(...frame.axes, bufferPath(buffers, frame, "buffers"), bufferPath(aliveAt(fullest), frame, "fullest"));
+  chart.replaceChildren(
+    ...frame.axes,
+    bufferPath(buffers, frame, "buffers"),
+    bufferPath(aliveAt(fullest), frame, "fullest"),
+  );
 
   function describe(step, height) {
     const alive = aliveAt(step);

@@ -29,13 +29,17 @@ function applySizes(typed) {
   for (const [name, input] of sizeInputs) {
     const text = typed.get(name) ?? String(figures.sizes.get(name));
     if (input.value !== text) input.value = text;
-    input.setAttribute("aria-invalid", problems.some((problem) => problem.name === name));
+    input.setAttribute(
+      "aria-invalid",
+      problems.some((problem) => problem.name === name),
+    );
   }
   const used = keepStart(sizesInWords(figures.sizes), 400);
   const sentences = problems.length ? problems.map(({ text }) => text) : doubtsAbout(sizes);
   byId("size-status").classList.toggle("problem", sentences.length > 0);
   sentences.push(problems.length ? `The figures are still for ${used}.` : `The figures are for ${used}.`);
-  if (data.sizes.some(({ fromData }) => fromData)) sentences.push("Sizes that depend on data are assumed, not observed.");
+  if (data.sizes.some(({ fromData }) => fromData))
+    sentences.push("Sizes that depend on data are assumed, not observed.");
   byId("size-status").textContent = sentences.join(" ");
   byId("stale").hidden = !problems.length;
 }

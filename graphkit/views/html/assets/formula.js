@@ -24,7 +24,7 @@ function parseFormula(text) {
 
   function chain(operand, signs, operation) {
     const tree = [operand()];
-    for (let sign; (sign = take(...signs)); ) tree.push(operation ?? sign, operand());
+    for (let sign; (sign = take(...signs));) tree.push(operation ?? sign, operand());
     return tree.length > 1 ? tree : tree[0];
   }
   const sum = () => chain(product, ["+", "-"]);

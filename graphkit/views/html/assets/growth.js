@@ -40,12 +40,17 @@ function drawGrowth() {
   const points = tried.flatMap((size) => {
     const { sizes, problems } = readSizes(typed.set(name, String(size)));
     if (problems.length) return [];
-    return { size, value: terms.reduce((sum, [amount, times]) => sum + times * (computeAmount(amount, sizes) ?? 0n), 0n) };
+    return {
+      size,
+      value: terms.reduce((sum, [amount, times]) => sum + times * (computeAmount(amount, sizes) ?? 0n), 0n),
+    };
   });
   byId("growing").value = name;
   byId("growth-title").textContent = `${label}${view.branch ? ` of ${branchName(view.branch)}` : ""} against`;
   byId("growth-hint").textContent =
-    points.length < tried.length ? "Sizes at which the formulas do not hold are left out." : "Click a point to take its size.";
+    points.length < tried.length
+      ? "Sizes at which the formulas do not hold are left out."
+      : "Click a point to take its size.";
   chart.replaceChildren();
   if (!points.length) return;
   const end = points.at(-1).size;
@@ -62,5 +67,13 @@ function drawGrowth() {
     describe: () => `${name}=${size}: ${bound}${roundedAndInFull(value, unit)}`,
     open: () => choose({ typed: new Map(view.typed).set(name, String(size)) }),
   }));
-  addCursor(chart, frame, stops, Math.max(points.findIndex(({ size }) => size === now), 0));
+  addCursor(
+    chart,
+    frame,
+    stops,
+    Math.max(
+      points.findIndex(({ size }) => size === now),
+      0,
+    ),
+  );
 }

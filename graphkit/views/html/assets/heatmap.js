@@ -49,7 +49,8 @@ function itemOf(member, inside, module) {
 function itemBox(items, cost, module, place, more) {
   const worth = (item) => figures.ofItem(item, view.metric) ?? 0n;
   const main = items.reduce((best, item) => (worth(item) > worth(best) ? item : best));
-  const label = items.length > 1 ? `${itemName(main, module)} and ${grouped(items.length - 1)} more` : itemLabel(main, module);
+  const label =
+    items.length > 1 ? `${itemName(main, module)} and ${grouped(items.length - 1)} more` : itemLabel(main, module);
   const title = `${label}: ${cost.inFull}`;
   const caption = cost.value || cost.isMissing ? cost.caption : "";
   const box = boxShape(place, [keepEnd(label, BOX_LETTERS), caption, ...more], {

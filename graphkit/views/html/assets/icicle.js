@@ -34,7 +34,9 @@ function openInWords() {
     `${metrics[view.metric].label} of ${branchName(view.branch)}: ${cost.inFull}`,
     uncountedIn(open) && counted(uncountedIn(open), "uncounted node"),
     rate && `${rounded(rate)} FLOP/s achieved`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 // A cell has one item, or several that are too small for a cell each. Those also have a `label`.
@@ -54,7 +56,9 @@ function cellsBelow({ items, label, left, width }) {
     label: `${grouped(cells.length)} ${word}`,
     parent: branch,
   });
-  const cells = [...wide, joined(narrow, "smaller"), ...overheadCells(branch, width)].filter((c) => c.width >= NARROWEST);
+  const cells = [...wide, joined(narrow, "smaller"), ...overheadCells(branch, width)].filter(
+    (c) => c.width >= NARROWEST,
+  );
   const marked = uncounted.length > 5 ? [joined(uncounted, "with uncounted nodes")] : uncounted;
   for (const cell of marked) cell.width = cells.length ? UNCOUNTED_WIDTH * width : width / marked.length;
   const room = width - marked.reduce((sum, cell) => sum + cell.width, 0);
@@ -74,7 +78,9 @@ function overheadCells(branch, width) {
   const value = figures.value(timing.overhead);
   const caption = `${rounded(value, "seconds")} · ${figures.share(value, view.metric)}`;
   const cost = { value, caption, inFull: inFull(value, "seconds") };
-  return [{ items: [], label: timing.overheadName, cost, width: width * ratio(value, figures.ofBranch(0, view.metric)) }];
+  return [
+    { items: [], label: timing.overheadName, cost, width: width * ratio(value, figures.ofBranch(0, view.metric)) },
+  ];
 }
 
 function icicleButton({ items, label, parent, left, width }, cost, depth, highest) {

@@ -20,6 +20,15 @@ function refill(group, children, fallback = 0) {
   if (hadFocus) (chosen ?? byId("search")).focus({ preventScroll: true });
 }
 
+let lastFocused = null;
+
+// Scrolls to a stop that the keyboard has just reached, which a new layout may have moved out of sight.
+function revealFocus() {
+  const stop = document.querySelector("#icicle :focus-visible, #heat-map :focus-visible");
+  if (stop !== lastFocused) stop?.scrollIntoView({ block: "nearest" });
+  lastFocused = stop;
+}
+
 function listenToGroup(group) {
   group.addEventListener("focusin", ({ target }) => target.dataset.key && makeTabStop(group, target));
   group.addEventListener("keydown", (event) => {

@@ -18,6 +18,7 @@ function draw(unknown = []) {
   byId("unknown").hidden = !unknown.length;
   byId("unknown").textContent = `The address names what this report does not have: ${unknown.join(", ")}`;
   for (const [drawPart, causes] of PARTS) drawPart(...causes());
+  revealFocus();
 }
 
 setUpToolbar();

@@ -17,7 +17,12 @@ function drawMemory() {
     shape("path", { class: "area", d: `M${frame.x(0)} ${frame.floor}${outline.join("")}V${frame.floor}` }),
     shape("circle", { class: "peak", cx: frame.x((peakColumn + 0.5) / tops.length), cy: frame.y(values[peak]), r: 4 }),
   );
-  addCursor(chart, frame, stepStops(values, tops, frame, (step) => bytesAt(step) + pathOf(steps[step])), peakColumn);
+  addCursor(
+    chart,
+    frame,
+    stepStops(values, tops, frame, (step) => bytesAt(step) + pathOf(steps[step])),
+    peakColumn,
+  );
   byId("peak").replaceChildren(`Peak: ${bytesAt(peak)}`, nodeLink(steps[peak]));
   byId("memory-hint").textContent =
     `Point at the chart to see a node, or click to find it.${view.branch ? " The band is the open module." : ""}`;

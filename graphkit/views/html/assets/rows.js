@@ -10,17 +10,25 @@ for (const [op, members] of timing?.kernels ?? []) {
 const kernelMates = (node) =>
   [...new Set((kernelsOf.get(node) ?? []).flatMap(({ members }) => members))].filter((other) => other !== node);
 const outputsOf = (node) =>
-  nodes.signatures[nodes.outputs[node]].map((type) => `${data.types[type][0] ?? "?"} ${figures.shapeOf(type)}`).join(", ");
+  nodes.signatures[nodes.outputs[node]]
+    .map((type) => `${data.types[type][0] ?? "?"} ${figures.shapeOf(type)}`)
+    .join(", ");
 const rateOf = (node) => achievedRate({ node });
 const rateInWords = (node) => (rateOf(node) === null ? "-" : rounded(rateOf(node)));
 
 function nameCell(node) {
   const remarks = [];
-  if (whyUncounted(node)) remarks.push(element("div", { class: "reason" }, `uncounted: ${keepStart(whyUncounted(node), 90)}`));
+  if (whyUncounted(node))
+    remarks.push(element("div", { class: "reason" }, `uncounted: ${keepStart(whyUncounted(node), 90)}`));
   if (kernelMates(node).length) {
-    remarks.push(element("div", { class: "remark" }, `one kernel with ${counted(kernelMates(node).length, "other node")}`));
+    remarks.push(
+      element("div", { class: "remark" }, `one kernel with ${counted(kernelMates(node).length, "other node")}`),
+    );
   }
-  return [element("span", { class: "name", title: pathOf(node) }, ...breakable(nodeName(node, view.branch))), ...remarks];
+  return [
+    element("span", { class: "name", title: pathOf(node) }, ...breakable(nodeName(node, view.branch))),
+    ...remarks,
+  ];
 }
 
 function metricColumn(name) {
@@ -93,7 +101,12 @@ function nodeDetails(node) {
     }),
     ["Achieved FLOP/s", timing ? rateInWords(node) : ""],
     ["Kernel", [...new Set((kernelsOf.get(node) ?? []).map(({ op }) => op))].join(", ")],
-    ["Shared with", kernelMates(node).map((other) => nodeName(other, view.branch)).join(", ")],
+    [
+      "Shared with",
+      kernelMates(node)
+        .map((other) => nodeName(other, view.branch))
+        .join(", "),
+    ],
   ];
   const known = facts.filter(([, text]) => text);
   return element("dl", {}, ...known.flatMap(([title, text]) => [element("dt", {}, title), element("dd", {}, text)]));

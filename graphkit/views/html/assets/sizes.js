@@ -62,7 +62,9 @@ function readSizes(typed) {
 // Unlike a condition, this may come from a branch that never runs, so the figures are still given.
 function doubtsAbout(sizes) {
   const unmet = [...new Set(data.sizes.flatMap(({ expects }) => expects))].filter((formula) => compute(formula, sizes));
-  return unmet.slice(0, 3).map((formula) => `The model may not run at these sizes: it expects ${keepStart(formula, 200)} == 0.`);
+  return unmet
+    .slice(0, 3)
+    .map((formula) => `The model may not run at these sizes: it expects ${keepStart(formula, 200)} == 0.`);
 }
 
 const sizesInWords = (sizes) => [...sizes].map(([name, value]) => `${name}=${value}`).join(", ");

@@ -28,7 +28,9 @@ const searchTexts = remembered(() =>
 const matchingNodes = remembered((sorted, branch, search) => {
   const inside = branch ? new Set(nodesOfOpen(branch)) : null;
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
-  return sorted.filter((node) => (inside?.has(node) ?? true) && words.every((word) => searchTexts()[node].includes(word)));
+  return sorted.filter(
+    (node) => (inside?.has(node) ?? true) && words.every((word) => searchTexts()[node].includes(word)),
+  );
 });
 
 const listedNodes = (branch, search) =>
@@ -53,7 +55,10 @@ function drawTable() {
   const range = `${grouped(page * PAGE + 1)} to ${grouped(page * PAGE + shown.length)} of ${grouped(listed.length)}`;
   const place = view.branch ? ` in ${branchName(view.branch)}` : "";
   byId("count").textContent = (shown.length ? range : "No nodes") + place + (view.search && ` with “${view.search}”`);
-  for (const [id, target] of [["previous", page - 1], ["next", page + 1]]) {
+  for (const [id, target] of [
+    ["previous", page - 1],
+    ["next", page + 1],
+  ]) {
     const exists = target >= 0 && target <= lastPage;
     byId(id).setAttribute("aria-disabled", !exists); // A disabled button would lose the focus.
     byId(id).onclick = () => exists && choose({ page: target }, "page");

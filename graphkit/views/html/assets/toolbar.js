@@ -18,7 +18,11 @@ function drawToolbar() {
   byId("metric").value = view.metric;
   if (byId("search").value !== view.search) byId("search").value = view.search;
   const steps = routeTo(view.branch).map((branch) => {
-    const attributes = { "data-key": branch, "aria-current": branch === view.branch, onclick: () => openBranch(branch) };
+    const attributes = {
+      "data-key": branch,
+      "aria-current": branch === view.branch,
+      onclick: () => openBranch(branch),
+    };
     return element("button", attributes, branchName(branch, Math.max(branches.parent[branch], 0)));
   });
   refill(byId("trail"), steps, -1);
