@@ -10,7 +10,8 @@ from math import prod
 from textwrap import shorten
 
 from graphkit.analysis.cost.metrics import METRICS
-from graphkit.analysis.cost.result import Amount, NodeCost, Quantity, TensorInfo, one_of, sum_known
+from graphkit.analysis.cost.repeats import are_series
+from graphkit.analysis.cost.result import Amount, Quantity, TensorInfo, one_of, sum_known
 from graphkit.errors import counted
 from graphkit.ops.kernel import Kernel
 from graphkit.symbolic import Expr
@@ -18,7 +19,7 @@ from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.drawing.flow import Flow
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part
-from graphkit.views.drawing.sketch import is_narrow
+from graphkit.views.drawing.sketch import Arrow, is_half, is_narrow
 from graphkit.views.series import TIMES, series_name
 from graphkit.views.text.timing import achieved, how_measured
 from graphkit.views.units import exact, human, percent
@@ -52,7 +53,7 @@ class Captions:
             return f"{flow.focus} in {flow.costs.name}: {bound}{amount} of the {meter.noun}{tail}"
         return f"{flow.costs.name}: {bound}{self._amount(meter.total)} {meter.noun}{tail}"
 
-    def notes(self) -> list[str]:
+    def notes(self, arrows: list[Arrow]) -> list[str]:
         """What a reader must know to read the numbers. Ask for it last."""
         notes = []
         if missing := len(self.flow.costs.uncounted):
@@ -73,6 +74,9 @@ class Captions:
             notes.append(f"A frame marked {TIMES} stands for equal modules; colours and shares are of them all.{mean}")
         if not self.names_nodes:
             notes.append("An arrow shows its shape and its type where they change.")
+        if narrow := dict.fromkeys(arrow.dtype for arrow in arrows if is_narrow(arrow.dtype)):
+            colours = (f"{dtype} is {'purple' if is_half(dtype) else 'green'}" for dtype in narrow)
+            notes.append(f"On arrows, {', '.join(colours)}.")
         if self._has_long_sizes:
             notes.append("In a shape, … stands for a long formula.")
         return notes
@@ -87,7 +91,7 @@ class Captions:
                 lines = [f"{module} ({node.op})" if module and "/" not in node.name else node.op, node.name]
                 lines = list(dict.fromkeys(lines))  # a node may be named after its operator
             elif module:
-                lines = [module] if module.lower() == node.op.lower() else _with_operators(module, nodes)
+                lines = [module] if module.lower() == node.op.lower() else _with_operators(module, [node.op])
             else:
                 is_notable = node.uncounted or (not node.module and self.meter.weigh(part.members))
                 lines = [node.op, node.name] if is_notable else [node.op]
@@ -96,10 +100,18 @@ class Captions:
             lines = [self._ends(part, within), operators] if self.meter.weigh(part.members) else [operators]
         else:
             name = self._name(part, within)
-            lines = _with_operators(name, nodes) if len(nodes) <= _MOST_OPERATORS else [name]
-        kernels = [node.kernel for node in nodes if node.kernel]
-        lines += [self._kernel(kernels[0])] if len(kernels) == 1 else []
-        lines += [self._inner_types(part), self.cost(part.members, part.times), self._rate(part.members)]
+            costly = [node for node in nodes if node.macs != 0]
+            if len(nodes) <= _MOST_OPERATORS:
+                lines = _with_operators(name, [node.op for node in nodes])
+            elif len(costly) == 1 and costly[0].kernel:
+                lines = _with_operators(name, [costly[0].op, f"{len(nodes) - 1} more"])
+            else:
+                lines = [name]
+        kernels = [node.kernel for node in nodes if node.macs != 0 or node.kernel]
+        lines += [self._kernel(kernels[0])] if len(kernels) == 1 and kernels[0] else []
+        lines += [self._inner_types(part), self.cost(part.members, part.times)]
+        if any(node.macs for node in nodes) or 100 * self.meter.weigh(part.members) >= self.meter.whole:
+            lines.append(self._rate(part.members))
         if missing := sum(bool(node.uncounted) for node in nodes):
             lines.append("uncounted" if part.step.kind == "node" else f"{missing:,} uncounted")
         return [lines[0], *filter(None, lines[1:])]
@@ -205,7 +217,9 @@ class Captions:
             times = "" if runs == 1 else " (never runs)" if runs == 0 else f" {TIMES} {self._size(runs)}"
             return f"{self.flow.nodes[self.flow.place[step.owner]].op} {step.name}{times}"
         if part.series:
-            name = series_name(list(dict.fromkeys(relative_name(each, within) or each for each in part.series)))
+            names = list(dict.fromkeys(relative_name(each, within) or each for each in part.series))
+            alike = [name for name in names if are_series(name, names[0])]
+            name = series_name(alike) + ("" if alike == names else ", …")
             return f"{name} {TIMES}{(part.children or [])[0].times // part.times}" if step.kind == "run" else name
         turn, turns = part.call
         name = relative_name(step.name, within) or step.name
@@ -242,6 +256,6 @@ def relative_name(module: str, within: str) -> str:
     return ".".join(words[start:])
 
 
-def _with_operators(module: str, nodes: list[NodeCost]) -> list[str]:
-    operators = f"({', '.join(node.op for node in nodes)})"
+def _with_operators(module: str, names: list[str]) -> list[str]:
+    operators = f"({', '.join(names)})"
     return [f"{module} {operators}"] if len(module + operators) <= _LONGEST_LINE else [module, operators]

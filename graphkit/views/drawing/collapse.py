@@ -15,7 +15,9 @@ _FEW_BOXES = 30  # Until a drawing has so many, even a part with a small share m
 # A part whose children do not fit is grouped by its structure, if it has this many children or this share.
 _MANY_CHILDREN, _LARGE_SHARE = 100, Fraction(1, 5)
 _MOST_STRETCHES = 48
+_OUTWEIGHS = 4  # A part is minor beside one with so many times its weight.
 _FEWEST_JOINED = 3
+_MOST_AROUND_KERNEL = 8  # nodes in a module that is drawn as one convolution
 _SMALL_SHARE = Fraction(1, 100)  # Parts that together hold less stay closed, and such nodes share a box.
 
 
@@ -45,7 +47,8 @@ def open_to_depth(tree: Tree, meter: Meter, depth: int) -> None:
 
 def open_expensive(tree: Tree, meter: Meter, boxes: int) -> None:
     """Open the most expensive part, with those that are like it, for as long as there is room."""
-    if len(tree.root.shown) <= boxes:
+    has_modules = any(tree.flow.nodes[index].scopes for index in tree.root.shown)
+    if len(tree.root.shown) <= boxes and (tree.flow.is_small or not has_modules):
         open_all(tree)
     else:
         _Opener(tree, meter, boxes).run()
@@ -58,6 +61,7 @@ class _Opener:
         self.whole = self.weigh(tree.root)
         self.budget = self.room = boxes * 5 // 6  # The rest is for inputs, outputs and connectors.
         self.closed: dict[Part, int] = {}  # those that may yet be opened, with their weights
+        self.repeated: dict[str, int] = {}  # the weight of the runs in each family
 
     def weigh(self, part: Part) -> int:
         return self._measure(part.members)
@@ -71,6 +75,16 @@ class _Opener:
                 del self.closed[part]
             if sum(family.values()) < _SMALL_SHARE * self.whole and top.step.kind != "body":
                 continue
+            kind, name, is_in_run = _family(top)
+            if is_in_run:
+                self.repeated[name] = sum(family.values())
+            elif _OUTWEIGHS * sum(family.values()) < self.repeated.get(name, 0):
+                continue  # A first layer that differs a little from the run after it would show the same again.
+            family = {
+                part: weight
+                for part, weight in family.items()
+                if _OUTWEIGHS * weight >= family[top] or self._share(part) >= 2 * _SMALL_SHARE or kind == "body"
+            }
             peers = [part for part, weight in family.items() if 2 * weight >= family[top]]
             if top.step.kind == "stretch" or not self._open(list(family)):
                 self._open(peers)
@@ -97,9 +111,17 @@ class _Opener:
             children = [inner for child in self.tree.children(part) for inner in self._past_wrappers(child)]
             self.room -= len(children) - 1
             for child in children:
-                if child.step.kind == "body" or len(child.shown) > 2:  # a box names up to two operators
+                if child.step.kind == "body" or not self._is_told_by_one_box(child):
                     self.closed[child] = self.weigh(child)
         return True
+
+    def _is_told_by_one_box(self, part: Part) -> bool:
+        """A box names two operators. It also suits a convolution with its normalization and its activation."""
+        if not 2 < len(part.shown) <= _MOST_AROUND_KERNEL:
+            return len(part.shown) <= 2
+        nodes = self.tree.flow.nodes
+        costly = [index for index in part.shown if nodes[index].macs != 0]
+        return len(costly) == 1 and bool(nodes[costly[0]].kernel) and 10 * self._measure(costly) >= 9 * self.weigh(part)
 
     def _share(self, *parts: Part) -> Fraction:
         return Fraction(sum(map(self.weigh, parts)), self.whole or 1)

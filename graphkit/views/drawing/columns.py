@@ -9,8 +9,8 @@ from math import sqrt
 from graphkit.views.drawing.cuts import crossings, narrow_cuts
 from graphkit.views.drawing.sketch import Arrow, Box, Sketch
 
-_BROADEST = 6  # boxes in the average row
-_TALLEST_SINGLE = 24  # rows of a sketch that is left as it is
+_BROADEST, _TALLEST_BROAD = 6, 24  # A sketch with more boxes in the average row, and no more rows, is broad.
+_TALLEST_SINGLE = 32  # rows of a sketch that is left as it is
 # A column's width, in the heights of a row: its own, and what each arrow that passes a row adds.
 _COLUMN_WIDTH, _ARROW_WIDTH = 1.2, 0.9
 
@@ -25,8 +25,8 @@ def wrapped(sketch: Sketch) -> tuple[list[list[Box]], list[Arrow]]:
         return [boxes], sketch.arrows
     widths = crossings(len(boxes), links)
     ideal = sqrt(rows[-1] / (_COLUMN_WIDTH + _ARROW_WIDTH * sum(widths) / len(widths)))
-    for place, (above, below) in enumerate(pairwise(boxes), 1):  # a frame is better left whole
-        widths[place] += 2 * len(set(above.frames) & set(below.frames))
+    for place, (above, below) in enumerate(pairwise(boxes), 1):  # A frame is better left whole, above all a run's.
+        widths[place] += sum(6 if frame.kind == "run" else 2 for frame in set(above.frames) & set(below.frames))
     starts = _best_cuts(rows, widths, ideal)
     columns = [boxes[start:end] for start, end in pairwise([*starts, len(boxes)])]
     return columns, _connected(columns, sketch.arrows)
@@ -37,7 +37,7 @@ def is_broad(sketch: Sketch) -> bool:
     places = {box: place for place, box in enumerate(sketch.boxes)}
     rows = _rows(len(places), [(places[arrow.source], places[arrow.target]) for arrow in sketch.arrows])
     height = max(rows, default=0) + 1
-    return height <= _TALLEST_SINGLE and len(places) > _BROADEST * height
+    return height <= _TALLEST_BROAD and len(places) > _BROADEST * height
 
 
 def _best_cuts(rows: list[int], widths: list[int], ideal: float) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, count
 from textwrap import wrap
 
@@ -66,9 +67,9 @@ def dot_source(sketch: Sketch, *, wrap: bool) -> str:
             if isinstance(item, Box):
                 text = f"{ids[item]} [{_box_attributes(item, scale)}];"
             elif isinstance(item, Frame):
-                number = next(frame_numbers)
+                number, is_continued = next(frame_numbers), (item, column - 1) in ids
                 ids[item, column] = f"t{number}"
-                text = _frame_opening(item, number, depth)
+                text = _frame_opening(replace(item, cost="continued") if is_continued else item, number, depth)
             else:
                 text = "}"
             lines.append("  " * (depth + 1) + text)

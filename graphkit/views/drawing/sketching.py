@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from fractions import Fraction
 from typing import Literal
 
 from graphkit.analysis.cost.result import Costs
@@ -19,7 +20,7 @@ from graphkit.views.framing import Framing
 
 _MOST_TERMINALS = 8  # inputs, or outputs, with a box each
 _FEW_ARROWS = 200  # A small model with no more than these keeps all its arrows.
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = Fraction(9, 10)
 
 
 def sketch_of(costs: Costs, framing: Framing, most_boxes: int) -> Sketch:
@@ -52,7 +53,7 @@ def sketch_of(costs: Costs, framing: Framing, most_boxes: int) -> Sketch:
         if overhead:
             lines = ["changes of layout, and other time on no node", captions.with_share(overhead)]
             boxes.append(Box("rest", lines, weight=meter.estimate(overhead)))
-    return Sketch(captions.title(), captions.notes(), meter.whole, boxes, arrows)
+    return Sketch(captions.title(), captions.notes(arrows), meter.whole, boxes, arrows)
 
 
 def _boxes(tree: Tree, captions: Captions, *, framed: bool) -> tuple[list[Box], dict[int | str, Box]]:
@@ -75,7 +76,9 @@ def _boxes(tree: Tree, captions: Captions, *, framed: bool) -> tuple[list[Box], 
                     Frame(*captions.frame(part, module), captions.tooltip(part), weight, kind, len(part.series)),
                 )
                 module = part.step.name if kind == "module" else module
-            elif kind == "module" and part.series:  # The frame of its run names it.
+            elif (
+                kind == "module" and part.series and frames[-1].modules == len(part.series)
+            ):  # The frame of its run names it.
                 module = part.step.name
             pending += ((child, frames, module) for child in reversed(tree.children(part)))
             continue
@@ -91,12 +94,19 @@ def _deserves_frame(module: Part, outer: tuple[Frame, ...], tree: Tree, meter: M
     """A frame tells nothing around one box, around nearly all of them, or next to another frame with its cost."""
     children, weight = tree.children(module), meter.weigh(module.members)
     if outer and outer[-1].kind == "run" and module.series:
-        return outer[-1].modules > len(module.series)
-    neighbours = [frame.weight for frame in outer[-1:]]
-    neighbours += (meter.weigh(child.members) for child in children if child.step.kind == "run")
-    if len(children) == 1 or (weight > 0 and weight in neighbours):
+        return outer[-1].modules > len(module.series) and len(children) > 1
+    fills_outer = bool(outer) and weight >= _NEARLY_ALL * outer[-1].weight > 0
+    is_one_run = any(_is_run(child) and meter.weigh(child.members) == weight > 0 for child in children)
+    if len(children) == 1 or fills_outer or is_one_run:
         return False
     return len(module.shown) < _NEARLY_ALL * len(tree.root.shown)
+
+
+def _is_run(part: Part) -> bool:
+    """A module that holds nothing but a run counts as one."""
+    while part.is_open and part.step.kind == "module" and part.children and len(part.children) == 1:
+        part = part.children[0]
+    return part.step.kind == "run"
 
 
 def _terminals(kind: Literal["input", "output"], tensors: list[str], *, grouped: bool) -> dict[int | str, Box]:

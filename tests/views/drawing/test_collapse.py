@@ -140,3 +140,8 @@ def test_collapsing_by_module_needs_no_networkx_and_ignores_the_hash_seed(tmp_pa
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True)
     assert done.stdout.decode() == to_dot(costs_of(tmp_path / "m.onnx"))
+
+
+def test_a_large_module_with_a_small_share_stays_closed():
+    model = chain([*block("backbone", 45), *block("head", 5, 60)])
+    assert "head" in titles(to_dot(costs_of(model), EACH))

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+import graphkit
 from graphkit.errors import UsageError
 from graphkit.views.drawing.dot import to_dot
 from graphkit.views.drawing.heat import COLOURS
 from graphkit.views.framing import Framing
-from tests.helpers import parsed
+from tests.helpers import parsed, single_node
 from tests.views.drawn import (
     HOSTILE_NAMES,
     arrows_in,
@@ -201,3 +202,45 @@ def test_focus_draws_one_module_between_its_tensors():
 @needs_dot
 def test_a_model_without_nodes():
     assert "x" in texts_in(laid_out(to_dot(costs_of(parsed("g (float[2] x) => (float[2] x) {}")))))
+
+
+@pytest.mark.parametrize(
+    ("op", "domain", "x", "w"),
+    [
+        ("Conv", "", (1, 4, 9, 9), (6, 2, 3, 5)),
+        ("ConvTranspose", "", (1, 4, 9, 9), (4, 3, 3, 5)),
+        ("ConvInteger", "", np.zeros((1, 4, 9, 9), np.uint8), np.zeros((6, 2, 3, 5), np.uint8)),
+        ("FusedConv", "com.microsoft", (1, 4, 9, 9), (6, 2, 3, 5)),
+        ("NhwcConv", "com.microsoft", (1, 9, 9, 4), (6, 3, 5, 2)),
+        ("Conv", "com.ms.internal.nhwc", (1, 9, 9, 4), (6, 2, 3, 5)),
+    ],
+)
+def test_a_convolution_shows_its_kernel_stride_and_groups(op, domain, x, w):
+    more = {"activation": "Relu"} if op == "FusedConv" else {}
+    model = single_node(op, {"x": x, "w": w}, domain=domain, strides=[2, 2], group=2, **more)
+    assert f"3{X}5, stride 2, groups 2" in labels(to_dot(costs_of(model)))[0]
+
+
+@pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")
+def test_pytorch_convolutions_show_theirs():
+    torch = pytest.importorskip("torch")
+    quantized = torch.ao.nn.quantized
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(4, 4, 3, stride=(1, 2), dilation=2),
+        quantized.Quantize(0.1, 0, torch.quint8),
+        quantized.Conv2d(4, 8, 5, stride=2, groups=2),
+    )
+    dot = to_dot(graphkit.analyze(model, (torch.zeros(1, 4, 20, 20),)).costs)
+    assert f"3{X}3, stride 1{X}2, dilation 2\\n" in dot and f"5{X}5, stride 2, groups 2\\n" in dot
+
+
+def test_an_arrow_shows_its_type_where_that_changes():
+    model = parsed(
+        """g (float[2] x) => (float16[2] y) {
+            [pack] q = QuantizeLinear(x, scale)
+            [unpack] d = DequantizeLinear(q, scale)
+            [narrow] h = Cast<to = 10>(d)
+            [negate] y = Neg(h) }""",
+        scale=np.float32(0.5),
+    )
+    assert list(arrows_in(to_dot(costs_of(model))).values()) == ["2", "2 uint8", "2 float32", "2 float16", "2"]

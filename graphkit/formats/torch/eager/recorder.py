@@ -137,14 +137,15 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self.ref(item)
         return [self._described(inner) for inner in item] if isinstance(item, list | tuple) else item
 
-    def _unpacked(self, given: Mapping[str, Any]) -> dict[str, Ref]:
-        """Unpack a quantized layer's weight and bias, which come in one opaque object."""
+    def _unpacked(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Unpack a quantized layer's weight, bias and stride, which come in one opaque object."""
         for packed in given.values():
             if isinstance(packed, torch.ScriptObject) and packed._type().name().startswith(("Linear", "Conv")):
                 named = zip(("weight", "bias"), packed.unpack(), strict=True)
+                settings = ("stride", "dilation", "groups") if packed._type().name().startswith("Conv") else ()
                 return {
                     n: self.ref(t, is_result=True)._replace(key=(hash(packed), n)) for n, t in named if t is not None
-                }
+                } | {name: getattr(packed, name)() for name in settings}
         return {}
 
     def _is_size_arithmetic(self, signature: Signature, tensors: list[Any]) -> bool:
