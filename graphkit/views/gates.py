@@ -72,5 +72,7 @@ def _verdict_text(verdict: Verdict) -> str:
         return f"{subject} is exceeded: {found}{excess}"
     if verdict.outcome == "incomplete":
         return f"{subject} cannot be shown to hold: {found}, since the count is incomplete"
+    if verdict.outcome == "conditional":
+        return f"{subject} cannot be shown to hold: {found}, but only for some sizes. Give sizes with --dim"
     names = ", ".join(symbol.name for symbol in symbols_of([total, before]))
     return f"{subject} cannot be shown to hold: {budget.metric} depends on {names}. Give sizes with --dim or --inputs"

@@ -43,7 +43,7 @@ class Budget(NamedTuple):
     def check(self, costs: Costs) -> Verdict:
         self.require_absolute()
         total = costs.totals[costs.metric(self.metric, "totals").name]
-        return self._verdict(Change(0, total, False, costs.is_lower_bound(self.metric)))
+        return self._verdict(Change(0, total, False, costs.is_lower_bound(self.metric)), costs)
 
     def check_change(self, comparison: Comparison) -> Verdict:
         """A change is measured from the first model, and a plain limit applies to the second."""
@@ -51,7 +51,7 @@ class Budget(NamedTuple):
             return self.check(comparison.b)
         for costs in (comparison.a, comparison.b):
             costs.metric(self.metric, "totals")
-        return self._verdict(comparison.totals[self.metric])
+        return self._verdict(comparison.totals[self.metric], comparison.a, comparison.b)
 
     def require_absolute(self) -> None:
         if self.factor is not None:
@@ -60,7 +60,7 @@ class Budget(NamedTuple):
                 hint="Give it to `diff`, or give a limit such as 5G",
             )
 
-    def _verdict(self, change: Change) -> Verdict:
+    def _verdict(self, change: Change, *models: Costs) -> Verdict:
         """Both sides are scaled to whole numbers, so that no rounding decides."""
         factor = self.factor or Fraction(0)
         total: Any = change.b * factor.denominator
@@ -70,13 +70,16 @@ class Budget(NamedTuple):
         else:
             is_over, is_within = total > limit, total <= limit
         outcome: Outcome = "holds" if is_within else "open"
-        if is_over and not change.a_is_bound:
+        if any(each.conditions for each in models) and self.metric not in ("params", "weight_bytes"):
+            outcome = "conditional"
+        elif is_over and not change.a_is_bound:
             outcome = "exceeded"
         elif change.b_is_bound or (change.a_is_bound and not is_within):
             outcome = "incomplete"
         return Verdict(self, change.b, change.b_is_bound, outcome, None if self.factor is None else change.a)
 
 
+# "open": it depends on sizes that were not given. "conditional": its formula holds only for some of them.
 Outcome = Literal["holds", "exceeded", "incomplete", "open", "conditional"]
 
 

@@ -91,7 +91,9 @@ def test_a_branch_on_a_size_is_stated_and_enforced():
     assert report.to_dict()["conditions"] == ["seq <= 100"] and "hold where seq <= 100" in str(report)
     assert graphkit.analyze(graph, dims={"seq": "2*half"}).conditions == ["2*half <= 100"]
     assert "hold where seq <= 100" in str(report.diff(report))
-    assert not graphkit.analyze(lambda x: x if x.shape[0] < 50 else -x, shapes="n,2").check_budget(flops=1)
+    idle = graphkit.analyze(lambda x: x if x.shape[0] < 50 else -x, shapes="n,2")
+    assert not idle.check_budget(flops=1) and not idle.diff(idle).check_budget(flops="+5%")
+    assert "only for some sizes" in str(idle.check_budget(flops=1)) and idle.check_budget(params=1)
     assert graphkit.analyze(graph, dims={"seq": 100}).conditions == []
     for outside in (
         lambda: graphkit.analyze(graph, dims={"seq": 101}),
