@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from graphkit.errors import GraphkitError, GraphkitWarning, Unknown, Unsupported
 
 if TYPE_CHECKING:
-    from graphkit.agreement import Agreement, compare
     from graphkit.api import analyze, convert, extract, llm, load, load_report, save
+    from graphkit.api.agreement import Agreement, compare
     from graphkit.formats.devices import devices
     from graphkit.ir import Graph, Node, Value
     from graphkit.ops import Cost, Operator, op
@@ -47,7 +47,7 @@ __all__ = [
 
 # Imported on first use, so that `graphkit --help` need not wait for onnx.
 _HOMES = {
-    "agreement": ("Agreement", "compare"),
+    "api.agreement": ("Agreement", "compare"),
     "api": ("analyze", "convert", "extract", "llm", "load", "load_report", "save"),
     "formats.devices": ("devices",),
     "ir": ("Graph", "Node", "Value"),

@@ -13,7 +13,7 @@ from tests.helpers import parsed, random
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "__main__", "cli", "__init__", "agreement", "api", "extras", "outputs", "pipeline", "report", "views", "serving",
+    "__main__", "cli", "__init__", "api", "extras", "outputs", "pipeline", "report", "views", "serving",
     "passes", "runtime", "formats", "analysis", "ops", "ir", "symbolic", "pause", "errors",
 ]  # fmt: skip
 

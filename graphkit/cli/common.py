@@ -55,7 +55,7 @@ class Reading:
     def load(
         self, model: Path, *, export: bool = False, pipeline: "Pipeline | None" = None, **training: Any
     ) -> "Graph":
-        from graphkit.api import load_privately
+        from graphkit.api.files import load_privately
         from graphkit.formats.detect import detect
 
         shapes = pairs(self.shape, "--shape", may_omit_name=True)

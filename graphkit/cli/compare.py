@@ -24,7 +24,7 @@ def compare(
     format: FormatOption = Format.table,
 ) -> None:
     """Run two models on the same inputs, and show where their results part."""
-    from graphkit import agreement
+    from graphkit.api import agreement
     from graphkit.formats.detect import detect
     from graphkit.views.data.agreement import agreement_to_csv
     from graphkit.views.data.json import dumps

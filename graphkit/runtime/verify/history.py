@@ -18,7 +18,7 @@ from graphkit.runtime.verify.coverage import watch_changed_limits
 from graphkit.runtime.verify.draws import Feeds
 from graphkit.runtime.verify.drift import first_drift
 from graphkit.runtime.verify.intent import Intent
-from graphkit.runtime.verify.interface import Mismatch, Step, step_between
+from graphkit.runtime.verify.interface import Mismatch, Transition, transition_between
 from graphkit.runtime.verify.link import Link
 from graphkit.runtime.verify.opened import OpenedModel
 from graphkit.runtime.verify.pair import Evidence, Fault, Limits, Pair
@@ -48,12 +48,12 @@ class HistoryCheck:
     def run(self) -> None:
         stretch = [self._versions[0]]
         for before, after in pairwise(self._versions):
-            step = step_between(before.opened, after.opened, after.title, after.intent)
-            if step is None:
+            transition = transition_between(before.opened, after.opened, after.title, after.intent)
+            if transition is None:
                 stretch.append(after)
                 continue
             self._check_stretch(stretch)
-            self._check_step(step, after)
+            self._check_transition(transition, after)
             stretch = [after]
         self._check_stretch(stretch)
 
@@ -137,12 +137,12 @@ class HistoryCheck:
 
     # A pass that changes the interface or the precision
 
-    def _check_step(self, step: Step, version: Version) -> None:
-        link, intent = step.link, step.intent
-        self.evidence.notes += step.notes
-        self.evidence.gaps += step.gaps
-        real, self._real = self._real, self._real_after(step)
-        if not step.names:
+    def _check_transition(self, transition: Transition, version: Version) -> None:
+        link, intent = transition.link, transition.intent
+        self.evidence.notes += transition.notes
+        self.evidence.gaps += transition.gaps
+        real, self._real = self._real, self._real_after(transition)
+        if not transition.names:
             return
         if added := _plugins(link.new) - _plugins(link.old):
             reason = f"ONNX Runtime cannot run the {', '.join(sorted(added))} that it brings in"
@@ -158,9 +158,9 @@ class HistoryCheck:
                 samples = _samples_at_cut(link, real, self._real)
             else:
                 sizes = _one_sample(link.old, intent) if intent.was_for_one_sample else None
-                search = Search(link.old, extremes=intent.tolerance is None, sizes=sizes, frozen=step.frozen)
+                search = Search(link.old, extremes=intent.tolerance is None, sizes=sizes, frozen=transition.frozen)
                 samples = search.samples(real)
-            pair = Pair(link, intent, samples, step.names, self._limits)
+            pair = Pair(link, intent, samples, transition.names, self._limits)
             fault = pair.judge()
         except CannotRun as error:
             subject = "the part" if intent.is_cut else "the model before that"
@@ -171,17 +171,17 @@ class HistoryCheck:
         elif intent != Intent() and _NO_KERNEL.search(str(fault.difference)):
             self.evidence.gaps.append(f"{version.title}, since {fault.difference}")
         else:
-            raise _mismatch(version, pair, fault, step.notes)
+            raise _mismatch(version, pair, fault, transition.notes)
 
-    def _real_after(self, step: Step) -> Feeds | None:
+    def _real_after(self, transition: Transition) -> Feeds | None:
         if self._real is None:
             return None
-        needed = [value.name for value in step.link.new.graph.required_inputs]
-        feeds = step.link.forward(self._real)
-        if step.intent.is_cut:
+        needed = [value.name for value in transition.link.new.graph.required_inputs]
+        feeds = transition.link.forward(self._real)
+        if transition.intent.is_cut:
             with suppress(CannotRun):
-                feeds = feeds | step.link.old.run(feeds, [name for name in needed if name not in feeds])
-        taken = {value.name for value in step.link.new.graph.inputs}
+                feeds = feeds | transition.link.old.run(feeds, [name for name in needed if name not in feeds])
+        taken = {value.name for value in transition.link.new.graph.inputs}
         return {name: feeds[name] for name in feeds if name in taken} if feeds.keys() >= set(needed) else None
 
 

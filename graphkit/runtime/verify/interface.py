@@ -15,7 +15,7 @@ class Mismatch(GraphkitError):
     """A pass has changed what the model computes."""
 
 
-class Step(NamedTuple):
+class Transition(NamedTuple):
     """How to compare the models from before and after one pass."""
 
     link: Link
@@ -26,15 +26,15 @@ class Step(NamedTuple):
     frozen: Sequence[str] = ()  # initializers that only the old model lets a caller override
 
 
-def step_between(
+def transition_between(
     old: OpenedModel, new: OpenedModel, title: str, declare: Callable[[Graph, Graph], Intent] | None
-) -> Step | None:
+) -> Transition | None:
     """None if the pass was meant to change nothing, and has kept the interface. Raises Mismatch for a lost output."""
     intent = declare(old.graph, new.graph) if declare else Intent()
     if intent.is_cut:
         if unknown := [name for name in new.outputs if name not in old.values]:
             raise Mismatch(f"the pass {title} made up the output {unknown[0]!r}", hint="Leave that pass out")
-        return Step(Link(old, new), intent, new.outputs)
+        return Transition(Link(old, new), intent, new.outputs)
     _check_outputs(Link(old, new, outputs=intent.outputs).new_names(old.outputs), new.outputs, title)
     inputs = paired(old.graph.required_inputs, new.graph.required_inputs, intent.inputs) | dict(intent.inputs)
     link = Link(old, new, inputs, intent.outputs)
@@ -52,7 +52,7 @@ def step_between(
         names, gaps = [], [f"{title}, since nothing in the model before it says how to feed its input {some(unfed)}"]
     if intent == Intent() and not (notes or gaps or added):
         return None
-    return Step(link, intent, names, notes, gaps, frozen)
+    return Transition(link, intent, names, notes, gaps, frozen)
 
 
 def _check_outputs(expected: list[str], found: list[str], title: str) -> None:

@@ -14,7 +14,8 @@ from onnx import ModelProto
 
 from graphkit.analysis.inputs.bind import bind
 from graphkit.analysis.inputs.spec import spec_of
-from graphkit.api import load, spec_from
+from graphkit.api.files import load
+from graphkit.api.options import spec_from
 from graphkit.errors import UsageError, options_as_typed
 from graphkit.formats.detect import detect
 from graphkit.ir import Graph
