@@ -15,6 +15,7 @@ from graphkit.passes.dynamic_batch import DynamicBatch
 from graphkit.passes.extract import Extract
 from graphkit.passes.fuse import Fuse
 from graphkit.passes.schedule import Schedule
+from graphkit.passes.surgeon import Surgeon
 from graphkit.passes.verify import Verify
 from tests.helpers import parsed, random, rewritten
 
@@ -72,3 +73,11 @@ def test_a_part_keeps_only_its_own_annotations():
 def test_a_pass_may_not_remove_what_training_needs():
     with pytest.raises(ModelError, match="'spare' is gone"):
         rewritten(annotated(trains=True), Remove())
+
+
+def test_a_scale_that_no_node_reads_survives_another_library(tmp_path):
+    pytest.importorskip("onnx_graphsurgeon")
+    (tmp_path / "mine.py").write_text("def clean(graph): graph.cleanup()")
+    result, _ = rewritten(annotated("e"), Surgeon(f"{tmp_path / 'mine.py'}:clean"))
+    assert len(result.graph.quantization_annotation) == 1 and "scale" in names_in(result)
+    assert "spare" not in names_in(result)

@@ -8,7 +8,8 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from graphkit.analysis.shapes.value_info import declare_shapes
 from graphkit.errors import GraphkitError, ModelError
 from graphkit.formats.onnx.reader import from_model_proto
-from graphkit.ir import Graph, Node
+from graphkit.ir import Graph, Node, Value
+from graphkit.ir.hidden_uses import named_elsewhere
 from graphkit.ir.to_proto import model_proto
 from graphkit.ops.schema import is_standard
 
@@ -49,11 +50,21 @@ def adopt(graph: Graph, proto: ModelProto) -> None:
         for node in new.walk():
             if node.domain not in new.opsets:
                 new.opsets[node.domain] = 1
+        _restore_unread_tensors(graph, new)
         _renew_declarations(new, graph)
     except ModelError as error:
         raise GraphkitError(f"the edited model is not valid: {error.problem}") from error
     _restore_modules(graph, new)
     graph.become(new)
+
+
+def _restore_unread_tensors(old: Graph, new: Graph) -> None:
+    """Libraries drop the initializers that no node reads, although an annotation or a training graph may name them."""
+    unread = [value for value in named_elsewhere(old) if value.graph is old and not value.is_used]
+    present = {value.name for value in new.values()} if unread else set()
+    for value in unread:
+        if value.tensor is not None and value.name not in present:
+            new.store(Value(value.name), value.tensor)
 
 
 def _renew_declarations(new: Graph, old: Graph) -> None:
