@@ -22,10 +22,10 @@ class Inputs:
     """Of an inferred graph. `given` are real or seeded, and known to be valid; a variant may not be."""
 
     def __init__(self, graph: Graph) -> None:
-        real = spec_of(graph).feeds
+        real = dict(spec_of(graph).feeds or {})
         self.is_real = bool(real)
         is_enough = real and not any(node.bodies for node in graph)  # A branch may need a switch flipped.
-        self.given: list[Feeds] = [dict(real)] if is_enough else valid_samples(graph, dict(real or {}))
+        self.given: list[Feeds] = [real] if is_enough else valid_samples(graph, real)
         self._values = {value.name: value for value in graph.required_inputs}
         tables = Drawer(graph).rows.items()
         self._vocabularies = {value.name: rows for value, rows in tables if rows and rows > _VOCABULARY}

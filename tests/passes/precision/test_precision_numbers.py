@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import graphkit
 from graphkit.cli import build_app
 from graphkit.errors import GraphkitWarning, Unverified, UsageError
-from graphkit.passes.convert_precision import conversion, log
+from graphkit.passes.convert_precision import conversion, log, measuring
 from tests.helpers import parsed, random
 from tests.passes.precision.judging import FLOAT, FLOAT16, W, converted, error, product_types, types
 
@@ -179,6 +179,18 @@ def test_a_product_that_cancels_is_kept_if_it_has_few_macs():
     result, log = converted(model, X)
     assert "cancel" in log
     assert types(result)["b"] == FLOAT16
+
+
+def test_where_the_error_varies_widely_more_is_kept_than_the_samples_need(monkeypatch):
+    """The offset grows with the length, so only the longer samples lose their digits."""
+    monkeypatch.setattr(measuring, "_SMALL_MODEL", 0)
+    text = """g (float[1,n,16] x) => (float[1,n,16] y) {
+        h = MatMul(x, w) t = Tanh(h) s = ReduceL1(x, one) p = Pow(s, three) offset = Mul(p, k)
+        a = Add(t, offset) b = Sub(a, offset) r = Relu(b) y = MatMul(r, w) }"""
+    model = parsed(text, w=W, one=ONE, three=np.float32(3), k=np.float32(2e-3))
+    result, log = converted(model, {"x": random(1, 200, 16, seed=5)}, given={"x": X["x"][None]})
+    assert "varied widely" in log
+    assert (types(result)["t"], product_types(result)) == (FLOAT, {FLOAT16})
 
 
 def test_a_refusal_names_the_share_that_would_help():
