@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from itertools import groupby
+from math import prod
 from typing import Any, NamedTuple
 
 from graphkit.analysis.cost.result import Costs
@@ -16,7 +17,7 @@ from graphkit.views.drawing.arrows import without_hubs
 from graphkit.views.drawing.flow import Flow, Link
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part, Waypoint, joined
-from graphkit.views.drawing.sketch import Arrow, Box
+from graphkit.views.drawing.sketch import USUAL_TYPE, Arrow, Box
 from graphkit.views.drawing.structure import stretches
 from graphkit.views.html.branches import Branch, BranchTree
 from graphkit.views.html.layout import Outline, has_graphviz, laid_out
@@ -51,7 +52,7 @@ def heat_maps(costs: Costs, tree: BranchTree, tables: Tables) -> dict[str, Any]:
     except GraphkitError as error:
         warnings.warn(f"the page has no heat maps, since {error}", GraphkitWarning, stacklevel=2)
         return {"absence": f"This page has no heat maps, since {error}."}
-    return {"ofBranch": chosen, "maps": mapper.maps.values, "layouts": layouts}
+    return {"ofBranch": chosen, "maps": mapper.maps.values, "layouts": layouts, "usualType": USUAL_TYPE}
 
 
 class _Mapper:
@@ -104,12 +105,11 @@ class _Mapper:
         return self.maps.place(HeatMap(self.outlines.place(outline), tuple(contents.values()), notes, tuple(types)))
 
     def _type(self, key: str) -> tuple[int, int, int]:
-        """A tensor's typical size, how many letters to leave for its shape, and the place of its type."""
+        """A tensor's typical size, how many letters to leave for its label, and the place of its type."""
         if key not in self._types:
-            tensor, size = self.costs.tensors[key], 1
-            for each in tensor.shape or ():
-                size *= self.meter.estimate(each)
-            self._types[key] = size, 4 * len(tensor.shape or "?") or 6, self.tables.type(tensor)
+            tensor = self.costs.tensors[key]
+            letters = (4 * len(tensor.shape or ()) or 6) + (0 if tensor.dtype == USUAL_TYPE else 7)
+            self._types[key] = prod(map(self.meter.estimate, tensor.shape or ())), letters, self.tables.type(tensor)
         return self._types[key]
 
     def _parts(self, branch: Branch) -> list[Part]:

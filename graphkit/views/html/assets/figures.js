@@ -61,6 +61,10 @@ class Figures {
     return sizes === null ? "?" : sizes.map((size) => this.value(size) ?? "?").join("×") || "scalar";
   }
 
+  typeOf(type) {
+    return `${data.types[type][0] ?? "?"} ${this.shapeOf(type)}`;
+  }
+
   #sumsOf(metric) {
     if (!this.#sums.has(metric)) {
       const known = sumsByBranch((node) => this.ofNode(node, metric) ?? 0n, 0n);

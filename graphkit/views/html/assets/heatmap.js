@@ -85,9 +85,9 @@ function arrowShapes([curve, label], type) {
     shape("path", { class: "head", d: "M0 0L-7 3V-3Z", transform: `translate(${x} ${y}) rotate(${angle})` }),
   ];
   if (type < 0 || !label.length) return shapes;
-  const text = figures.shapeOf(type);
-  const title = shape("title", {}, `${data.types[type][0] ?? "?"} ${text}`);
-  return [...shapes, shape("text", { class: "label", x: label[0] + 4, y: label[1] + 4 }, keepStart(text, 24), title)];
+  const text = data.types[type][0] === data.heatMaps.usualType ? figures.shapeOf(type) : figures.typeOf(type);
+  const title = shape("title", {}, figures.typeOf(type));
+  return [...shapes, shape("text", { class: "label", x: label[0] + 4, y: label[1] + 4 }, keepStart(text, 28), title)];
 }
 
 let fittedModule = -1;

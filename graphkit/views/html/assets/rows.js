@@ -9,10 +9,7 @@ for (const [op, members] of timing?.kernels ?? []) {
 
 const kernelMates = (node) =>
   [...new Set((kernelsOf.get(node) ?? []).flatMap(({ members }) => members))].filter((other) => other !== node);
-const outputsOf = (node) =>
-  nodes.signatures[nodes.outputs[node]]
-    .map((type) => `${data.types[type][0] ?? "?"} ${figures.shapeOf(type)}`)
-    .join(", ");
+const outputsOf = (node) => nodes.signatures[nodes.outputs[node]].map((type) => figures.typeOf(type)).join(", ");
 const rateOf = (node) => achievedRate({ node });
 const rateInWords = (node) => (rateOf(node) === null ? "-" : rounded(rateOf(node)));
 
