@@ -8,6 +8,8 @@ import pytest
 from graphkit.views.files import render
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+# Emulating a graphics card and starting a process for each page would take more time than the tests do.
+FLAGS = ["--disable-quic", "--disable-gpu", "--disable-software-rasterizer", "--process-per-site"]
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +18,7 @@ def tab():
     if CHROMIUM is None:
         pytest.skip("Chromium is not installed")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
         page = browser.new_page()
         page.set_default_timeout(20_000)
         yield page
