@@ -6,11 +6,11 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from graphkit.cli import app
 from typer.testing import CliRunner
 
 import graphkit
 from graphkit.analysis.cost.repeats import Repeats
+from graphkit.cli import app
 from graphkit.views.drawing.dot import to_dot
 from graphkit.views.framing import Framing
 from graphkit.views.series import TIMES, series_name

@@ -23,6 +23,8 @@ class Fingerprints:
         self._operator = cache(lambda op, domain: lookup(op, domain) or Operator())
         self._counted = [each.name for each in costs.metrics("details") if each.added_by and not each.is_measured]
         self._numbers: dict[Hashable, int] = {}
+        self._types = {key: tensor[:2] for key, tensor in costs.tensors.items()}
+        self._weights = {key for key, tensor in costs.tensors.items() if tensor.kind == "weight"}
         # Each tensor that depends on nothing but weights and sizes, with the shapes of the weights behind it.
         self._fixed: dict[str, frozenset[object]] = {}
         for node in costs.nodes:
@@ -39,6 +41,9 @@ class Fingerprints:
         viewed: dict[str, str] = {}  # The first layer may hold the view of a mask that all the layers read.
         compared = []
         for node in nodes:
+            if node.flops != 0:  # Most nodes are settled here, which matters in a large graph.
+                compared.append(True)
+                continue
             is_compared = not self._is_bookkeeping(node)
             if is_compared and self._is_view(node) and (node.inputs[0] not in made or node.inputs[0] in viewed):
                 viewed.update(dict.fromkeys(node.outputs, viewed.get(node.inputs[0], node.inputs[0])))
@@ -57,7 +62,8 @@ class Fingerprints:
                 sources.get(key) or self._weights_behind(key, readers[viewed.get(key, key)]) for key in node.inputs
             )
             role = self._number((self._facts(node), wiring))
-            sources.update((key, (role, slot)) for slot, key in enumerate(node.outputs))
+            for slot, key in enumerate(node.outputs):
+                sources[key] = role, slot
             roles.append(role)
         return roles
 
@@ -87,7 +93,7 @@ class Fingerprints:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def _facts(self, node: NodeCost) -> Hashable:
-        types = tuple(self._tensors[key][:2] for key in (*node.inputs, *node.outputs))
+        types = tuple(map(self._types.__getitem__, node.inputs + node.outputs))
         counts = node.macs, node.flops, node.traffic_bytes, node.runs, *map(node.amount, self._counted)
         weights = node.params if self._is_saved else None  # A saved report does not list the inputs of its nodes.
         return node.op, node.domain, node.body, node.kernel, bool(node.uncounted), types, counts, weights
@@ -96,9 +102,9 @@ class Fingerprints:
         """The shapes of the weights that a fixed tensor comes from. Any other tensor gives `otherwise`."""
         if key in self._fixed:
             return self._fixed[key]
-        tensor = self._tensors[key]
-        if tensor.kind != "weight":
+        if key not in self._weights:
             return otherwise
+        tensor = self._tensors[key]
         return frozenset(() if tensor.dtype == "int64" else [tensor.shape])
 
     def _note_if_fixed(self, node: NodeCost) -> None:
@@ -117,7 +123,7 @@ class Fingerprints:
             return False
         if self._is_saved:
             return not node.params
-        return all(key in self._fixed or self._tensors[key].kind == "weight" for key in node.outputs)
+        return all(key in self._fixed or key in self._weights for key in node.outputs)
 
     def _is_view(self, node: NodeCost) -> bool:
         return node.flops == 0 and bool(node.inputs) and self._operator(node.op, node.domain).is_view

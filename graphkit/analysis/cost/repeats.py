@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphkit.analysis.cost.fingerprints import Fingerprints
-from graphkit.analysis.cost.result import Costs, NodeCost, members_by
+from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, members_by
 
 _LONGEST_PERIOD = 16
 
@@ -105,7 +105,7 @@ class Repeats:
         """A PyTorch module may hold parameters that none of its calls reads."""
         return self._costs.modules.module_params.get(module) if self._costs.modules else None
 
-    def _macs(self, module: str) -> set[object]:
+    def _macs(self, module: str) -> set[Quantity]:
         """A quick test that spares most modules their fingerprint."""
         return {node.macs for node in self._members.get(module, ())} - {0}
 

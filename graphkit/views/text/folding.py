@@ -23,7 +23,7 @@ class Folding:
         self._scopes = cache(lambda scopes: tuple(dict.fromkeys(map(self.name, scopes))))
 
     def name(self, module: str) -> str:
-        return self._place(module)[1]
+        return (self._places.get(module) or self._place(module))[1]
 
     def is_in_run(self, module: str) -> bool:
         return self._place(module)[0] in self._series
@@ -46,7 +46,8 @@ class Folding:
         for inner in reversed(pending):
             self._find_runs(first)
             last = inner.rpartition(".")[2]
-            first, last = self._series.get(_within(first, last), (_within(first, last), last))
+            first = _within(first, last)
+            first, last = self._series.get(first) or (first, last)
             name = _within(name, last)
             self._places[inner] = first, name
         return first, name
