@@ -100,6 +100,8 @@ def roofline_figures(costs: Costs, machine: Machine) -> dict[str, Any]:
         "memory_seconds": float(roofline.seconds(roofline.memory_ticks)),
     }
     rates: dict[str, Any] = {"peak_flops": machine.peak_flops, "bandwidth": machine.bandwidth}
+    if costs.training:
+        rates["covers"] = "forward pass"
     if machine.device:
         rates |= {"device": machine.device.name, "peak_flops_by_type": roofline.rates}
         if len(set(roofline.rates.values())) == 1:

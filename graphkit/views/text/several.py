@@ -9,6 +9,7 @@ from graphkit.views.text import notes
 from graphkit.views.text.blocks import Block, Cell, Column, Name, Paragraph, Table
 from graphkit.views.text.summary import rounded
 from graphkit.views.text.timing import how_measured
+from graphkit.views.text.training import fit_cells
 from graphkit.views.units import duration, shown_totals
 
 
@@ -18,8 +19,10 @@ def models_blocks(models: Sequence[Costs], machine: Machine | None = None) -> li
     for costs in models:
         marks = ("≥" if costs.is_lower_bound(metric.name) else "" for metric in metrics)
         figures = (rounded(costs.totals[metric.name], metric.name, estimate) for metric in metrics)
-        rows.append([Name(costs.name), *map(str.__add__, marks, figures), *_time(costs, machine, estimate)])
-    titles = [*(metric.heading for metric in metrics), *(["Time ≥"] if machine else [])]
+        cells = [*map(str.__add__, marks, figures), *_time(costs, machine, estimate)]
+        rows.append([Name(costs.name), *cells, *fit_cells(costs).values()])
+    time = "Forward time ≥" if models[0].training else "Time ≥"
+    titles = [*(metric.heading for metric in metrics), *([time] if machine else []), *fit_cells(models[0])]
     blocks: list[Block] = [Table([Column("Model", "name"), *map(Column, titles)], rows)]
     blocks += [Paragraph(f"{each.name}: {how_measured(each.timing)}", "note") for each in models if each.timing]
     if estimate.assumptions:

@@ -216,4 +216,6 @@ class Breakdown:
             "This roofline is a bound, not a prediction: each node takes the longer of its arithmetic and its traffic. "
             "Fusion and caches can lower the traffic."
         )
+        if costs.training:
+            caveat += " It covers the forward pass alone, and so do the times and FLOP/B in the tables."
         return [facts(rows), Paragraph(caveat, "note")]

@@ -49,10 +49,18 @@ def _bytes(amount: object) -> str:
 
 def _fit_rows(fit: Fit) -> list[list[Cell]]:
     verdict = f"{'fits' if fit.fits else 'does not fit'}: {_bytes(fit.total_bytes)} of {_bytes(fit.memory_bytes)}"
-    largest = (
-        f"unknown: {fit.why_unknown}" if fit.max_batch is None else f"{fit.max_batch:,}" if fit.max_batch else "none"
-    )
+    largest = _largest_batch(fit) + (f": {fit.why_unknown}" if fit.why_unknown else "")
     return [[f"On {fit.name}", verdict], ["Largest batch", largest]]
+
+
+def fit_cells(costs: Costs) -> dict[str, str]:
+    """Whether the step fits, by the headings of a table of several models. It is empty without a device."""
+    fit = costs.training.setting.fit if costs.training else None
+    return {"Fits": "yes" if fit.fits else "no", "Largest batch": _largest_batch(fit)} if fit else {}
+
+
+def _largest_batch(fit: Fit) -> str:
+    return "unknown" if fit.max_batch is None else f"{fit.max_batch:,}" if fit.max_batch else "none"
 
 
 def _how_it_ran(setting: Setting) -> str:
