@@ -120,6 +120,22 @@ def recurrent(kind: Any, *freeze: str, **options: Any) -> Case:
     return frozen(kind(24, 40, **options), *freeze), {"input": torch.randn(9, 7, 24)}
 
 
+def packed(kind: Any, **options: Any) -> Case:
+    def run(net: Any, x: Any) -> Any:
+        return net.layers(nn.utils.rnn.pack_padded_sequence(x, [9, 7, 7, 2]))[1]
+
+    return Net(run, layers=kind(24, 20, **options)), {"x": torch.randn(9, 4, 24)}
+
+
+def bags(**options: Any) -> Case:
+    def run(net: Any, x: Any) -> Any:
+        return functional.multi_margin_loss(net.head(net.table(x) * net.table(x + 1)), x[:, 0] % 4)
+
+    return Net(run, table=nn.EmbeddingBag(400, 8, **options), head=nn.Linear(8, 4)), {
+        "x": torch.arange(192).view(32, 6)
+    }
+
+
 def tied() -> Case:
     def run(net: Any, x: Any) -> Any:
         logits = net.head(net.block(net.block(net.embed(x))))
@@ -188,6 +204,8 @@ QUICK: dict[str, Callable[[], Case]] = {
     "lstm, frozen": partial(recurrent, nn.LSTM, "weight_hh", bias=False),
     "lstm, projected": partial(recurrent, nn.LSTM, proj_size=16),
     "gru": partial(recurrent, nn.GRU, num_layers=2, batch_first=True),
+    "lstm, packed": partial(packed, nn.LSTM, bidirectional=True),
+    "embedding bags": partial(bags, mode="sum"),
     "rnn": partial(recurrent, nn.RNN, bidirectional=True),
 }
 SLOW: dict[str, Callable[[], Case]] = {

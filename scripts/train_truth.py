@@ -101,5 +101,6 @@ def real_step(model: Any, inputs: dict[str, Any], optimizer_name: str) -> dict[s
     with Storages([*model.parameters(), *model.buffers(), *state, *tensors(inputs)]) as storages:
         loss_of(model(**inputs)).backward()
         optimizer.step()
-    found["optimizer_bytes"] = sum(each.nbytes for each in state if each.dim())
+    moments = [item for own in optimizer.state.values() for key, item in own.items() if key != "step"]
+    found["optimizer_bytes"] = sum(each.nbytes for each in tensors(moments))
     return found | {"training_peak_bytes": storages.peak}

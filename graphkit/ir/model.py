@@ -44,7 +44,7 @@ class Model:
         self.scratch = WeightFile(None)
         self.files = [self.scratch]  # keeps alive every file that a placeholder names
         self.modules: ModuleTable | None = None
-        self.step: Any = None  # the Step, if a PyTorch model was recorded in training
+        self.step: Any = None  # the RecordedStep, if a PyTorch model was recorded in training
 
         self.operators: dict[tuple[str | None, str], Any] = {}  # the user's, by domain (None: any) and name
         self.spec: Any = None  # the InputSpec that applies where a question gives no other

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphkit.analysis.cost.result import Costs, NodeCost
-from graphkit.analysis.training.step import Backward, Step, Training
+from graphkit.analysis.training.step import Backward, RecordedStep, Training
 from graphkit.symbolic import Dim, total
 
 
-def with_training(forward: Costs, step: Step, kernels: Sequence[NodeCost]) -> Costs:
+def with_training(forward: Costs, step: RecordedStep, kernels: Sequence[NodeCost]) -> Costs:
     """`kernels` has the costs of the nodes of `step.kernels`."""
     backward = {
         node.path: [Backward(kernels[index], *rest) for index, *rest in step.caused[node.name]]  # type: ignore[arg-type]

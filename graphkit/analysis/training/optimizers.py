@@ -13,6 +13,10 @@ class Optimizer(NamedTuple):
     flops: int  # for each element, by the rules of the operators that it calls
     is_adaptive: bool = False  # It divides by the root of a running mean of squares.
 
+    def counter_bytes(self, parameters: int) -> int:
+        """It counts its steps in one float32 for each parameter tensor."""
+        return 4 * parameters if self.is_adaptive else 0
+
     def scratch_bytes(self, sizes: Sequence[int]) -> int:
         """The most bytes in temporaries: a root and its quotient, while the previous quotient is still held."""
         return max(before + 2 * size for before, size in pairwise([0, *sizes])) if self.is_adaptive else 0

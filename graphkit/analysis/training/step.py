@@ -44,12 +44,12 @@ class Setting(NamedTuple):
 class Caused(NamedTuple):
     """Equal calls that a forward node causes in the backward pass."""
 
-    kernel: int  # an index into the nodes of `Step.kernels`
+    kernel: int  # an index into the nodes of `RecordedStep.kernels`
     is_recomputed: bool
     times: int
 
 
-class Step(NamedTuple):
+class RecordedStep(NamedTuple):
     setting: Setting
     totals: Mapping[str, int]  # of the metrics that belong to the whole model
     kernels: Graph  # one node for each distinct call that computes in the backward pass

@@ -15,8 +15,8 @@ from tests.helpers import parsed
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-from scripts.train_models import QUICK, Net, blocks, build, cnn, on_meta  # noqa: E402
-from scripts.train_truth import OPTIMIZERS, TOLERANCES, real_step  # noqa: E402
+from scripts.train_models import QUICK, Net, blocks, build, cnn, on_meta, recurrent  # noqa: E402
+from scripts.train_truth import OPTIMIZERS, TOLERANCES, backward_macs, real_step  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:None of the inputs")
 checkpoint = torch.utils.checkpoint.checkpoint
@@ -55,7 +55,45 @@ def test_a_step_has_the_figures_of_a_real_one_also_on_meta(name):
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_the_peak_holds_the_optimizers_state_and_temporaries(optimizer):
     model, inputs = nn.Sequential(nn.Linear(64, 128, bias=False), nn.Linear(128, 256)), {"input": torch.ones(1, 64)}
-    assert_agrees(train(on_meta(model), kwargs=inputs, optimizer=optimizer), real_step(model, inputs, optimizer))
+    report, truth = train(on_meta(model), kwargs=inputs, optimizer=optimizer), real_step(model, inputs, optimizer)
+    assert_agrees(report, truth)
+    assert report.total(metric="training_peak_bytes") == pytest.approx(truth["training_peak_bytes"], abs=8)  # scalars
+
+
+def test_a_sparse_gradient_keeps_its_entries_on_meta():
+    model = Net(lambda net, x: net.table(x) * net.table(x + 6), table=nn.Embedding(400, 8, sparse=True))
+    for each in (model, on_meta(model)):
+        report = train(each, torch.arange(6), optimizer="sgd")
+        assert report.total(metric="gradient_bytes") == 12 * (8 * 4 + 8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "options", "freeze"),
+    [
+        (nn.LSTM, 2, {"num_layers": 2, "bidirectional": True}, ()),
+        (nn.LSTM, 2, {"proj_size": 16, "bias": False}, ("weight_hh",)),
+        (nn.GRU, 3, {"num_layers": 3}, ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")),
+    ],
+)
+def test_cudnns_recurrent_kernel_has_the_macs_of_its_decomposition(kind, mode, options, freeze):
+    def run(net, x):
+        own, count = net.layers, len(net.layers.all_weights)
+        hidden, cell = (x.new_zeros(count, x.size(1), size) for size in (own.proj_size or 40, 40))
+        weights, sizes = list(own.parameters()), (mode, 40, own.proj_size, own.num_layers)
+        states, settings = (hidden, cell if kind is nn.LSTM else None), (False, 0.0, True, own.bidirectional, [], None)
+        return torch._cudnn_rnn(x, weights, len(weights) // count, x.new_empty(0), *states, *sizes, *settings)[0]
+
+    def gradients(x, weights, stride, buffer, hidden, cell, *others):
+        return *map(torch.empty_like, (x, hidden, hidden if cell is None else cell)), list(
+            map(torch.empty_like, weights)
+        )
+
+    model, inputs = recurrent(kind, *freeze, **options)
+    with torch.library._scoped_library("aten", "IMPL") as library:  # Only a GPU has this kernel.
+        library.impl("_cudnn_rnn_backward", gradients, "Meta")
+        report = train(Net(run, layers=on_meta(model)), inputs["input"])
+    assert report.status == "exact" and report.total() == graphkit.analyze(model, kwargs=inputs).total()
+    assert report.total(metric="backward_macs") == backward_macs(model, inputs)
 
 
 @pytest.mark.parametrize("name", ["depthwise cnn", "encoder", "lstm", "reentrant checkpoint", "tied weights"])
@@ -179,6 +217,9 @@ def test_the_commands_take_a_training_step(mlp, tmp_path):
     options = ("--shape", "2x8", "--train")
     summary = command("cost", mlp, *options, "--optimizer", "momentum", "--device", "t4").stdout
     assert "Largest batch" in summary and "momentum" in summary and "in train mode" in summary
+    assert "covers the forward pass alone" in " ".join(summary.split())
+    several = command("cost", mlp, mlp, *options, "--device", "t4").stdout
+    assert "Forward time ≥" in several and "Largest batch" in several
     assert "calls mm" in command("explain", mlp, "2/linear", *options).stdout
     assert command("cost", mlp, "--shape", "2x8", "--budget", "backward_macs=511").exit_code == 3
     assert command("cost", mlp, "--shape", "2x8", "--budget", "backward_macs=512").exit_code == 0

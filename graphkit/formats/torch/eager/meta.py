@@ -23,6 +23,7 @@ _CHOOSERS = {
     ),
 }
 _ALWAYS_REAL = ("batch_sizes", "lengths")  # of a packed sequence
+_SUM = 0  # among the modes of an embedding bag
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor)
 
 
@@ -199,8 +200,37 @@ def _batch_norm(func: Any, *args: Any) -> Any:
     return output, *(each if args[5] else each.new_empty(0) for each in statistics)
 
 
+def _embedding_bag(func: Any, weight: Any, indices: Any, *args: Any) -> Any:
+    """A CPU notes each index's bag only if it has no fast kernel, and keeps a second table with an entry per bag."""
+    output, bags, sizes, largest = func(weight, indices, *args)
+    mode = args[2] if len(args) > 2 else _SUM
+    is_fast = mode == _SUM and weight.dtype != torch.float64 and weight.stride(1) == 1
+    bags = bags.new_empty(0) if is_fast else bags.new_empty(len(indices) + 1)[:-1]
+    return output, bags, sizes, largest if largest.numel() else sizes.new_empty(len(output))
+
+
+def _keeping_entries(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """A copy or sum of sparse tensors has room for all their entries, which torch's meta kernels drop."""
+    result = func(*args, **kwargs)
+    if not (torch.is_tensor(result) and result.is_sparse):
+        return result
+    parts = list(flat_tensors(args))
+    indices, values = torch.cat([each._indices() for each in parts], 1), torch.cat([each._values() for each in parts])
+    return torch.sparse_coo_tensor(indices, values, result.shape, check_invariants=False)
+
+
+# torch has no meta kernels for these. Each gives a gradient that is shaped like its second argument.
+_PLAIN_GRADIENTS = (
+    "_ctc_loss",
+    "_masked_softmax",
+    "fractional_max_pool3d",
+    "multi_margin_loss",
+    "multilabel_margin_loss",
+)
 _KERNELS: dict[str, Callable[..., Any]] = {
-    "_ctc_loss_backward": lambda _, gradient, scores, *others: torch.empty_like(scores),
+    **{f"{name}_backward": lambda _, *args: torch.empty_like(args[1]) for name in _PLAIN_GRADIENTS},
+    **dict.fromkeys(("add", "clone"), _keeping_entries),
+    "_embedding_bag": _embedding_bag,
     "native_batch_norm": _batch_norm,
     "mkldnn_rnn_layer": _lstm_layer,
     "_grouped_mm": _grouped_product,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -39,12 +40,15 @@ def _attention(func: Any, signature: Signature, *args: Any, **kwargs: Any) -> An
 
 
 def _recurrent(func: Any, signature: Signature, *args: Any) -> Any:
-    """Each direction of each layer in turn. A packed sequence is left to torch."""
-    if func._overloadname != "input":
-        return func(*args)
-    x, states, weights, has_biases, layers, dropout, is_training, is_bidirectional, is_batch_first = args
+    """Each direction of each layer in turn."""
+    if func._overloadname == "input":
+        x, states, weights, has_biases, layers, dropout, is_training, is_bidirectional, is_batch_first = args
+        batch_sizes = None
+    else:  # a packed sequence
+        x, sizes, states, weights, has_biases, layers, dropout, is_training, is_bidirectional = args
+        batch_sizes, is_batch_first = sizes.tolist(), False
     states, directions = states if signature.op == "lstm" else [states], 1 + is_bidirectional
-    is_fused = signature.op == "lstm" and _cpu_fuses_lstm(x, *states)
+    is_fused = signature.op == "lstm" and batch_sizes is None and _cpu_fuses_lstm(x, *states)
     x = x.transpose(0, 1) if is_batch_first else x
     x = x.contiguous() if is_fused else x
     weights = list(map(lowered, weights))
@@ -57,7 +61,12 @@ def _recurrent(func: Any, signature: Signature, *args: Any) -> Any:
                 output, *final = _fused_layer(x, *own, is_training)
             else:  # A CPU multiplies the inputs of all steps at once.
                 from_inputs = functional.linear(lowered(x), own[0][0], own[0][2] if has_biases else None)
-                output, *final = _stepped_layer(signature.op, from_inputs, *own)
+                advance = partial(_advance, signature.op, own[0], has_biases)
+                if batch_sizes is None:
+                    output, *final = _stepped_layer(advance, from_inputs, own[1])
+                else:
+                    layer_of = _reversed_packed_layer if index % directions else _packed_layer
+                    output, *final = layer_of(advance, from_inputs, own[1], batch_sizes)
             outputs.append(output)
             finals.append(final)
         x = torch.cat(outputs, -1) if is_bidirectional else outputs[0]
@@ -80,14 +89,45 @@ def _fused_layer(x: Any, weights: list[Any], states: list[Any], has_biases: bool
     return _aten.mkldnn_rnn_layer(lowered(x), *weights, *map(lowered, states), *settings)[:3]
 
 
-def _stepped_layer(op: str, from_inputs: Any, weights: list[Any], states: list[Any], has_biases: bool) -> Any:
-    bias, outputs = weights[3] if has_biases else None, []
+def _advance(op: str, weights: list[Any], has_biases: bool, from_input: Any, states: list[Any]) -> list[Any]:
+    """The states after one step."""
+    from_hidden = functional.linear(lowered(states[0]), weights[1], weights[3] if has_biases else None)
+    states = _CELLS[op](from_input, from_hidden, *states)
+    if len(weights) % 2:  # an LSTM's projection
+        states[0] = lowered(states[0]) @ weights[-1].t()
+    return states
+
+
+def _stepped_layer(advance: Any, from_inputs: Any, states: list[Any]) -> Any:
+    outputs = []
     for from_input in from_inputs.unbind():
-        states = _CELLS[op](from_input, functional.linear(lowered(states[0]), weights[1], bias), *states)
-        if len(weights) % 2:  # an LSTM's projection
-            states[0] = lowered(states[0]) @ weights[-1].t()
+        states = advance(from_input, states)
         outputs.append(states[0])
     return torch.stack(outputs), *states
+
+
+def _packed_layer(advance: Any, from_inputs: Any, states: list[Any], batch_sizes: list[int]) -> Any:
+    """The batch shrinks as its sequences end."""
+    outputs, ended = [], []
+    for size, end in zip(batch_sizes, accumulate(batch_sizes), strict=True):
+        from_input = from_inputs[end - size : end]
+        if size < len(states[0]):
+            ended.append([state[size:] for state in states])
+            states = [state[:size] for state in states]
+        states = advance(from_input, states)
+        outputs.append(states[0])
+    return torch.cat(outputs), *map(torch.cat, zip(states, *reversed(ended), strict=True))
+
+
+def _reversed_packed_layer(advance: Any, from_inputs: Any, initial: list[Any], batch_sizes: list[int]) -> Any:
+    """The batch grows as its sequences begin."""
+    outputs, states = [], [state[: batch_sizes[-1]] for state in initial]
+    for size, end in reversed(list(zip(batch_sizes, accumulate(batch_sizes), strict=True))):
+        if size > len(states[0]):
+            states = [torch.cat([own, first[len(own) : size]]) for own, first in zip(states, initial, strict=True)]
+        states = advance(from_inputs[end - size : end], states)
+        outputs.append(states[0])
+    return torch.cat(outputs[::-1]), *states
 
 
 def _lstm_cell(from_input: Any, from_hidden: Any, hidden: Any, cell: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from graphkit.analysis.training.optimizers import Optimizer
-from graphkit.analysis.training.step import Caused, Setting, Step
+from graphkit.analysis.training.step import Caused, RecordedStep, Setting
 from graphkit.errors import ModelError, UsageError
 from graphkit.formats.torch.eager.caches import cached_tensors
 from graphkit.formats.torch.eager.run import Run
@@ -135,10 +135,10 @@ class StepRun(Run):
             "trainable_params": sum(tensor.numel() for tensor in self.trainable),
             "gradient_bytes": self.gradient_bytes,
             "optimizer_bytes": state,
-            "training_peak_bytes": live.standing + state + passing,
+            "training_peak_bytes": live.standing + state + optimizer.counter_bytes(len(sizes)) + passing,
         }
 
-    def step(self, graph: Graph, optimizer: Optimizer) -> Step:
+    def step(self, graph: Graph, optimizer: Optimizer) -> RecordedStep:
         """What the step adds to `graph`, which is this run's."""
         names, causes = _final_names(graph), Causes(self.recorder.events)
         owner_of, last = cache(causes.owner_of), len(names) - 1  # the sum of the outputs counts as the last call
@@ -158,7 +158,7 @@ class StepRun(Run):
             "mixed" if len(called) > 1 else "eval" if called == {False} else "train",
             "model" if self.has_own_loss else "sum of outputs",
         )
-        return Step(setting, self.totals(optimizer), self.recorder.kernels.graph(), caused, saved)
+        return RecordedStep(setting, self.totals(optimizer), self.recorder.kernels.graph(), caused, saved)
 
 
 def _loss_terms(result: Any) -> tuple[list[Any], bool]:
