@@ -141,6 +141,8 @@ class Breakdown:
         if any(row.times > 1 for row in shown):
             metric = self.metric if METRICS[self.metric] in self.columns else "flops"
             titles.append(f"{METRICS[metric].heading} each")
+            if self.costs.timing:  # A longer title would push the table past 80 columns.
+                share = Column("Share of time", "share")
             for cells, row in zip(rows, shown, strict=True):
                 cells.insert(-1, self._count(row.group, metric, row.times) if row.times > 1 else "")
         if rows and self.costs.timing:
