@@ -25,6 +25,7 @@ from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun, Session
 _MARGIN = 0.7  # The samples must be within this part of the tolerance, so that other inputs are within all of it.
 _AMPLE, _NEAR = 0.5, 0.9  # Below the first part, nodes are given back freely. Over the second, MACs are given up.
 _RUNS_IF_SMALL, _RUNS_IF_LARGE = 60, 8
+_PRECAUTION = 0.1  # Whatever `min_share` allows, no more of the MACs are given up without a measured need.
 _ERRATIC = 5  # One sample's error is this many times another's.
 _ACCUMULATED = "accumulated rounding error"
 
@@ -132,13 +133,13 @@ class Conversion:
 
         result, seen, unseen = trial()
         while True:
-            lowest, highest = min(seen).size, max(seen).size
+            highest = max(seen).size
             samples = [tuning[index] for index in sorted(range(len(seen)), key=lambda index: -seen[index].size)]
-            is_erratic = not reference.is_small and max(target, _ERRATIC * lowest) < highest < inf
-            if is_erratic and self._steady(reference, samples, target):
+            doubt = self._doubt(reference, min(seen).size, highest) if target < highest < inf else ""
+            if doubt and self._steady(reference, samples, target):
                 self.notes.append(
-                    f"the error varied widely between inputs, from {lowest:.2g} to {highest:.2g}, so more is kept "
-                    "than the samples need. Check the result on more of your inputs with `graphkit compare`"
+                    f"{doubt}, so more is kept than the samples need. "
+                    "Check the result on more of your inputs with `graphkit compare`"
                 )
                 result, seen, unseen = trial()
             elif highest > target and self._search(reference, samples, highest, tolerance):
@@ -160,6 +161,17 @@ class Conversion:
             self.notes.append(f"that is near the tolerance of {tolerance:g}, which other inputs may exceed")
         return result
 
+    def _doubt(self, reference: Reference, lowest: float, highest: float) -> str:
+        """Why samples whose errors are over the target cannot show which nodes other inputs need, if so."""
+        if reference.is_small:
+            return ""
+        if highest > _ERRATIC * lowest:
+            return f"the error varied widely between inputs, from {lowest:.2g} to {highest:.2g}"
+        # Any deep model needs a search in bfloat16, but in float16 only one that amplifies errors does.
+        if not reference.is_real and self.half.dtype == dtypes.FLOAT16:
+            return f"the error was {highest:.2g} on seeded inputs, and real ones may amplify it more"
+        return ""
+
     def _candidates(self) -> tuple[list[Site], list[Site]]:
         """The sites that float32 might help: those without MACs, and those with."""
         free = [site for site in self.sites.all if site not in self.kept]
@@ -171,7 +183,8 @@ class Conversion:
 
         All that can be spared is kept, with the first products, whose errors pass through the most layers.
         """
-        (sites, heavy), spare = self._candidates(), self._spare_macs()
+        sites, heavy = self._candidates()
+        spare = min(self._spare_macs(), _PRECAUTION * sum(site.macs for site in self.sites.all))
         sites += [site for site, macs in zip(heavy, accumulate(s.macs for s in heavy), strict=True) if macs <= spare]
         if max(reference.errors(self._converted(sites), samples, [target] * len(samples))).size > target:
             return False

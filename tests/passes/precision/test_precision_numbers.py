@@ -181,16 +181,25 @@ def test_a_product_that_cancels_is_kept_if_it_has_few_macs():
     assert types(result)["b"] == FLOAT16
 
 
-def test_where_the_error_varies_widely_more_is_kept_than_the_samples_need(monkeypatch):
+@pytest.mark.parametrize("min_share", [0.9, 0])
+def test_where_the_error_varies_widely_more_is_kept_than_the_samples_need(monkeypatch, min_share):
     """The offset grows with the length, so only the longer samples lose their digits."""
     monkeypatch.setattr(measuring, "_SMALL_MODEL", 0)
     text = """g (float[1,n,16] x) => (float[1,n,16] y) {
         h = MatMul(x, w) t = Tanh(h) s = ReduceL1(x, one) p = Pow(s, three) offset = Mul(p, k)
         a = Add(t, offset) b = Sub(a, offset) r = Relu(b) y = MatMul(r, w) }"""
     model = parsed(text, w=W, one=ONE, three=np.float32(3), k=np.float32(2e-3))
-    result, log = converted(model, {"x": random(1, 200, 16, seed=5)}, given={"x": X["x"][None]})
+    result, log = converted(model, {"x": random(1, 200, 16, seed=5)}, given={"x": X["x"][None]}, min_share=min_share)
     assert "varied widely" in log
     assert (types(result)["t"], product_types(result)) == (FLOAT, {FLOAT16})
+
+
+def test_seeded_inputs_that_show_a_large_model_to_be_sensitive_give_nothing_back(monkeypatch):
+    monkeypatch.setattr(measuring, "_SMALL_MODEL", 0)
+    body = "h = MatMul(x, w) t = Tanh(h) a = Add(t, k) b = Sub(a, k) r = Relu(b) y = MatMul(r, w)"
+    result, log = converted(layer(body, k=np.float32(500)), X)
+    assert "real ones may amplify" in log
+    assert types(result)["t"] == FLOAT
 
 
 def test_a_refusal_names_the_share_that_would_help():
