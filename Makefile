@@ -43,17 +43,17 @@ test-oldest:
 
 # The corpus needs torch. The benchmark runs without it, since onnxsim imports torch when it can.
 corpus: .venv/corpus/ready
-	.venv/corpus/bin/python scripts/corpus.py $(CORPUS)
+	.venv/corpus/bin/python benchmarks/corpus.py $(CORPUS)
 
 bench: corpus .venv/bench/ready .venv/release/ready
 	$(BENCH)/python -m compileall -q graphkit opsets
-	$(BENCH)/python scripts/bench.py $(CORPUS)
-	$(BENCH)/python scripts/bench_scale.py .venv/release/bin/graphkit
-	$(BENCH)/python scripts/bench_memory.py $(CORPUS)
-	.venv/corpus/bin/python scripts/batch_models.py build/batch
-	$(BENCH)/python scripts/bench_batch.py build/batch
-	.venv/corpus/bin/python scripts/bench_llm.py
-	.venv/corpus/bin/python scripts/bench_train.py
+	$(BENCH)/python benchmarks/bench.py $(CORPUS)
+	$(BENCH)/python benchmarks/bench_scale.py .venv/release/bin/graphkit
+	$(BENCH)/python benchmarks/bench_memory.py $(CORPUS)
+	.venv/corpus/bin/python benchmarks/batch_models.py build/batch
+	$(BENCH)/python benchmarks/bench_batch.py build/batch
+	.venv/corpus/bin/python benchmarks/bench_llm.py
+	.venv/corpus/bin/python benchmarks/bench_train.py
 
 .venv/release/ready:
 	$(PYTHON) -m venv .venv/release

@@ -254,7 +254,7 @@ def test_a_mistyped_name_gets_the_nearest(typo, meant):
 
 
 def test_the_manual_names_every_rule():
-    manual = (Path(__file__).parents[2] / "docs" / "simplify.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/simplify.md").read_text()
     assert [name for name in RULE_NAMES if f"`{name}`" not in manual] == []
 
 

@@ -9,8 +9,8 @@ from graphkit.cli import app
 pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
+from benchmarks.llm_families import CHOSEN, EXPERTS, WINDOW, real_model, really_generated, small_config  # noqa: E402
 from graphkit.serving.torch import decoder  # noqa: E402
-from scripts.llm_families import CHOSEN, EXPERTS, WINDOW, real_model, really_generated, small_config  # noqa: E402
 
 FAMILIES = (
     "llama gpt2 gemma3_text llama4_text gpt_oss deepseek_v3 mamba jamba recurrent_gemma t5 switch_transformers roformer"

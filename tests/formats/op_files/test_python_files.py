@@ -17,7 +17,7 @@ from graphkit.passes.decompose import Decompose
 from graphkit.passes.fold_constants import FoldConstants
 from tests.helpers import at, cli, parsed, random, rewritten, run_onnx, single_node
 
-PAGE = (Path(__file__).parents[3] / "docs" / "operators.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/reference/operators.md").read_text(encoding="utf-8")
 (DECLARATIONS, OVERRIDE), (FUNCTION, CLASS), (ENTRY_POINT,) = (
     re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL) for language in ("yaml", "python", "toml")
 )

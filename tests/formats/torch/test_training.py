@@ -15,8 +15,8 @@ from tests.helpers import parsed
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
-from scripts.train_models import QUICK, Net, blocks, build, cnn, on_meta, recurrent  # noqa: E402
-from scripts.train_truth import OPTIMIZERS, TOLERANCES, backward_macs, real_step  # noqa: E402
+from benchmarks.train_models import QUICK, Net, blocks, build, cnn, on_meta, recurrent  # noqa: E402
+from benchmarks.train_truth import OPTIMIZERS, TOLERANCES, backward_macs, real_step  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:None of the inputs")
 checkpoint = torch.utils.checkpoint.checkpoint

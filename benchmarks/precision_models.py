@@ -1,6 +1,6 @@
 """Exports trained models for bench_precision.py, since random weights have no outliers.
 
-    python scripts/precision_models.py DIR [NAME ...]
+    python benchmarks/precision_models.py DIR [NAME ...]
 
 Each gets NAME.onnx, NAME.npz with real inputs to convert with, and NAME.unseen.npz with others to judge on.
 It needs the extra `corpus`. The two photographs are scikit-learn's, and a Piper voice speaks for Whisper.

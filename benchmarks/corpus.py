@@ -1,6 +1,6 @@
 """Build the real ONNX models that graphkit is measured on, each with its ground truth.
 
-    python scripts/corpus.py DIR [NAME ...]
+    python benchmarks/corpus.py DIR [NAME ...]
 
 Writes DIR/NAME.onnx, DIR/NAME.npz (one real input) and DIR/NAME.truth.json (see corpus_truth.py).
 Models already there are kept. `make corpus` installs what it needs; six of the models are downloaded.

@@ -1,6 +1,6 @@
 """One tool's job on one corpus model, in a process of its own. The last line printed is JSON.
 
-python scripts/bench_jobs.py JOB DIR/NAME.onnx [OUT.onnx]
+python benchmarks/bench_jobs.py JOB DIR/NAME.onnx [OUT.onnx]
 """
 
 import json

@@ -4,7 +4,7 @@ Classifiers and video models are also set against torchvision's published MACs, 
 published digit. Nothing is downloaded: weights are random, or on the meta device. With --train, each
 model takes a training step instead, and its backward operators must be supported too.
 
-    python scripts/torch_zoo.py [--all] [--train] [NAME...]
+    python benchmarks/torch_zoo.py [--all] [--train] [NAME...]
 """
 
 import argparse

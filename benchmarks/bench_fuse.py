@@ -1,7 +1,7 @@
 """`fuse` beside ONNX Runtime's transformer optimizer: what each fuses, whether the result is right, and the time.
 
-    python scripts/fuse_models.py DIR
-    python scripts/bench_fuse.py DIR [GLOB ...]
+    python benchmarks/fuse_models.py DIR
+    python benchmarks/bench_fuse.py DIR [GLOB ...]
 
 Each tool reads, fuses and writes in a process of its own, and is timed after its imports, since the optimizer needs
 torch. The optimizer is told each model's type, heads and width; graphkit is told only the opset.

@@ -1,6 +1,6 @@
-"""Small transformers with random weights, from both of PyTorch's exporters, for scripts/bench_fuse.py.
+"""Small transformers with random weights, from both of PyTorch's exporters, for benchmarks/bench_fuse.py.
 
-    python scripts/fuse_models.py DIR [GLOB ...]
+    python benchmarks/fuse_models.py DIR [GLOB ...]
 
 It writes MODEL-EXPORTER-ATTENTION.onnx, an input with padding as .npz, and as .json how many attention blocks and
 rotary embeddings the model has. Files that are there already are kept.

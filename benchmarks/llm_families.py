@@ -1,6 +1,6 @@
 """Checks `graphkit.llm` against real `generate` calls, on small configs of transformers' families.
 
-    python scripts/llm_families.py [MODEL_TYPE ...]
+    python benchmarks/llm_families.py [MODEL_TYPE ...]
 
 Without names it tries every causal and sequence-to-sequence family. MACs are counted independently of graphkit, from
 the kernels that a CPU runs, and the cache is the one that `generate` returns.

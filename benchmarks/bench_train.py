@@ -4,7 +4,7 @@ The truth comes from real steps on the CPU. graphkit gets each model on the meta
 must have the backward MACs exactly, the saved bytes within 1% and the peak within 5%. Times are the least CPU time of
 the repeats, on one thread. The 7B model runs in a process of its own, whose peak memory is shown.
 
-    python scripts/bench_train.py [--repeats N] [--only answers|time|memory] [NAME...]
+    python benchmarks/bench_train.py [--repeats N] [--only answers|time|memory] [NAME...]
 """
 
 import argparse

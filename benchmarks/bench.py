@@ -1,6 +1,6 @@
 """graphkit beside onnxsim and onnx-tool on the corpus: right answers, time and peak memory.
 
-    python scripts/bench.py DIR [NAME ...]
+    python benchmarks/bench.py DIR [NAME ...]
 
 Run it in an environment without torch, which onnxsim would import. `make bench` does.
 """

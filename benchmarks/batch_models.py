@@ -1,6 +1,6 @@
-"""Small models with random weights, exported at a batch of 1, for scripts/bench_batch.py.
+"""Small models with random weights, exported at a batch of 1, for benchmarks/bench_batch.py.
 
-    python scripts/batch_models.py DIR [NAME ...]
+    python benchmarks/batch_models.py DIR [NAME ...]
 
 Each is written by both of PyTorch's exporters, as NAME-EXPORTER-raw.onnx, and after onnxslim as ...-slim.onnx.
 Some are also quantized, as ...-qdq.onnx. NAME.npz holds three samples of each input.

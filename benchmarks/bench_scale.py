@@ -1,6 +1,6 @@
 """How graphkit's time grows with a graph's length, and its memory with the weights' size.
 
-    python scripts/bench_scale.py [RELEASE]
+    python benchmarks/bench_scale.py [RELEASE]
 
 RELEASE is the `graphkit` command of an earlier release, to compare with.
 """

@@ -1,6 +1,6 @@
 """Memory plans beside onnxsim's, and the time that planning and scheduling take.
 
-python scripts/bench_memory.py DIR [NAME ...]
+python benchmarks/bench_memory.py DIR [NAME ...]
 """
 
 import json

@@ -1,6 +1,6 @@
 """convert --precision beside onnxconverter-common and nvidia-modelopt's AutoCast: right answers and time.
 
-    python scripts/bench_precision.py DIR [DIR ...] [--only NAME ...] [--tools TOOL ...] [--peers FOLDER]
+    python benchmarks/bench_precision.py DIR [DIR ...] [--only NAME ...] [--tools TOOL ...] [--peers FOLDER]
 
 The folders are those of corpus.py and precision_models.py. Each tool converts NAME.onnx, and is given NAME.npz if it
 takes inputs. A result is right if it passes onnx's full checker, loads, has 90% of its MACs in 16 bits, and is within

@@ -2,7 +2,7 @@
 
 The two take turns on one thread. The time is the least CPU time of the repeats, after one run that is not timed.
 
-    python scripts/torch_bench.py [--repeats N]
+    python benchmarks/bench_torch.py [--repeats N]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Judges a 16-bit model against its original, with onnx and ONNX Runtime. graphkit only counts the MACs.
 
-    python scripts/bench_precision_truth.py ORIGINAL RESULT TOLERANCE
+    python benchmarks/bench_precision_truth.py ORIGINAL RESULT TOLERANCE
 
 The whole result is turned back into float32, and each tensor that had 16 bits is rounded where it is made.
 """

@@ -1,6 +1,6 @@
 """Ground truth for one model and one input, taken from a real ONNX Runtime run.
 
-Shapes are those that the run produced. MACs follow from them by the formulas in docs/counting.md.
+Shapes are those that the run produced. MACs follow from them by the formulas of docs/reference/counting.md.
 Only the top-level graph is measured: `subgraph_macs` says when an If or Loop body has more.
 """
 

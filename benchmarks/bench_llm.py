@@ -1,6 +1,6 @@
 """Benchmarks `graphkit.llm`: its cache beside hf-mem's, and its time and memory beside one `analyze`.
 
-    python scripts/bench_llm.py [--quick]
+    python benchmarks/bench_llm.py [--quick]
 
 The true cache is the one that transformers holds after a pass on fake tensors, without graphkit. Each timed job runs
 in a process of its own, after a warm-up on one layer, and includes building the model. The time is CPU time.

@@ -1,7 +1,7 @@
 """`dynamic_batch` beside sbi4onnx: right answers, time and peak memory.
 
-    python scripts/batch_models.py DIR
-    python scripts/bench_batch.py DIR [GLOB ...]
+    python benchmarks/batch_models.py DIR
+    python benchmarks/bench_batch.py DIR [GLOB ...]
 
 An answer is right if, in ONNX Runtime, a batch of 3 equals three stacked runs of the original. sbi4onnx does not check
 its result, so graphkit is timed both without `verify` and as `convert`, which includes it. Run this in an environment
