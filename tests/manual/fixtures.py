@@ -59,6 +59,11 @@ def image_model(path):
     return parsed(text, opset=17, zeros=np.zeros(4, np.float32), **weights)
 
 
+@file("inputs.npz")
+def real_inputs(path):
+    np.savez(path, image=random(1, 3, 32, 32))
+
+
 @file("static.onnx")
 def static_batch(path):
     text = """g (float[1,4,6] tokens) => (float[1,30] features) {

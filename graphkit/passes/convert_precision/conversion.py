@@ -21,6 +21,7 @@ from graphkit.passes.convert_precision.rewriting import rewritten
 from graphkit.passes.convert_precision.search import Found, fewest, with_products
 from graphkit.passes.convert_precision.sites import Site, Sites, is_container, is_float32, is_op
 from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun, Session
+from graphkit.runtime.verify.plugins import lacking_plugins
 
 _MARGIN = 0.7  # The samples must be within this part of the tolerance, so that other inputs are within all of it.
 _AMPLE, _NEAR = 0.5, 0.9  # Below the first part, nodes are given back freely. Over the second, MACs are given up.
@@ -86,7 +87,7 @@ class Conversion:
             try:
                 return Reference(self.graph, overflow.watched(self.sites) if self.half.headroom > 1 else ())
             except CannotRun as error:
-                reason = f"ONNX Runtime cannot run the model: {error}"
+                reason = lacking_plugins(self.graph) or f"ONNX Runtime cannot run the model: {error}"
         problem = f"converted by the graph's rules alone, and nothing was measured, since {reason}"
         warnings.warn(problem, GraphkitWarning, stacklevel=2)
         self.notes.append(problem)

@@ -22,7 +22,7 @@ from graphkit.runtime.verify.interface import Mismatch, Transition, transition_b
 from graphkit.runtime.verify.link import Link
 from graphkit.runtime.verify.opened import OpenedModel
 from graphkit.runtime.verify.pair import Evidence, Fault, Limits, Pair
-from graphkit.runtime.verify.plugins import around_plugins, plugin_nodes
+from graphkit.runtime.verify.plugins import around_plugins, lacking_plugins, plugin_nodes
 from graphkit.runtime.verify.precision import FLOAT32, precisions
 from graphkit.runtime.verify.samples import Sample, Samples, Search, first_guess
 from graphkit.symbolic import Symbol, symbols_of
@@ -235,8 +235,7 @@ def _plugin_outputs(opened: OpenedModel) -> set[tuple[str, str]]:
 
 
 def _reason(opened: OpenedModel, error: CannotRun) -> str:
-    plugins = sorted(_plugins(opened))
-    return f"ONNX Runtime lacks {', '.join(plugins)}" if plugins else str(error)
+    return lacking_plugins(opened.graph) or str(error)
 
 
 def _titles(versions: Sequence[Version]) -> str:

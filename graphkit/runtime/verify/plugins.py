@@ -17,6 +17,12 @@ def plugin_nodes(graph: Graph) -> list[Node]:
     return [node for node in graph.walk() if (node.domain, node.op) not in known and not graph.model.function_of(node)]
 
 
+def lacking_plugins(graph: Graph) -> str | None:
+    """A sentence that names the graph's plugins, which is shorter than the runtime's own error about them."""
+    names = sorted({node.op for node in plugin_nodes(graph)})
+    return f"ONNX Runtime lacks {', '.join(names)}" if names else None
+
+
 def around_plugins(opened: OpenedModel, feeds: dict[str, Any]) -> tuple[dict[str, Any], list[str]] | None:
     """Feeds with a seeded stand-in for each plugin's outputs, and the tensors that can then be compared.
 
