@@ -7,6 +7,7 @@ RELEASE = f64037f
 DEMO = .venv/demo/bin
 TEST = .venv/test/bin
 BENCH = .venv/bench/bin
+EXPORT = .venv/corpus/bin
 
 .PHONY: demo test test-wheel test-oldest fuzz bench corpus clean
 
@@ -43,17 +44,26 @@ test-oldest:
 
 # The corpus needs torch. The benchmark runs without it, since onnxsim imports torch when it can.
 corpus: .venv/corpus/ready
-	.venv/corpus/bin/python benchmarks/corpus.py $(CORPUS)
+	$(EXPORT)/python benchmarks/corpus.py $(CORPUS)
 
-bench: corpus .venv/bench/ready .venv/release/ready
+bench: corpus .venv/bench/ready .venv/release/ready build/peers/ready
 	$(BENCH)/python -m compileall -q graphkit opsets
 	$(BENCH)/python benchmarks/bench.py $(CORPUS)
 	$(BENCH)/python benchmarks/bench_scale.py .venv/release/bin/graphkit
 	$(BENCH)/python benchmarks/bench_memory.py $(CORPUS)
-	.venv/corpus/bin/python benchmarks/batch_models.py build/batch
+	$(EXPORT)/python benchmarks/batch_models.py build/batch
 	$(BENCH)/python benchmarks/bench_batch.py build/batch
-	.venv/corpus/bin/python benchmarks/bench_llm.py
-	.venv/corpus/bin/python benchmarks/bench_train.py
+	$(EXPORT)/python benchmarks/fuse_models.py build/fuse
+	$(EXPORT)/python benchmarks/bench_fuse.py build/fuse
+	$(EXPORT)/python benchmarks/precision_models.py build/trained
+	$(EXPORT)/python benchmarks/bench_precision.py build/trained $(CORPUS) --peers build/peers
+	$(EXPORT)/python benchmarks/bench_llm.py
+	$(EXPORT)/python benchmarks/bench_train.py
+
+# These converters pin other versions of onnx, so they are installed apart and without their dependencies.
+build/peers/ready: .venv/corpus/ready
+	$(EXPORT)/python -m pip install --quiet --no-deps --target build/peers --requirement benchmarks/precision_peers.txt
+	touch $@
 
 .venv/release/ready:
 	$(PYTHON) -m venv .venv/release

@@ -8,8 +8,7 @@ the tolerance on inputs that no tool has seen, by bench_precision_truth.py. grap
 
 The peers pin other versions of onnx, so install them apart, into the FOLDER for --peers:
 
-    pip install --no-deps --target FOLDER onnxconverter-common nvidia-modelopt polygraphy onnxslim lief pulp \
-        nvidia-ml-py pydantic pydantic-core annotated-types typing-inspection omegaconf scipy
+    pip install --no-deps --target FOLDER --requirement benchmarks/precision_peers.txt
 """
 
 import argparse
