@@ -37,6 +37,9 @@ _STEPS = {
     "addcdiv": 2, "addcmul": 2, "lerp": 3, "cross": 3, "linalg_cross": 3,
     "quantize_per_tensor": 2, "quantize_per_channel": 2, "dequantize": 2, "quantize_per_tensor_dynamic": 4,
     "fake_quantize_per_tensor_affine": 4, "fake_quantize_per_channel_affine": 4,
+    "fake_quantize_per_tensor_affine_cachemask": 4, "fake_quantize_per_channel_affine_cachemask": 4,
+    "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams": 4,
+    "fused_moving_avg_obs_fake_quant": 6, "_fused_moving_avg_obs_fq_helper": 6,  # the range is observed too
 }  # fmt: skip
 _CROSS_PRODUCTS = ("cross", "linalg_cross")
 

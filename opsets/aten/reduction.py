@@ -20,6 +20,7 @@ _FLOPS_PER_ELEMENT = {
     "aminmax": 2, "var": 4, "std": 4, "var_mean": 4, "std_mean": 4,  # a mean; then subtract, square and sum
     "l1_loss": 3, "mse_loss": 3, "smooth_l1_loss": 7, "huber_loss": 7, "kl_div": 4, "binary_cross_entropy": 8,
     "binary_cross_entropy_with_logits": 6, "soft_margin_loss": 5, "multi_margin_loss": 4,
+    "multilabel_margin_loss": 4, "multilabel_margin_loss_forward": 4,
 }  # fmt: skip
 
 

@@ -18,7 +18,9 @@ nn = torch.nn
 from benchmarks.train_models import QUICK, Net, blocks, build, cnn, on_meta, recurrent  # noqa: E402
 from benchmarks.train_truth import OPTIMIZERS, TOLERANCES, backward_macs, real_step  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:None of the inputs")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:LSTM with projections", "ignore:None of the inputs", "ignore:A saved_tensors_hooks"
+)
 checkpoint = torch.utils.checkpoint.checkpoint
 train = partial(graphkit.analyze, train=True)
 MLP = "from torch import nn\ndef build(): return nn.Sequential(nn.Linear(8, 16), nn.Dropout(), nn.Linear(16, 4))"
@@ -179,6 +181,35 @@ def test_everything_is_left_as_it_was(context):
     assert not any(each._forward_hooks or each._forward_pre_hooks for each in model.modules())
     model(x).sum().backward()
     assert len(fired) == 2 and source.grad is not None
+
+
+def test_the_graph_of_an_earlier_forward_pass_is_left_alone():
+    model, x = Net(lambda net, x: net.layer(x + net.kept), layer=nn.Linear(4, 4)), torch.ones(2, 4)
+    foreign = torch.ones(1, 4, requires_grad=True)
+    for kept in (model.layer(x).tanh(), foreign[0]):
+        model.kept = kept
+        with pytest.raises(ModelError, match="from an earlier forward pass"):
+            train(model, x)
+        assert foreign.grad is None
+        kept.sum().backward()
+    model.kept = model.layer.weight[0]
+    assert train(model, x).total(metric="backward_macs") == 2 * 32
+
+
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.inference_mode])
+def test_a_real_input_keeps_its_elements_beside_meta_weights(context):
+    model = Net(lambda net, x: net.head(net.table(x)[x > 4]), table=nn.Embedding(8, 4), head=nn.Linear(4, 4))
+    with context():
+        x = torch.tensor([0, 7, 7, 7, 5, 6, 7, 1])
+    assert train(on_meta(model), x).total(metric="backward_macs") == 2 * 6 * 16
+
+
+@pytest.mark.parametrize("name", ["FakeQuantize", "FusedMovingAvgObsFakeQuantize"])
+def test_fake_quantization_has_rules_also_when_it_is_repeated(name):
+    inner = nn.Sequential(nn.Linear(4, 4), getattr(torch.ao.quantization, name)(), nn.Linear(4, 4))
+    model = Net(lambda net, x: checkpoint(net.inner, x, use_reentrant=False), inner=inner)
+    report = train(model, torch.ones(2, 4))
+    assert report.status == "exact" and report.total(metric="backward_macs") == 4 * 32
 
 
 def test_a_live_module_keeps_its_mode_and_a_named_one_trains(mlp):

@@ -131,7 +131,7 @@ class Run:
     def _assume_elements(self, example: Example) -> None:
         """An input on the meta device is taken to hold what a made-up one would, such as a mask that hides nothing."""
         for name, tensor in example.by_name.items():
-            if torch.is_tensor(tensor) and tensor.is_meta:
+            if torch.is_tensor(tensor) and not self.recorder.meta.elements.knows(tensor):
                 elements = partial(torch.ones, tensor.shape) if "mask" in name else partial(with_elements, tensor)
                 guess = "" if name in example.made_up else f"the meta input {name!r} holds made-up elements"
                 self.recorder.meta.elements.assume(tensor, elements, guess)

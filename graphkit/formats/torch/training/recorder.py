@@ -25,6 +25,7 @@ from graphkit.formats.torch.eager.snapshot import Snapshot
 from graphkit.formats.torch.rules import Rules
 from graphkit.formats.torch.training.autocast import MetaAutocast
 from graphkit.formats.torch.training.causes import Event
+from graphkit.formats.torch.training.history import NO_NUMBER
 from graphkit.formats.torch.training.kernels import KernelRecorder
 from graphkit.formats.torch.training.like_cpu import as_on_cpu
 from graphkit.formats.torch.training.storages import Saved, storages_of
@@ -34,7 +35,6 @@ _C = torch._C
 _AUTOGRAD = _C.DispatchKeySet(_C.DispatchKey.ADInplaceOrView)
 for _key in ("AutogradFunctionality", "AutogradOther", "AutogradNestedTensor"):
     _AUTOGRAD = _AUTOGRAD.add(getattr(_C.DispatchKey, _key))
-_NO_NUMBER = 2**64 - 1  # of the nodes that store a parameter's gradient
 
 
 @cache
@@ -84,7 +84,7 @@ class StepRecorder(Recorder):
         if not self.wrapper_types.isdisjoint(types):
             return NotImplemented
         node = _C._current_autograd_node()
-        if node is not None and (number := node._sequence_nr()) != _NO_NUMBER:
+        if node is not None and (number := node._sequence_nr()) != NO_NUMBER:
             self._node = number
         if torch.is_grad_enabled() or self.stack or not _C._is_fwd_grad_enabled():  # the model's code runs again
             return self.run(func, signature, args, kwargs, list(flat_tensors((args, tuple(kwargs.values())))))

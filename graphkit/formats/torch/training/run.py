@@ -21,6 +21,7 @@ from graphkit.formats.torch.inputs.examples import Example
 from graphkit.formats.torch.spelled_out import join_activations
 from graphkit.formats.torch.training.autocast import outside_autocast
 from graphkit.formats.torch.training.causes import Causes, Event
+from graphkit.formats.torch.training.history import harms_earlier_graph
 from graphkit.formats.torch.training.recorder import StepRecorder
 from graphkit.formats.torch.training.storages import Saved, storages_of
 from graphkit.ir import Graph
@@ -61,8 +62,9 @@ class StepRun(Run):
         twins: dict[int, Any] = {id(tensor): tensor for _, tensor, _ in self.weights}
 
         def twin(tensor: Any) -> Any:
-            moved = self.recorder.meta.moved_here(tensor) if self.placement == "meta" else tensor
-            return (moved.clone() if moved.is_inference() else moved).detach().requires_grad_(tensor.requires_grad)
+            own = tensor.clone() if tensor.is_inference() else tensor
+            own = self.recorder.meta.moved_here(own) if self.placement == "meta" else own
+            return own.detach().requires_grad_(tensor.requires_grad)
 
         example = example.mapped(lambda t: twins[id(t)] if id(t) in twins else twins.setdefault(id(t), twin(t)))
         return super().placed(example, stack)
@@ -73,6 +75,7 @@ class StepRun(Run):
         weights = [tensor for _, tensor, _ in self.weights]
         live.meet([*weights, *tensors_in(example.by_name).values()])
         torch.clear_autocast_cache()
+        first_node = torch._C._autograd._get_sequence_nr()
         with torch._C._AutoDispatchBelowADInplaceOrView(), torch.autograd.set_multithreading_enabled(False):
             with (
                 recorder,
@@ -88,6 +91,11 @@ class StepRun(Run):
             with recorder:
                 loss = self._loss(terms)
             del result, terms, recorder.calls[forward_calls:]
+            if harms_earlier_graph(loss, first_node, self.trainable):
+                raise ModelError(
+                    f"{self.target.name} uses a tensor from an earlier forward pass, whose graph the step would use up",
+                    hint="Detach the state that it keeps between calls, or pass that tensor as an argument",
+                )
             torch.clear_autocast_cache()
             recorder.autocast.weights.clear()
             self.saved = recorder.saved_bytes(weights)
