@@ -14,7 +14,8 @@ def harms_earlier_graph(loss: Any, first: int, guarded: Iterable[Any]) -> bool:
     The gradients of the `guarded` leaves are put back afterwards, so an old view of a parameter does no harm.
     """
     own = set(map(id, guarded))
-    pending, seen = [loss.grad_fn] if loss.grad_fn else [], set()
+    pending = [loss.grad_fn] if loss.grad_fn else []
+    seen: set[Any] = set()
     while pending:
         node = pending.pop()
         following = [each for each, _ in node.next_functions if each is not None]
