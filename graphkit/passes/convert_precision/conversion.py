@@ -102,6 +102,7 @@ class Conversion:
         self._angles = {site for site, reason in exact if reason == ANGLES}
         self._add(pair for pair in exact if pair[0].kind == "computes")
         self._add((site, site.obstacle) for site in self.sites.all if site.obstacle)
+        self._add(overflow.coarse_scores(self.sites, self._peaks, self._spare_macs()))
         self._unscalable = set(self.kept)
         self.ranges = Ranges(self.sites, self.weights)
         self._add(pair for pair in self.ranges.kept() if pair[0].node not in scaled)
@@ -117,6 +118,7 @@ class Conversion:
 
     def _avoid_overflow(self, measured: overflow.Peaks) -> None:
         self._peaks = overflow.with_moved(self.sites, measured)
+        self._apply_rules()  # One of them reads the peaks.
         if scaled := overflow.scale_products(self.sites, self.weights, self._peaks, self._unscalable):
             self.notes.append(f"scaled by a power of two, to stay in range: {log.listed(scaled)}")
             infer(self.graph, trusts_declarations=True)

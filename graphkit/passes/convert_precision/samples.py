@@ -13,6 +13,7 @@ from graphkit.runtime.verify.samples import valid_samples
 
 _NOISE = 0.05
 _SHORT = 32  # A shorter axis is stretched to about twice this.
+_WAVEFORM = 16_000  # samples. The shortest sound that a model takes gives one frame, and so no attention to measure.
 _VOCABULARY = 1000  # rows
 _SPECIAL = 4  # So many ids at the start of a vocabulary may be special tokens.
 _LARGE = 100_000  # elements of all inputs
@@ -45,6 +46,8 @@ class Inputs:
             return None
         is_large = sum(np.size(data) for data in first.values()) > _LARGE or max(sizes) > 8 * _SHORT
         factor = 0.5 if is_large else max(2, 2 * _SHORT // max(sizes))
+        if not self.is_real and any(_is_waveform(first[name], each) for name, each in axes.items()):
+            factor = max(factor, _WAVEFORM // max(sizes))
         resized = dict(first)
         for name, each in axes.items():
             for axis in each:
@@ -79,6 +82,8 @@ class Inputs:
             tokens, places = given[name][self._ordinary(given[name], given)], self._ordinary(data, feeds)
             result[places] = np.resize(self._random.permutation(tokens), places.sum())
             return result
+        if not self.is_real and _is_waveform(data, axes := self._open_axes(name, data)):
+            return self._like_sound(data, axes[0])
         if not self.is_real:
             data = self._random.permutation(data.ravel()).reshape(data.shape)
         is_image = data.ndim == 4 and min(data.shape[1], data.shape[3]) <= 4 and not is_cache_name(name)
@@ -99,6 +104,14 @@ class Inputs:
         ids.flat[1 : _SPECIAL + 2] = (np.arange(-1, _SPECIAL) % rows)[: ids.size - 1]
         return ids.astype(data.dtype)
 
+    def _like_sound(self, data: Array, axis: int) -> Array:
+        """Bursts of tones between near silences, as loud as the noise that they replace."""
+        steps = np.cumsum(np.ones(data.shape), axis)
+        tones = sum(np.sin(steps * rate) for rate in self._random.uniform(0.03, 0.6, 6))
+        bursts = np.sin(steps * self._random.uniform(5e-4, 2e-3)).clip(0) * tones
+        sound = bursts / bursts.std() + self._random.normal(0, 0.01, data.shape)
+        return np.asarray(sound * data.std(), data.dtype)
+
     def _ordinary(self, ids: Array, feeds: Feeds) -> Array:
         """Where ids are neither padding nor a row's first or last, which are special tokens."""
         masks = (data for name, data in feeds.items() if name in self._values and is_mask(self._values[name]))
@@ -113,3 +126,11 @@ class Inputs:
             return []
         first = 0 if all(len(each.dims or ()) <= 1 for each in self._values.values()) else 1
         return [axis for axis, size in enumerate(value.dims) if not isinstance(size, int) and axis >= first]
+
+
+def _is_waveform(data: Array, open_axes: list[int]) -> bool:
+    """Whether each sample of the batch is one row of floats, so long that the model must downsample it."""
+    if len(open_axes) != 1 or data.dtype.kind != "f":
+        return False
+    length = data.shape[open_axes[0]]
+    return length > 2 * _SHORT and data.size in (length, length * len(data))

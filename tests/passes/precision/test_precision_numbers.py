@@ -6,9 +6,10 @@ import pytest
 from typer.testing import CliRunner
 
 import graphkit
+from graphkit.analysis.shapes.inference import infer
 from graphkit.cli import build_app
 from graphkit.errors import GraphkitWarning, Unverified, UsageError
-from graphkit.passes.convert_precision import conversion, log, measuring
+from graphkit.passes.convert_precision import conversion, log, measuring, samples
 from tests.helpers import parsed, random
 from tests.passes.precision.judging import FLOAT, FLOAT16, W, converted, error, product_types, types
 
@@ -200,6 +201,22 @@ def test_seeded_inputs_that_show_a_large_model_to_be_sensitive_give_nothing_back
     result, log = converted(layer(body, k=np.float32(500)), X)
     assert "real ones may amplify" in log
     assert types(result)["t"] == FLOAT
+
+
+def test_huge_scores_keep_their_queries_and_keys():
+    body = """q = MatMul(x, w) k = Add(q, shift) t = Transpose(k) s = MatMul(q, t) p = Softmax(s) h = MatMul(p, x)
+        a = MatMul(h, wide) y = MatMul(a, back)"""
+    result, log = converted(layer(body, shift=np.float32(300), wide=random(16, 256), back=random(256, 16)), X)
+    assert "loses their differences" in log
+    assert [types(result)[name] for name in "qsa"] == [FLOAT, FLOAT, FLOAT16]
+
+
+def test_a_seeded_waveform_is_also_tried_at_the_length_of_a_real_one():
+    graph = graphkit.load(parsed("g (float[b,n] x) => (float[b,n] y) { y = Relu(x) }"))
+    infer(graph)
+    inputs = samples.Inputs(graph)
+    inputs.given = [{"x": random(2, 400)}]
+    assert inputs.at_other_size()["x"].shape == (2, 16000)
 
 
 def test_a_refusal_names_the_share_that_would_help():
