@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphkit.analysis.cost.activations import ActivationCosts
 from graphkit.analysis.cost.result import Costs
 from graphkit.analysis.inputs.spec import InputSpec
-from graphkit.errors import GraphkitError, UsageError
+from graphkit.errors import UsageError
 from graphkit.ir import Graph
 from graphkit.runtime.observe import costs_of, inference_of
 
@@ -32,15 +32,15 @@ class Extras:
     def costs(self, graph: Graph, activation_costs: ActivationCosts = None, spec: InputSpec | None = None) -> Costs:
         """The graph's costs with these parts. Each part is imported on use."""
         costs = costs_of(graph, activation_costs, spec)
-        if self.memory_plan is not False or self.plans_if_possible:
+        if self.memory_plan is not False:
             from graphkit.analysis.planning.plan import ALIGNMENT, with_memory_plan
 
             alignment = ALIGNMENT if isinstance(self.memory_plan, bool) else self.memory_plan
-            try:
-                costs = with_memory_plan(costs, inference_of(graph, spec), alignment)
-            except GraphkitError:
-                if self.memory_plan is not False:
-                    raise
+            costs = with_memory_plan(costs, inference_of(graph, spec), alignment)
+        elif self.plans_if_possible:
+            from graphkit.analysis.planning.plan import with_plan_if_possible
+
+            costs = with_plan_if_possible(costs, inference_of(graph, spec))
         if self.sparsity:
             from graphkit.analysis.cost.sparsity import with_sparsity
 

@@ -14,6 +14,7 @@ from graphkit.formats.atomic_write import staged
 from graphkit.formats.onnx.writer import write_onnx, write_onnx_text
 from graphkit.ir import Graph
 from graphkit.passes.finish import finish
+from graphkit.runtime.observe import inference_of
 from graphkit.views.files import REPORT_FORMATS, check_renderable, render
 
 MODEL_FORMATS = (".onnx", ".onnxtxt")
@@ -40,17 +41,21 @@ def write_outputs(
 ) -> None:
     """Write all of the files, or none. A model gets the sizes that its graph was given."""
     check_outputs(paths)
-    if any(path.suffix.lower() in MODEL_FORMATS for path in paths):
-        graph = _ready_to_write(graph)
+    has_model = any(path.suffix.lower() in MODEL_FORMATS for path in paths)
+    written = _ready_to_write(graph) if has_model else graph
     with staged() as stage:
         for path in dict.fromkeys(paths):
             suffix = path.suffix.lower()
-            if suffix in REPORT_FORMATS:
+            if suffix == ".html":
+                from graphkit.analysis.planning.plan import with_plan_if_possible
+
+                stage.write(path, render(with_plan_if_possible(costs(), inference_of(graph)), suffix))
+            elif suffix in REPORT_FORMATS:
                 stage.write(path, render(costs(), suffix))
             elif suffix == ".onnx":
-                write_onnx(graph, path, stage, external_data=external_data)
+                write_onnx(written, path, stage, external_data=external_data)
             else:
-                write_onnx_text(graph, path, stage)
+                write_onnx_text(written, path, stage)
 
 
 def write_report(costs: Costs, path: Path) -> None:

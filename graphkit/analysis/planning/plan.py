@@ -55,6 +55,14 @@ def with_memory_plan(costs: Costs, inference: Inference, alignment: int = ALIGNM
     return replace(costs.with_metrics(totals={"arena_bytes": arena}), memory_plan=plan)
 
 
+def with_plan_if_possible(costs: Costs, inference: Inference) -> Costs:
+    """Open or unknown sizes leave the plan out, and are no error."""
+    try:
+        return with_memory_plan(costs, inference)
+    except GraphkitError:
+        return costs
+
+
 class _Planner:
     def __init__(self, inference: Inference, counts: ByteCounts, alignment: int) -> None:
         self.graph, self.findings, self.counts, self.alignment = inference.graph, inference.findings, counts, alignment
