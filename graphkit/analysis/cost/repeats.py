@@ -47,11 +47,6 @@ class Repeats:
             self._kinds[module] = module if fingerprint is None else (fingerprint, self._own_params(module))
         return self._kinds[module]
 
-    def originals(self) -> dict[str, str]:
-        """Each module, with the first module that is equal to it. That may be the module itself."""
-        first: dict[Hashable, str] = {}
-        return {module: first.setdefault(self.kind(module), module) for module in self._members}
-
     def runs(self, parent: str = "") -> list[Run]:
         """The runs among the children of a module."""
         return self.runs_among(sorted(self._children.get(parent, ()), key=self.start))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from graphkit.analysis.cost.result import NodeCost
+from graphkit.analysis.cost.result import Costs, NodeCost
 
 _MOST_UNGROUPED = 100  # nodes directly in one module
 
@@ -20,15 +20,18 @@ class Branch:
 
 
 class BranchTree:
-    """The first branch is the whole model, and each other one comes after its parent."""
+    """The first branch is the whole model, and each other one comes after its parent. Siblings are in running order."""
 
-    def __init__(self, nodes: list[NodeCost]) -> None:
+    def __init__(self, costs: Costs) -> None:
+        nodes = costs.nodes
         self.branches = [Branch("", "", -1, 0)]
         self.routes: list[tuple[int, ...]] = []  # for each node, its modules from the whole model inwards
         self.homes: list[int] = []  # for each node, the innermost branch that it is in
         self._places: dict[tuple[int, str, str], int] = {}
         sizes = Counter(node.scopes for node in nodes)
-        routes = {scopes: self._route(scopes) for scopes in sizes}
+        # An exporter may put a module's constants far earlier than its work.
+        working = dict.fromkeys(node.scopes for node in nodes if _reads_activations(node, costs))
+        routes = {scopes: self._route(scopes) for scopes in {**working, **sizes}}
         for index, node in enumerate(nodes):
             route = routes[node.scopes]
             self.routes.append(route)
@@ -49,3 +52,7 @@ class BranchTree:
         if place == len(self.branches):
             self.branches.append(Branch(module, operator, parent, self.branches[parent].depth + 1))
         return place
+
+
+def _reads_activations(node: NodeCost, costs: Costs) -> bool:
+    return any(costs.tensors[key].kind != "weight" for key in node.inputs)

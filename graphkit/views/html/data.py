@@ -18,7 +18,7 @@ from graphkit.views.text.timing import OVERHEAD_ROW
 
 
 def report_data(costs: Costs, framing: Framing) -> dict[str, Any]:
-    tables, tree = Tables(), BranchTree(costs.nodes)
+    tables, tree = Tables(), BranchTree(costs)
     focus = module_named(costs, framing.focus)
     data = {
         "name": printable(costs.name),
@@ -41,7 +41,7 @@ def report_data(costs: Costs, framing: Framing) -> dict[str, Any]:
         "nodes": _nodes(costs, tables) | {"branch": tree.homes},
         "timing": _timing(costs, tables),
         "plan": _plan(costs),
-        "heatMaps": heat_maps(costs, tree, tables),
+        "heatMaps": heat_maps(costs, tree, tables, each=framing.each),
         "conditions": list(dict.fromkeys(costs.conditions)),
     }
     return data | {"sizes": size_fields(costs, tables)} | tables.to_dict()

@@ -2,15 +2,19 @@
 
 A map holds no names and no costs. Its boxes refer to nodes by their places within the module, so equal modules share
 one map, and the script labels and colours it for the module, metric and sizes that the reader has chosen.
+A run of equal modules is one box. `Repeats` finds the runs, as it does for tables.
 """
 
 from __future__ import annotations
 
 import warnings
+from collections import Counter
+from dataclasses import replace
 from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
 
+from graphkit.analysis.cost.repeats import Repeats
 from graphkit.analysis.cost.result import Costs
 from graphkit.errors import GraphkitError, GraphkitWarning
 from graphkit.views.drawing.arrows import without_hubs
@@ -19,11 +23,13 @@ from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part, Waypoint, joined
 from graphkit.views.drawing.sketch import USUAL_TYPE, Arrow, Box
 from graphkit.views.drawing.structure import stretches
+from graphkit.views.escape import printable
 from graphkit.views.html.branches import Branch, BranchTree
 from graphkit.views.html.layout import Outline, has_graphviz, laid_out
 from graphkit.views.html.tables import Table, Tables
+from graphkit.views.series import series_name
 
-_FEW_BOXES = 24  # Past this, cheap nodes in a row share a box.
+_FEW_BOXES = 10  # About this many fit the pane. Past it, cheap nodes in a row share a box.
 _MOST_BOXES = 60
 _MOST_OUTLINES = 400
 _MOST_ARROWS = 300
@@ -37,13 +43,14 @@ class HeatMap(NamedTuple):
     boxes: tuple[tuple[Member, ...] | str, ...]  # the members of each, or the word "inputs" or "outputs"
     notes: tuple[str, ...]  # for each box, which of its arrows are left out
     types: tuple[int, ...]  # for each arrow, that of its largest tensor, or -1 if it has no label
+    times: tuple[int, ...]  # for each box, how often its members repeat
 
 
-def heat_maps(costs: Costs, tree: BranchTree, tables: Tables) -> dict[str, Any]:
+def heat_maps(costs: Costs, tree: BranchTree, tables: Tables, *, each: bool) -> dict[str, Any]:
     """The distinct maps, their layouts, and each branch's map or -1. Without any, `absence` says why."""
     if not has_graphviz():
         return {"absence": "Graphviz was not installed where this page was written, so it has no heat maps."}
-    mapper = _Mapper(costs, tree, tables)
+    mapper = _Mapper(costs, tree, tables, None if each else Repeats(costs))
     chosen = [-1] * len(tree.branches)
     for place, branch in sorted(enumerate(tree.branches), key=lambda entry: entry[1].depth):
         chosen[place] = chosen[branch.parent] if branch.operator else mapper.map_of(place)
@@ -52,12 +59,20 @@ def heat_maps(costs: Costs, tree: BranchTree, tables: Tables) -> dict[str, Any]:
     except GraphkitError as error:
         warnings.warn(f"the page has no heat maps, since {error}", GraphkitWarning, stacklevel=2)
         return {"absence": f"This page has no heat maps, since {error}."}
-    return {"ofBranch": chosen, "maps": mapper.maps.values, "layouts": layouts, "usualType": USUAL_TYPE}
+    return {
+        "ofBranch": chosen,
+        "maps": mapper.maps.values,
+        "layouts": layouts,
+        "series": mapper.series,
+        "usualType": USUAL_TYPE,
+    }
 
 
 class _Mapper:
-    def __init__(self, costs: Costs, tree: BranchTree, tables: Tables) -> None:
-        self.costs, self.tree, self.tables = costs, tree, tables
+    def __init__(self, costs: Costs, tree: BranchTree, tables: Tables, repeats: Repeats | None) -> None:
+        self.costs, self.tree, self.tables, self.repeats = costs, tree, tables, repeats
+        self.series: dict[int, str] = {}  # for the first branch of each run, the run's name
+        self._callers = Counter(branch.module for branch in tree.branches if not branch.operator)
         self.meter = Meter(costs, "flops")
         self.flow = Flow(costs, self.meter)
         self.shown = set(self.flow.shown)
@@ -97,12 +112,15 @@ class _Mapper:
             said.add((arrow.source, kind))
             types.append(kind if is_new else -1)
             lines.append((numbers[arrow.source], numbers[arrow.target], letters if is_new else 0))
-        heights = tuple(len(box.lines) + (2 if box.kind == "node" else 1) for box in contents)
+        runs = {box: part.times for box, part in zip(boxes, parts, strict=True) if part.step.kind == "run"}
+        heights = tuple(len(box.lines) + (3 if box in runs else 2 if box.kind == "node" else 1) for box in contents)
         outline = Outline(heights, tuple(lines))
         if len(self.outlines) >= _MOST_OUTLINES and outline not in self.outlines:
             return -1
         notes = tuple("\n".join(box.lines) for box in contents)
-        return self.maps.place(HeatMap(self.outlines.place(outline), tuple(contents.values()), notes, tuple(types)))
+        times = tuple(runs.get(box, 1) for box in contents)
+        heat_map = HeatMap(self.outlines.place(outline), tuple(contents.values()), notes, tuple(types), times)
+        return self.maps.place(heat_map)
 
     def _type(self, key: str) -> tuple[int, int, int]:
         """A tensor's typical size, how many letters to leave for its label, and the place of its type."""
@@ -123,17 +141,41 @@ class _Mapper:
                 break
             start = parts.index(largest)
             parts[start : start + 1] = inner
+        if len(parts) == 1 and parts[0].children:  # A map of nothing but a run lets the reader choose among it.
+            parts = parts[0].children
         if len(parts) > _FEW_BOXES:
             parts = self._with_cheap_runs_joined(parts)
         return stretches(parts, _MOST_BOXES * 2 // 3, self.flow) if len(parts) > _MOST_BOXES else parts
 
     def _children(self, nodes: list[int], depth: int) -> list[Part]:
-        groups: dict[tuple[bool, int], list[int]] = {}
+        groups: dict[tuple[bool, int], list[int]] = {}  # by whether it is a module, and its branch or node
         for node in nodes:
             route = self.tree.routes[node]
             groups.setdefault((True, route[depth + 1]) if len(route) > depth + 1 else (False, node), []).append(node)
         module, single = Waypoint("module", depth=depth + 1), Waypoint("node")
-        return [Part(module if is_module else single, each, each) for (is_module, _), each in groups.items()]
+        parts = {key: Part(module if key[0] else single, each, each) for key, each in groups.items()}
+        children: list[Part] = []
+        # A module with several callers has only some of its nodes here, so it is in no run.
+        for may_repeat, keys in groupby(parts, lambda key: key[0] and self._has_one_caller(key[1])):
+            siblings = {key[1]: parts[key] for key in keys}
+            children += self._folded(siblings) if may_repeat else siblings.values()
+        return children
+
+    def _has_one_caller(self, place: int) -> bool:
+        return self._callers[self.tree.branches[place].module] == 1
+
+    def _folded(self, siblings: dict[int, Part]) -> list[Part]:
+        """The parts of these consecutive branches, with one part for each run."""
+        places = {self.tree.branches[place].module: place for place in siblings}
+        folded = dict(siblings)
+        for run in self.repeats.runs_among(list(places)) if self.repeats else ():
+            first, *later = (places[module] for module in run.modules)
+            if sum(len(siblings[place].shown) for place in (first, *later)) == 2:  # Drawings also show such a pair.
+                continue
+            children = [folded[first], *map(folded.pop, later)]
+            folded[first] = replace(joined(children), step=Waypoint("run"), times=run.times)
+            self.series[first] = printable(series_name(run.modules))
+        return list(folded.values())
 
     def _with_cheap_runs_joined(self, parts: list[Part]) -> list[Part]:
         def is_cheap(part: Part) -> bool:
@@ -147,7 +189,7 @@ class _Mapper:
 
 
 def _members(part: Part, offsets: dict[int, int], branch: Branch) -> tuple[Member, ...]:
-    if part.step.kind == "stretch":
+    if part.step.kind in ("stretch", "run"):
         return tuple(member for child in part.children or () for member in _members(child, offsets, branch))
     offset = offsets[part.shown[0]]
     return (offset if part.step.kind == "node" else (offset, part.step.depth - branch.depth),)

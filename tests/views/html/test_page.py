@@ -7,7 +7,9 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
+import graphkit
 from graphkit.cli import app
+from graphkit.views.framing import Framing
 from graphkit.views.html.page import to_html
 from tests.helpers import parsed
 from tests.views.drawn import block, chain, costs_of, needs_dot
@@ -38,6 +40,22 @@ def test_equal_modules_share_one_heat_map():
     assert count_maps(20) == count_maps(3) == 3  # the model, a layer, and a module of one node
 
 
+@needs_dot
+def test_only_equal_modules_are_a_run_and_each_shows_them_all():
+    steps = [step for n, matmuls in enumerate([1, 2, 2, 2, 1]) for step in block(f"layer{n}", matmuls, 1)]
+    costs = costs_of(chain(steps))
+    assert list(data_in(to_html(costs))["heatMaps"]["series"].values()) == ["layer1-3"]
+    assert data_in(to_html(costs, Framing(each=True)))["heatMaps"]["series"] == {}
+
+
+def test_modules_are_in_running_order_wherever_their_constants_are():
+    model = chain([("/a/MatMul", "MatMul"), ("/b/MatMul", "MatMul")])
+    model.graph.node[1].input[1] = "copy"
+    model.graph.node.insert(0, onnx.helper.make_node("Identity", ["w"], ["copy"], name="/b/Identity"))
+    data = data_in(to_html(costs_of(model)))
+    assert [data["texts"][place] for place in data["branches"]["module"]] == ["", "a", "b"]
+
+
 def test_a_name_keeps_as_much_as_tells_it_from_its_neighbours():
     paths = ["/a/act/Relu", "/a/act_1/Relu", "/a/fc/MatMul"]
     costs = costs_of(chain([(path, path.rpartition("/")[2]) for path in paths]))
@@ -62,3 +80,12 @@ def test_draw_adds_the_plan_where_there_can_be_one(tmp_path, model, options, has
     result = CliRunner().invoke(app, ["draw", str(tmp_path / "m.onnx"), "-o", str(tmp_path / "m.html"), *options])
     assert result.exit_code == 0
     assert (data_in((tmp_path / "m.html").read_text("utf-8"))["plan"] is not None) == has_plan
+
+
+@pytest.mark.parametrize(("rows", "has_plan"), [(1, True), ("batch", False)])
+def test_a_pipeline_and_a_saved_graph_add_the_plan_too(tmp_path, rows, has_plan):
+    model, run, saved = (tmp_path / name for name in ("m.onnx", "run.html", "saved.html"))
+    onnx.save(chain(block("a", 2), rows), model)
+    assert CliRunner().invoke(app, ["run", "simplify", str(model), "-o", str(run)]).exit_code == 0
+    graphkit.save(graphkit.load(model), saved)
+    assert [data_in(page.read_text("utf-8"))["plan"] is not None for page in (run, saved)] == [has_plan] * 2

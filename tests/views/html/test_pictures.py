@@ -10,6 +10,7 @@ from graphkit.errors import GraphkitWarning
 from graphkit.views.drawing.heat import COLOURS
 from graphkit.views.framing import Framing
 from graphkit.views.html import layout
+from graphkit.views.series import TIMES
 from tests.helpers import parsed
 from tests.views.drawn import HOSTILE_NAMES, block, chain, costs_of, needs_dot, with_bodies
 from tests.views.html.reading import boxes, cell, column, focused, names, numbers, set_sizes, text, texts, total
@@ -37,6 +38,15 @@ def test_the_heat_map_opens_and_follows_the_metric_and_sizes(browse):
     page.locator(".box").nth(1).click()
     page.click(".box")
     assert "/layer2/fc1/MatMul" in text(page, "#details")
+
+
+@needs_dot
+def test_equal_modules_are_one_box_of_the_heat_map(browse):
+    steps = [step for n in range(6) for step in block(f"layers.{n}", 1 + n % 2, 1)]
+    page = browse(costs_of(chain([*steps, ("/head/MatMul", "MatMul")], "batch")), address="#size.batch=2")
+    assert boxes(page) == [f"layers.0-5 {TIMES}3: {9 * 128:,}, {3 * 128} each", "head: 128"]
+    page.locator(".box").first.click()
+    assert texts(page, "#trail button") == ["chain", "layers", "layers.0"]
 
 
 @needs_dot

@@ -46,14 +46,16 @@ class Figures {
     return percent(value, this.ofBranch(0, metric));
   }
 
-  // The cost of some items together: as a number, as a short caption with its share, and with every digit.
+  // The cost of some items together: as a number, rounded, as a caption with its share, and with every digit.
   cost(items, metric) {
     const value = items.reduce((sum, item) => sum + (this.ofItem(item, metric) ?? 0n), 0n);
     const bound = items.some((item) => this.isLowerBound(item, metric)) ? "≥ " : "";
     const { unit } = metrics[metric];
     const isMissing = !value && (bound !== "" || items.some(uncountedIn));
-    const caption = isMissing ? "uncounted" : `${bound}${rounded(value, unit)} · ${this.share(value, metric)}`;
-    return { value, isMissing, caption, inFull: isMissing && bound ? "uncounted" : bound + inFull(value, unit) };
+    const amount = bound + rounded(value, unit);
+    const caption = isMissing ? "uncounted" : `${amount} · ${this.share(value, metric)}`;
+    const exact = isMissing && bound ? "uncounted" : bound + inFull(value, unit);
+    return { value, isMissing, amount, caption, inFull: exact };
   }
 
   shapeOf(type) {

@@ -15,7 +15,7 @@ function drawHeatMap() {
     byId("heat-map-hint").textContent = absence ?? "This module has no heat map. Its nodes are in the table.";
     return;
   }
-  const [outline, members, notes, types] = map;
+  const [outline, members, notes, types, times] = map;
   const layout = layouts[outline];
   const module = isOperatorGroup(view.branch) ? branches.parent[view.branch] : view.branch;
   const inside = nodesOfOpen(module);
@@ -25,7 +25,8 @@ function drawHeatMap() {
   const drawn = boxes.map((items, place) => {
     const more = notes[place] ? notes[place].split("\n") : [];
     if (typeof items === "string") return boxShape(layout.boxes[place], [items, ...more], { class: "terminal" });
-    return heated(itemBox(items, costs[place], module, layout.boxes[place], more), costs[place].value, highest);
+    const words = (times[place] > 1 ? runWords : itemWords)(items, costs[place], module, times[place]);
+    return heated(itemBox(items, words, module, layout.boxes[place], more), costs[place].value, highest);
   });
   picture.parentElement.hidden = false;
   refill(picture, [...layout.arrows.flatMap((arrow, place) => arrowShapes(arrow, types[place])), ...drawn]);
@@ -46,14 +47,32 @@ function itemOf(member, inside, module) {
 }
 
 // A box of several items is named after the costliest, which a click opens.
-function itemBox(items, cost, module, place, more) {
+function itemWords(items, cost, module) {
   const worth = (item) => figures.ofItem(item, view.metric) ?? 0n;
   const main = items.reduce((best, item) => (worth(item) > worth(best) ? item : best));
   const label =
     items.length > 1 ? `${itemName(main, module)} and ${grouped(items.length - 1)} more` : itemLabel(main, module);
+  return { main, label, lines: [captionOf(cost)], title: `${label}: ${cost.inFull}` };
+}
+
+// A click opens the first of equal modules. That one may also hold what they share, and then no cost is that of each.
+function runWords(items, cost, module, times) {
+  const [main] = items;
+  const label = `${relativeName(data.heatMaps.series[main.branch], module)} ×${times}`;
+  const period = items.length / times;
+  const turns = Array.from({ length: times }, (_, turn) => items.slice(turn * period, (turn + 1) * period));
+  const [one, ...others] = turns.map((turn) => figures.cost(turn, view.metric));
   const title = `${label}: ${cost.inFull}`;
-  const caption = cost.value || cost.isMissing ? cost.caption : "";
-  const box = boxShape(place, [keepEnd(label, BOX_LETTERS), caption, ...more], {
+  if (!cost.value || others.some(({ value }) => value !== one.value)) {
+    return { main, label, lines: [captionOf(cost)], title };
+  }
+  return { main, label, lines: [`${one.amount} each`, `all: ${cost.caption}`], title: `${title}, ${one.inFull} each` };
+}
+
+const captionOf = (cost) => (cost.value || cost.isMissing ? cost.caption : "");
+
+function itemBox(items, { main, label, lines, title }, module, place, more) {
+  const box = boxShape(place, [keepEnd(label, BOX_LETTERS), ...lines, ...more], {
     class: `box ${isNode(main) ? "node" : "module"}`,
     role: "button",
     "aria-label": title,

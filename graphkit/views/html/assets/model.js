@@ -41,7 +41,7 @@ function relativeName(module, branch) {
   if (!module.startsWith(`${within}.`)) return module;
   const words = module.split(".");
   let start = within.split(".").length;
-  while (start && /^\d+$/.test(words[start])) start--;
+  while (start && /^\d[-\d,…]*$/.test(words[start])) start--;
   return words.slice(start).join(".");
 }
 
