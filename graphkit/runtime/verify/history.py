@@ -218,7 +218,8 @@ def _mismatch(version: Version, pair: Pair, fault: Fault, changes: Sequence[str]
                 problem += f". The first tensor to differ is {drift.tensor!r}, from {drift.op} node {drift.node!r}"
     if changes:
         return Mismatch(f"{problem}. Note that {changes[0]}", hint="If that is meant, verify before that pass")
-    advice = " or, if the difference is acceptable, raise rtol or atol" if fault.difference.is_numeric else ""
+    limit = "its tolerance" if pair.intent.tolerance else "rtol or atol"
+    advice = f" or, if the difference is acceptable, raise {limit}" if fault.difference.is_numeric else ""
     return Mismatch(problem, hint=f"Leave that pass out{advice}")
 
 
