@@ -26,7 +26,8 @@ def image_model(kind):
 
 
 def advised(report):
-    return {name: int(size) for name, size in re.findall(r"--(?:dim|value) (\w+)=(\d+)", str(report))}
+    advice = str(report).partition("For numbers")[2]
+    return {name: int(size) for name, size in re.findall(r'"(\w+)":\s+(\d+)', advice)}
 
 
 @pytest.mark.parametrize("kind", BODIES)
