@@ -18,6 +18,7 @@ from graphkit.passes.convert_precision.plan import Plan
 from graphkit.passes.convert_precision.preparation import macs_by_node
 from graphkit.passes.convert_precision.ranges import Ranges
 from graphkit.passes.convert_precision.rewriting import rewritten
+from graphkit.passes.convert_precision.scores import coarse_scores, masked_scores
 from graphkit.passes.convert_precision.search import Found, fewest, with_products
 from graphkit.passes.convert_precision.sites import Site, Sites, is_container, is_float32, is_op
 from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun, Session
@@ -102,10 +103,11 @@ class Conversion:
         self._angles = {site for site, reason in exact if reason == ANGLES}
         self._add(pair for pair in exact if pair[0].kind == "computes")
         self._add((site, site.obstacle) for site in self.sites.all if site.obstacle)
-        self._add(overflow.coarse_scores(self.sites, self._peaks, self._spare_macs()))
+        self._add(coarse_scores(self.sites, self._peaks, self._spare_macs()))
         self._unscalable = set(self.kept)
         self.ranges = Ranges(self.sites, self.weights)
         self._add(pair for pair in self.ranges.kept() if pair[0].node not in scaled)
+        self._add(masked_scores(self.sites))
 
     def _add(self, reasons: Iterable[tuple[Site, str]]) -> None:
         for site, reason in reasons:

@@ -17,7 +17,6 @@ from graphkit.passes.convert_precision.sites import Site, Sites, is_container, i
 
 Peaks = dict[str, float]  # by the tensor's name
 
-_COARSE_SCORE = 512  # From here on, float16 has steps of a half or more.
 _WIDEST_POWER = 60  # Two such scales together still fit float32.
 _MOST_HALVINGS = 14  # After more, ordinary numbers beside the large ones would underflow.
 _SMALLEST_WEIGHT = 2.0**-6  # for a scaled weight's peak, so that its other elements keep their digits
@@ -51,31 +50,6 @@ def overflowing(sites: Sites, ranges: Ranges, peaks: Peaks) -> Iterator[tuple[Si
         is_clipped = any(value in ranges.large and ranges.may_clip(site, value) for value in site.reads)
         if large or (not is_clipped and any(peaks.get(value.name, 0) > half.limit for value in site.writes)):
             yield site, reason
-
-
-def coarse_scores(sites: Sites, peaks: Peaks, spare_macs: float) -> Iterator[tuple[Site, str]]:
-    """Softmax sees differences, which scores in the thousands lose. Their queries and keys must be exact too."""
-    for softmax in [site for site in sites.all if is_op(site.node, "Softmax", "LogSoftmax")]:
-        scoring = _back_to_products(sites, [softmax])
-        products = [site for site in scoring if site.is_product]
-        if any(peaks.get(value.name, 0) > _COARSE_SCORE for site in products for value in site.writes):
-            found = dict.fromkeys([softmax, *scoring, *_back_to_products(sites, products)])
-            if (macs := sum(site.macs for site in found)) <= spare_macs:
-                spare_macs -= macs
-                reason = f"scores so large that {sites.half.name} loses their differences"
-                yield from ((site, reason) for site in found if site.kind == "computes")
-
-
-def _back_to_products(sites: Sites, starts: list[Site]) -> list[Site]:
-    """What the starts are computed from, up to and including the nearest products."""
-    found: dict[Site, None] = {}
-    pending = [value for site in starts for value in site.reads]
-    while pending:
-        site = sites.writer.get(pending.pop())
-        if site is not None and site not in found:
-            found[site] = None
-            pending += () if site.is_product else site.reads
-    return list(found)
 
 
 def scale_products(sites: Sites, weights: Weights, peaks: Peaks, kept: Collection[Site]) -> list[Node]:

@@ -211,6 +211,16 @@ def test_huge_scores_keep_their_queries_and_keys():
     assert [types(result)[name] for name in "qsa"] == [FLOAT, FLOAT, FLOAT16]
 
 
+@pytest.mark.parametrize("bias", ["n = Sub(unit, mask) b = Mul(n, low)", "c = Less(mask, unit) b = Where(c, low, nil)"])
+def test_a_row_that_a_finite_mask_covers_keeps_its_scores(bias, either_way):
+    text = f"""g (float[8,16] x, float[8,8] mask) => (float[8,16] y) {{ {bias}
+        q = MatMul(x, w) t = Transpose(x) s = MatMul(q, t) m = Add(s, b) p = Softmax(m) y = MatMul(p, x) }}"""
+    model = parsed(text, w=W / 8, unit=np.float32(1), low=np.float32(-10000), nil=np.float32(0))
+    result, _ = converted(model, X | {"mask": np.ones((8, 8), np.float32)})
+    assert error(model, result, X | {"mask": np.tri(8, k=-3, dtype=np.float32)}) < 0.01
+    assert types(result)["s"] == FLOAT16
+
+
 def test_a_seeded_waveform_is_also_tried_at_the_length_of_a_real_one():
     graph = graphkit.load(parsed("g (float[b,n] x) => (float[b,n] y) { y = Relu(x) }"))
     infer(graph)
