@@ -139,3 +139,12 @@ def test_a_size_that_floats_divide_and_multiply_again_is_not_taken_for_itself():
     text = """g (float[N] x) => (bool y) {
         n = Size(x) f = Cast <to = 1> (n) d = Div(f, k) m = Mul(d, k) back = Cast <to = 7> (m) y = Equal(back, n) }"""
     assert "Equal" in folded(parsed(text, k=np.float32(41)), {"x": random(1)})[0]
+
+
+def test_a_constant_mask_is_resized_with_all_that_follows_it():
+    text = """g (float[1,1,25,34] x) => (float[1,1,25,34] y) {
+        r = Resize<mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor">(mask, , , sizes)
+        c = CumSum(r, axis) y = Add(x, c) }"""
+    mask = np.tri(800, 1066, dtype=np.float32)[None, None]
+    model = parsed(text, mask=mask, sizes=np.int64([1, 1, 25, 34]), axis=np.int64(2))
+    assert folded(model, {"x": random(1, 1, 25, 34)})[0] == ["Add"]
