@@ -31,7 +31,6 @@ from graphkit.ops.schema import is_standard, schema_of
 from graphkit.passes import options
 from graphkit.passes.base import Outcome, Pass, Run, option
 from graphkit.passes.fold_constants import FoldConstants, Folder
-from graphkit.passes.opset.conversion import convert_function, convert_opset
 
 _MAX_ROUNDS = 100  # decompositions within decompositions
 
@@ -186,6 +185,8 @@ class _Decomposer:
         if opset not in self.obstacles:
             try:
                 if self.graph.opsets.setdefault("", opset) < opset:
+                    from graphkit.passes.opset.conversion import convert_opset
+
                     convert_opset(self.graph, opset)
                 return True
             except GraphkitError as error:
@@ -197,6 +198,8 @@ class _Decomposer:
         graph, opsets = self.graph, opsets_of(function)
         is_local = graph.model.function_of(call) is not None
         if opsets.get("", graph.opsets[""]) < graph.opsets[""]:
+            from graphkit.passes.opset.conversion import convert_function
+
             try:
                 function = convert_function(function, call, graph.opsets[""])
             except GraphkitError as error:
