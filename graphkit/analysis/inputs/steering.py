@@ -14,6 +14,7 @@ from graphkit.symbolic.atoms import Extreme
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _SIGNED = ("Mod", "Div", "Abs", "Sign")  # What they do to an integer depends on its sign.
+_GUARDS = ("IsNaN", "IsInf")
 _FEW = 4  # The most elements that a threshold may have.
 _REACH = 8  # How many nodes may lie between an input and its comparison.
 _NO_LIMIT = 1e9  # Exporters write such numbers for a side that is open.
@@ -26,6 +27,11 @@ class Limit(NamedTuple):
     subject: Value
     number: float
     is_upper: bool
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether it is a test for NaN or inf, which no finite number passes."""
+        return self.node.op in _GUARDS
 
 
 class Steering(NamedTuple):
@@ -49,8 +55,10 @@ def limits_of(node: Node) -> Iterator[Limit]:
 
 
 def thresholds_of(node: Node) -> Iterator[Limit]:
-    """Its limits, and the constants that it orders a tensor against. The far side of one is that away from zero."""
+    """Its limits, guards, and constants that it orders a tensor against. The far side of one is that away from zero."""
     yield from limits_of(node)
+    if node.op in _GUARDS and not node.domain:
+        yield Limit(node, node.inputs[0], np.inf, True)
     if node.op in _COMPARISONS and node.op != "Equal" and not node.domain:
         for subject, other in (node.inputs, node.inputs[::-1]):
             yield from (Limit(node, subject, each, each > 0) for each in _numbers(other))

@@ -18,11 +18,16 @@ from graphkit.runtime.verify.opened import OpenedModel, probe_name
 def watch_changed_limits(old: OpenedModel, new: OpenedModel) -> None:
     """A deep network never reaches all of its limits. Only those that one version has more of need to be reached."""
 
-    def kind(limit: Limit) -> tuple[float, bool]:
-        return float(np.float32(limit.number)), limit.is_upper
+    def kind(limit: Limit) -> object:
+        return limit.node.op if limit.is_guard else (float(np.float32(limit.number)), limit.is_upper)
+
+    def attentions(model: OpenedModel) -> int:
+        return sum(node.op == "Attention" for node in model.graph.walk())
 
     for own, other in ((old, new), (new, old)):
-        surplus = Counter(map(kind, own.limits)) - Counter(map(kind, other.limits))
+        # A fused attention node has the guard against a wholly masked row built in.
+        fused = ["IsNaN"] * (attentions(other) - attentions(own))
+        surplus = Counter(map(kind, own.limits)) - Counter([*map(kind, other.limits), *fused])
         kept = {(each.node.output.name, kind(each)) for each in other.limits}
         changed = (each for each in own.limits if (each.node.output.name, kind(each)) not in kept)
         own.watch([each for each in changed if kind(each) in surplus])
@@ -36,7 +41,8 @@ def unreached(opened: OpenedModel, runs: Sequence[Evaluation]) -> list[str]:
     for index, limit in enumerate(opened.watched_limits):
         peaks = [run.statistics[probe_name(index)].peak for run in runs if probe_name(index) in run.statistics]
         if peaks and not any(peaks):
-            found.append(f"the limit {limit.number:g} of {limit.node}, which no input reached")
+            what = "the guard" if limit.is_guard else f"the limit {limit.number:g}"
+            found.append(f"{what} of {limit.node}, which no input reached")
     return found
 
 

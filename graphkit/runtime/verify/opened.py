@@ -163,7 +163,9 @@ def probe_name(index: int) -> str:
 
 def _probe(limit: Limit, twin: Node, index: int) -> str:
     graph, beyond = twin.graph, Value(probe_name(index))
-    if twin in graph:
+    if twin in graph and limit.is_guard:
+        graph.add(twin.op, twin.inputs, dict(twin.attrs), outputs=[beyond], before=twin)
+    elif twin in graph:
         subject = twin.inputs[limit.node.inputs.index(limit.subject)]
         floats = graph.add("Cast", [subject], {"to": dtypes.FLOAT}, before=twin).output
         number = Tensor.from_array(np.array(limit.number, np.float32))

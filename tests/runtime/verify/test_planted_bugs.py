@@ -241,6 +241,12 @@ UNCHECKED = {
         "Reciprocal(z) u = Div(a",
     ),
     "the limit 2 of Min node 'y', which no input reached": (VECTOR, f"{NEVER} y = Min(s, k)", "Min(s, k)", "Sin(x)"),
+    "the guard of IsNaN node 'c', which no input reached": (
+        VECTOR,
+        f"{number('z', 0.0)} c = IsNaN(x) y = Where(c, z, x)",
+        "Where(c, z, x)",
+        "Identity(x)",
+    ),
     "the size 'N' at any value but 2": (
         "float[N] x",
         "i = Constant<value_ints=[0, 1]>() r = Gather(x, i) c = Compress(r, b) y = Add(c, x)",
