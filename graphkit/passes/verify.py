@@ -39,7 +39,7 @@ class Verify(Pass):
     require: str = option("any", _requirement, "full makes it an error if anything is left unchecked")
 
     def run(self, graph: Graph, run: Run) -> Outcome:
-        require_runtime("verify")
+        require_runtime("comparing results")
         if len(run.history) < 2:
             return Outcome("nothing to compare: no pass before it has changed the model")
         real = dict(run.history[0].feeds or {})

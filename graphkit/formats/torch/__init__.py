@@ -35,7 +35,10 @@ def read_torch(source: Path | Any, request: Request) -> Graph:
 
 
 def _read_name(name: Name, request: Request, rules: Rules) -> Graph:
-    require("transformers" if name.is_config else "torch", f"building {name.title}")
+    if name.is_config:
+        require("transformers", "building a model from its config")
+    else:
+        require("torch", f"building {name.source}:{name.member}")
     from graphkit.formats.torch.named.build import read_named
 
     return read_named(name, request, lambda module, completed: _read_module(module, completed, rules, None, []))

@@ -9,9 +9,8 @@ _TITLES = {"torch": "PyTorch"}
 
 def require(extra: str, task: str) -> None:
     """Raise an error that says how to install an extra, if it is missing. Every extra here includes torch."""
-    for library in (extra, "torch"):
-        if find_spec(library) is None:
-            raise GraphkitError(
-                f"{task} needs {_TITLES.get(library, library)}",
-                hint=f'Install it with `pip install {library}`, or `pip install ".[{extra}]"` in graphkit\'s folder',
-            )
+    if missing := [library for library in dict.fromkeys((extra, "torch")) if find_spec(library) is None]:
+        raise GraphkitError(
+            f"{task} needs {' and '.join(_TITLES.get(library, library) for library in missing)}",
+            hint=f'Run `pip install {" ".join(missing)}`, or `pip install ".[{extra}]"` in graphkit\'s folder',
+        )

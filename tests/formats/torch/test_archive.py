@@ -67,3 +67,12 @@ def test_torchscript_without_torch_says_how_to_install_it(tmp_path, monkeypatch)
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(GraphkitError, match=r"pip install .*\[torch\]"):
         graphkit.analyze(tmp_path / "model.pt")
+
+
+def test_one_command_installs_all_that_a_named_model_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(GraphkitError, match=r"needs transformers and PyTorch.*`pip install transformers torch`"):
+        graphkit.analyze("hf:Org/name")
+    with pytest.raises(GraphkitError, match=r"building nets:build needs PyTorch.*`pip install torch`"):
+        graphkit.analyze("nets:build")
