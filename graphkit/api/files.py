@@ -71,7 +71,8 @@ def load(
     `train` records a training step with this `optimizer` (adamw), and finds the largest batch that fits on `device`.
     """
     if not train and (optimizer is not None or device is not None):
-        raise UsageError("--optimizer and a device are for a training step", hint="Add --train")
+        option = "device" if optimizer is None else "--optimizer"
+        raise UsageError(f"{option} is for a training step", hint="Add --train")
     by_input, feeds = shapes_by_input(shapes), arrays_from(inputs)
     source: Any = Path(model) if isinstance(model, str | PathLike) else model
     kind = detect(source) if isinstance(source, Path) else "proto" if isinstance(source, ModelProto) else "torch"

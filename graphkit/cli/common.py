@@ -105,7 +105,9 @@ class Adding:
     threads: Annotated[int | None, typer.Option(metavar="N", help="For --measure. Default: every core.")] = None
     provider: Annotated[str | None, typer.Option(metavar="cpu", help="For --measure, an execution provider.")] = None
     train: Annotated[bool, typer.Option("--train", help="Cost a training step of a PyTorch model.")] = False
-    optimizer: Annotated[str | None, typer.Option(metavar="adamw", help="For --train: sgd, momentum, adam.")] = None
+    optimizer: Annotated[
+        str | None, typer.Option(metavar="adamw", help="For --train: sgd, momentum, adam or adamw, the default.")
+    ] = None
 
     def extras(self, budgets: "Sequence[Budget]" = (), device: str | None = None) -> "Extras":
         """A budget for a metric adds that metric too."""

@@ -20,6 +20,8 @@ _NOT_MODELS = (
     (rb"(?s)....TFL3", f"is a TFLite model. {_CONVERT}, for example with tf2onnx"),
     (rb"GGUF", f"is a GGUF model. {_CONVERT}"),
     (rb"\x89HDF", f"is an HDF5 file, such as Keras writes. {_CONVERT}"),
+    (rb'(\xef\xbb\xbf)?\s*\{\s*"format"',
+     "is a saved report, not a model. `graphkit cost`, `graphkit diff` and graphkit.load_report read one"),
     (rb"\x93NUMPY", "is a NumPy array, not a model"),
     (rb"\x1f\x8b", "is compressed with gzip. Unpack it first"),
     (rb"(?s)....\0\0\0\0\{",

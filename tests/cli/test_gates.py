@@ -46,6 +46,12 @@ def test_memory_takes_a_budget():
     assert result.exit_code == 3 and json.loads(result.stdout)["passed"] is False
 
 
+@pytest.mark.parametrize("line", ["explain a.json y", "memory a.json", "draw a.json -o a.html"])
+def test_a_command_that_needs_the_model_says_what_reads_a_saved_report(line):
+    result = run(line)
+    assert result.exit_code == 1 and "a.json is a saved report" in result.stderr
+
+
 def test_a_saved_report_is_costed_alone_and_says_what_it_lacks():
     assert run("cost a.json --dim n=2 --budget macs=800").exit_code == 0
     assert run("cost a.json --dim n=2 --budget macs=799").exit_code == 3
