@@ -71,6 +71,26 @@ def test_a_layer_with_another_shape_operator_or_wiring_ends_a_run(change):
     assert counted_in(dot) == 5 * layer_macs() + layer_macs(change.get("hidden", 16))
 
 
+@pytest.mark.parametrize(
+    ("sources", "frames"),
+    [
+        ("0123", [f"b.0-3 {TIMES}4"]),
+        ("0000", [f"b.0-3 {TIMES}4, side by side"]),
+        ("0111", [f"b.0-1 {TIMES}2", f"b.2-3 {TIMES}2, side by side"]),
+    ],
+)
+def test_a_frame_tells_a_chain_from_branches(sources, frames):
+    lines = (
+        f'["/b.{n}/MatMul"] m{n} = MatMul(x{source}, w) ["/b.{n}/Relu"] x{n + 1} = Relu(m{n})'
+        for n, source in enumerate(sources)
+    )
+    model = parsed(
+        f"g (float[1,8] x0) => (float[1,8] y) {{ {' '.join(lines)} y = Sum(x1, x2, x3, x4) }}",
+        w=np.ones((8, 8), np.float32),
+    )
+    assert [name for name in frames_in(to_dot(costs_of(model))) if TIMES in name] == frames
+
+
 def test_layers_that_alternate_repeat_in_pairs():
     model = transformer([{}, {"hidden": 32}] * 3)
     assert runs_in(model) == [("layers.0", 2, 3)]

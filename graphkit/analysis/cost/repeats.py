@@ -54,10 +54,11 @@ class Repeats:
     def runs_among(self, siblings: Sequence[str]) -> list[Run]:
         """The runs among modules that are in running order."""
 
-        def are_alike(a: int, b: int, is_first: bool) -> bool:
+        def are_alike(a: int, b: int, start: int) -> bool:
             first, second = siblings[a], siblings[b]
             if not are_series(first, second) or self._macs(first) != self._macs(second):
                 return False
+            is_first = a - start < b - a
             return self.kind(first) == self.kind(second) or (is_first and bool(self._shared(first, second)))
 
         runs = []
@@ -114,17 +115,17 @@ def are_series(first: str, second: str) -> bool:
     return without_numbers(first) == without_numbers(second)
 
 
-def periodic_spans(count: int, are_alike: Callable[[int, int, bool], bool]) -> Iterator[range]:
+def periodic_spans(count: int, are_alike: Callable[[int, int, int], bool]) -> Iterator[range]:
     """The stretches of a sequence that repeat, as ranges whose step is the period. The longest wins at each start.
 
-    `are_alike` gets two positions, and whether the earlier one is in the first period.
+    `are_alike` gets two positions that are a period apart, and the position at which the stretch starts.
     """
     start = 0
     while start < count:
         best = range(start, start + 1)
         for period in range(1, min(_LONGEST_PERIOD, (count - start) // 2) + 1):
             end = start + period
-            while end < count and are_alike(end - period, end, end < start + 2 * period):
+            while end < count and are_alike(end - period, end, start):
                 end += 1
             end -= (end - start) % period
             if end - start >= 2 * period and end > best.stop:

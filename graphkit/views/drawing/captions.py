@@ -122,6 +122,7 @@ class Captions:
         if part.step.kind != "run":
             return name, self.cost(part.members, part.times)
         self._has_runs = True
+        name += ", side by side" if part.is_parallel else ""
         times, amount = (part.children or [])[0].times, self.meter.sum(part.members)
         each = self._bound(part.members) + self._amount(one_of(amount, times))
         return name, "" if amount == 0 else f"{each} each, all {times}: {self.cost(part.members)}"

@@ -31,6 +31,7 @@ class Part:
     call: tuple[int, int] = (1, 1)  # which of how many calls of its module
     times: int = 1  # how many equal parts it is drawn for
     series: tuple[str, ...] = ()  # the modules of a run, or those that a module in a run is drawn for
+    is_parallel: bool = False  # whether no repetition of a run reads another
 
 
 def joined(parts: list[Part]) -> Part:

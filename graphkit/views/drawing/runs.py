@@ -12,7 +12,7 @@ from graphkit.analysis.cost.repeats import are_series, periodic_spans
 from graphkit.analysis.cost.result import NodeCost
 from graphkit.views.drawing.flow import Flow, Link
 from graphkit.views.drawing.heat import Meter
-from graphkit.views.drawing.parts import Part, Waypoint
+from graphkit.views.drawing.parts import Part, Waypoint, joined
 
 
 class Runs:
@@ -35,10 +35,18 @@ class Runs:
         key = cache(lambda place: self._key(parts[place].members))
         shared = cache(lambda a, b: [] if key(a) == key(b) else self._shared(parts[a], parts[b]))
 
-        def are_alike(a: int, b: int, is_first: bool) -> bool:
+        def follows(place: int, left_out: list[int]) -> bool:
+            before = list(set(parts[place - 1].shown).difference(left_out))
+            return bool(self._flow.links_among([before, parts[place].shown]))
+
+        def are_alike(a: int, b: int, start: int) -> bool:
             if not self._may_repeat(parts[a], parts[b]):
                 return False
-            return key(a) == key(b) or (is_first and bool(shared(a, b)))
+            is_first = a - start < b - a
+            if key(a) != key(b) and not (is_first and shared(a, b)):
+                return False
+            # The links between repetitions are not drawn, so a chain that forks must not pass for one chain.
+            return a == start or follows(a, shared(a - 1, b - 1)) == follows(b, [])
 
         folded: list[Part] = []
         done = 0
@@ -109,6 +117,8 @@ class Runs:
         shown = sorted(index for part in parts for index in part.shown)
         run = Part(Waypoint("run"), members, shown, children=parts[:period], times=parts[0].times)
         run.series = tuple(part.step.name for part in parts if part.step.kind == "module")
+        turns = (parts[start : start + period] for start in range(0, len(parts), period))
+        run.is_parallel = not self._flow.links_among([joined(turn).shown for turn in turns])
         for place, part in enumerate(parts):
             for index in part.members:
                 self._turns.setdefault(index, {})[run] = place // period
