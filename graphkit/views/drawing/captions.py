@@ -13,7 +13,6 @@ from graphkit.analysis.cost.metrics import METRICS
 from graphkit.analysis.cost.repeats import are_series
 from graphkit.analysis.cost.result import Amount, Quantity, TensorInfo, one_of, sum_known
 from graphkit.errors import counted
-from graphkit.ops.kernel import Kernel
 from graphkit.symbolic import Expr
 from graphkit.symbolic.conditions import where_formulas_hold
 from graphkit.views.drawing.flow import Flow
@@ -29,6 +28,7 @@ _LONGEST_TOTAL = 160
 _LONGEST_LINE = 28
 _LONGEST_SIZE = 16  # characters of a formula in a shape
 _MOST_OPERATORS = 2  # named on a box
+_MOST_SUMMED_UP = 8  # nodes in a module whose box names their operators
 
 
 class Captions:
@@ -106,10 +106,8 @@ class Captions:
             elif len(costly) == 1 and costly[0].kernel:
                 lines = _with_operators(name, [costly[0].op, f"{len(nodes) - 1} more"])
             else:
-                lines = [name]
-        kernels = [node.kernel for node in nodes if node.macs != 0 or node.kernel]
-        lines += [self._kernel(kernels[0])] if len(kernels) == 1 and kernels[0] else []
-        lines += [self._inner_types(part), self.cost(part.members, part.times)]
+                lines = [name, self.contents(part, part.step.name)]
+        lines += [self.kernel(part), self._inner_types(part), self.cost(part.members, part.times)]
         if any(node.macs for node in nodes) or 100 * self.meter.weigh(part.members) >= self.meter.whole:
             lines.append(self._rate(part.members))
         if missing := sum(bool(node.uncounted) for node in nodes):
@@ -142,8 +140,17 @@ class Captions:
         rate = achieved(sum_known(self.meter.flops[index] for index in members), seconds or self.meter.sum(members))
         return "" if rate == "-" else f"{rate}{'' if ' ' in rate else ' '}FLOP/s"
 
-    def _kernel(self, kernel: Kernel) -> str:
-        """A stride, a dilation and a number of groups go without saying if they are 1."""
+    def contents(self, part: Part, module: str) -> str:
+        """The operators of a small module whose name is a number, which says nothing of them."""
+        is_unnamed = module.rpartition(".")[2].isdigit() and len(part.shown) <= _MOST_SUMMED_UP
+        return self._operators(part) if is_unnamed else ""
+
+    def kernel(self, part: Part) -> str:
+        """That of its one convolution. A stride, a dilation and a number of groups go without saying if they are 1."""
+        nodes = (self.flow.nodes[index] for index in part.shown)
+        kernels = [node.kernel for node in nodes if node.macs != 0 or node.kernel]
+        if len(kernels) != 1 or not (kernel := kernels[0]):
+            return ""
 
         def per_axis(steps: tuple[Quantity, ...]) -> str:
             return TIMES.join(map(self._size, steps if len(set(steps)) > 1 else steps[:1]))
@@ -164,16 +171,16 @@ class Captions:
         return f"{', '.join(hidden)} inside" if hidden else ""
 
     def tooltip(self, part: Part) -> str:
-        nodes, meter = [self.flow.nodes[index] for index in part.members], self.meter
+        nodes = [self.flow.nodes[index] for index in part.members]
         name = series_name(list(dict.fromkeys(part.series))) if part.step.kind == "run" else part.step.name
         subject = nodes[0].path if part.step.kind == "node" else f"{name} ({counted(len(nodes), 'node')})"
         subject += f" and {part.times - 1:,} like it" if part.times > 1 else ""
-        if reason := next((node.uncounted for node in nodes if node.uncounted), ""):
-            detail = reason
-        else:
-            unit = {"bytes": "bytes", "seconds": "measured"}.get(METRICS[meter.metric].unit, meter.noun)
-            detail = f"{exact(meter.sum(part.members))} {unit}"
-        return f"{subject.strip()}: {detail}"
+        reason = next((node.uncounted for node in nodes if node.uncounted), "")
+        return f"{subject.strip()}: {reason or self.in_full(part.members)}"
+
+    def in_full(self, members: list[int]) -> str:
+        unit = {"bytes": "bytes", "seconds": "measured"}.get(METRICS[self.meter.metric].unit, self.meter.noun)
+        return f"{exact(self.meter.sum(members))} {unit}"
 
     def largest(self, keys: Iterable[str]) -> TensorInfo:
         """Of equally large tensors, a mask or an index comes last."""

@@ -47,7 +47,8 @@ def sketch_of(costs: Costs, framing: Framing, most_boxes: int) -> Sketch:
     if not framing.flat and not (flow.is_small and len(arrows) <= _FEW_ARROWS):
         arrows = without_hubs(arrows, boxes)
     if rest := [index for index in flow.members if index not in homes and meter.amounts[index] not in (0, None)]:
-        boxes.append(Box("rest", ["constants and shape arithmetic", captions.cost(rest)], weight=meter.weigh(rest)))
+        name = "constants and shape arithmetic"
+        boxes.append(Box("rest", [name, captions.cost(rest)], f"{name}: {captions.in_full(rest)}", meter.weigh(rest)))
     if (timing := costs.timing) and meter.metric == "seconds" and not flow.focus:
         overhead = timing.layout_seconds + timing.unplaced_seconds
         if overhead:

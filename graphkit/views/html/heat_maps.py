@@ -18,6 +18,7 @@ from graphkit.analysis.cost.repeats import Repeats
 from graphkit.analysis.cost.result import Costs
 from graphkit.errors import GraphkitError, GraphkitWarning
 from graphkit.views.drawing.arrows import without_hubs
+from graphkit.views.drawing.captions import Captions
 from graphkit.views.drawing.flow import Flow, Link
 from graphkit.views.drawing.heat import Meter
 from graphkit.views.drawing.parts import Part, Waypoint, joined
@@ -41,7 +42,7 @@ Member = int | tuple[int, int]  # a node's place; or for an inner module, that o
 class HeatMap(NamedTuple):
     outline: int
     boxes: tuple[tuple[Member, ...] | str, ...]  # the members of each, or the word "inputs" or "outputs"
-    notes: tuple[str, ...]  # for each box, which of its arrows are left out
+    notes: tuple[str, ...]  # for each box, its kernel or operators, and which of its arrows are left out
     types: tuple[int, ...]  # for each arrow, that of its largest tensor, or -1 if it has no label
     times: tuple[int, ...]  # for each box, how often its members repeat
 
@@ -75,6 +76,7 @@ class _Mapper:
         self._callers = Counter(branch.module for branch in tree.branches if not branch.operator)
         self.meter = Meter(costs, "flops")
         self.flow = Flow(costs, self.meter)
+        self.captions = Captions(self.flow, self.meter, names_nodes=False)
         self.shown = set(self.flow.shown)
         self.maps: Table[HeatMap] = Table()
         self.outlines: Table[Outline] = Table()
@@ -88,7 +90,7 @@ class _Mapper:
         """The place of the module's map, or -1 if it has nothing to draw or the page has no room for it."""
         branch = self.tree.branches[place]
         parts = self._parts(branch)
-        boxes = [Box("node", []) for _ in parts]
+        boxes = [Box("node", self._makeup(part)) for part in parts]
         homes = {node: box for box, part in zip(boxes, parts, strict=True) for node in part.shown}
         entry, exit = Box("input", []), Box("output", [])
         carried: dict[tuple[Box, Box], list[str]] = {}
@@ -121,6 +123,14 @@ class _Mapper:
         times = tuple(runs.get(box, 1) for box in contents)
         heat_map = HeatMap(self.outlines.place(outline), tuple(contents.values()), notes, tuple(types), times)
         return self.maps.place(heat_map)
+
+    def _makeup(self, part: Part) -> list[str]:
+        """A line on what a box computes, where its name does not tell."""
+        words = self.captions.kernel(part)
+        if not words and part.step.kind == "module":
+            place = self.tree.routes[part.shown[0]][part.step.depth]
+            words = self.captions.contents(part, self.tree.branches[place].module)
+        return [printable(words)] if words else []
 
     def _type(self, key: str) -> tuple[int, int, int]:
         """A tensor's typical size, how many letters to leave for its label, and the place of its type."""

@@ -184,6 +184,13 @@ def test_plumbing_is_hidden_and_arrows_pass_through_it():
 def test_the_cost_of_hidden_nodes_has_a_box():
     dot = to_dot(with_shape_arithmetic(), Framing("flops"))
     assert ["constants and shape arithmetic", "2 · <0.1%"] in labels(dot)
+    assert 'tooltip="constants and shape arithmetic: 2 FLOPs"' in dot
+
+
+def test_a_small_module_with_a_number_for_a_name_gives_its_operators():
+    steps = [(f"/{module}/{op}", op) for module in ("0", "act") for op in ("Abs", "Neg", "Exp")]
+    found = labels(to_dot(costs_of(chain(steps)), Framing(depth=1)))
+    assert ["0", "Abs, Neg, Exp"] in found and ["act"] in found
 
 
 def test_focus_draws_one_module_between_its_tensors():

@@ -57,6 +57,22 @@ def test_the_heat_map_has_bodies_and_keeps_names_as_text(browse):
     assert texts(page, ".box text:first-of-type") == [f"{name} (MatMul)" for name in without_modules]
 
 
+@needs_dot
+def test_a_box_says_what_it_computes_and_holds_its_words(browse):
+    model = parsed(
+        f"""g (float[1,4,9,9] x) => (float y) {{
+            ["/f.0/Conv"] c = Conv<strides = [2, 2], group = 2>(x, w)
+            ["/f.1/Abs"] a = Abs(c) ["/f.1/Neg"] n = Neg(a) ["/f.1/Exp"] e = Exp(n)
+            ["/g/Relu"] r = Relu(e) ["/g/Neg"] s = Neg(r) ["/h/Relu"] t = Relu(s) ["/h/Neg"] u = Neg(t)
+            ["/{"W" * 30}/Relu"] y = Relu(u) }}""",
+        w=np.ones((4, 2, 3, 3), np.float32),
+    )
+    page = browse(costs_of(model))
+    assert {f"3{TIMES}3, stride 2, groups 2", "Abs, Neg, Exp"} <= set(texts(page, ".box text"))
+    words, outline = (page.locator(".box").last.locator(part).bounding_box() for part in ("text", "rect"))
+    assert words["width"] < outline["width"]
+
+
 def test_the_page_works_without_graphviz(browse, monkeypatch):
     monkeypatch.setenv("PATH", "")
     page = browse(layers(2))

@@ -1,6 +1,8 @@
 // The open module as a graph. Graphviz has placed the boxes; their words and colours come from the reader's choices.
 
 const BOX_LETTERS = 25;
+const NOTE_LETTERS = 30;
+const BOX_PADDING = 5;
 const LINE_HEIGHT = 15;
 const MAP_MARGIN = 24;
 const SMALLEST_SCALE = 0.72; // A broader map scrolls, so that it stays readable.
@@ -31,11 +33,13 @@ function drawHeatMap() {
   picture.parentElement.hidden = false;
   refill(picture, [...layout.arrows.flatMap((arrow, place) => arrowShapes(arrow, types[place])), ...drawn]);
   fitHeatMap(layout, module);
+  fitTexts(picture);
   const rest = figures.ofBranch(module, view.metric) - costs.reduce((sum, cost) => sum + cost.value, 0n);
   const { unit, noun } = metrics[view.metric];
   const hidden = module === 0 && view.metric === timing?.metric ? "layout, unplaced kernels, " : "";
   byId("heat-map-hint").textContent =
     `Darker boxes have more of the ${noun}; shares are of the whole model. Click a box to open it.` +
+    (isCut(picture.parentElement) ? " Scroll the map for the rest of it." : "") +
     (rest > 0n ? ` Another ${rounded(rest, unit)} is in ${hidden}constants and shape arithmetic.` : "");
 }
 
@@ -72,7 +76,8 @@ function runWords(items, cost, module, times) {
 const captionOf = (cost) => (cost.value || cost.isMissing ? cost.caption : "");
 
 function itemBox(items, { main, label, lines, title }, module, place, more) {
-  const box = boxShape(place, [keepEnd(label, BOX_LETTERS), ...lines, ...more], {
+  const notes = more.map((line) => keepStart(line, NOTE_LETTERS));
+  const box = boxShape(place, [keepEnd(label, BOX_LETTERS), ...lines, ...notes], {
     class: `box ${isNode(main) ? "node" : "module"}`,
     role: "button",
     "aria-label": title,
@@ -107,6 +112,15 @@ function arrowShapes([curve, label], type) {
   const text = data.types[type][0] === data.heatMaps.usualType ? figures.shapeOf(type) : figures.typeOf(type);
   const title = shape("title", {}, figures.typeOf(type));
   return [...shapes, shape("text", { class: "label", x: label[0] + 4, y: label[1] + 4 }, keepStart(text, 28), title)];
+}
+
+const isCut = (pane) => pane.scrollHeight > pane.clientHeight || pane.scrollWidth > pane.clientWidth;
+
+// The reader's font may be too broad for a box. All texts are measured first, so the page is laid out only once.
+function fitTexts(picture) {
+  const roomOf = (text) => text.parentElement.firstChild.getAttribute("width") - 2 * BOX_PADDING;
+  const broad = [...picture.querySelectorAll("g text")].filter((text) => text.getComputedTextLength() > roomOf(text));
+  for (const text of broad) filled(text, { textLength: roomOf(text), lengthAdjust: "spacingAndGlyphs" }, []);
 }
 
 let fittedModule = -1;
