@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from graphkit.analysis.cost.result import Costs, Group, NodeCost
+from graphkit.analysis.cost.result import Amount, Costs, Group, NodeCost, sum_known
+from graphkit.errors import Unknown
+from graphkit.symbolic import Expr
 from graphkit.views.drawing.flow import module_named
 from graphkit.views.drawing.heat import COLOURS, FIRST_DARK, amount_of
 from graphkit.views.escape import printable
@@ -31,7 +35,7 @@ def report_data(costs: Costs, framing: Framing) -> dict[str, Any]:
         "firstDark": FIRST_DARK,
         "isIncomplete": costs.status == "incomplete",
         "totals": {name: tables.amount(amount) for name, amount in costs.totals.items()},
-        "metrics": _metrics(costs, tables),
+        "metrics": _metrics(costs, tree, tables),
         "inputs": [tables.type(costs.tensors[name]) for name in costs.inputs],
         "branches": {
             "module": tables.texts.places(branch.module for branch in tree.branches),
@@ -47,7 +51,9 @@ def report_data(costs: Costs, framing: Framing) -> dict[str, Any]:
     return data | {"sizes": size_fields(costs, tables)} | tables.to_dict()
 
 
-def _metrics(costs: Costs, tables: Tables) -> dict[str, dict[str, Any]]:
+def _metrics(costs: Costs, tree: BranchTree, tables: Tables) -> dict[str, dict[str, Any]]:
+    metrics = costs.metrics("drawings", "details")
+    amounts = {metric.name: [amount_of(node, metric.name, costs) for node in costs.nodes] for metric in metrics}
     uncounted = {index: Group.of([node]) for index, node in enumerate(costs.nodes) if node.uncounted}
     return {
         metric.name: {
@@ -57,10 +63,24 @@ def _metrics(costs: Costs, tables: Tables) -> dict[str, dict[str, Any]]:
             "unit": metric.unit,
             "isDrawn": "drawings" in metric.uses,
             "lowerBounds": [index for index, group in uncounted.items() if group.is_lower_bound(metric.name)],
-            "amounts": [tables.amount(amount_of(node, metric.name, costs)) for node in costs.nodes],
+            "amounts": list(map(tables.amount, amounts[metric.name])),
+            "formulas": _formulas(amounts[metric.name], tree, tables) if "drawings" in metric.uses else {},
         }
-        for metric in costs.metrics("drawings", "details")
+        for metric in metrics
     }
+
+
+def _formulas(amounts: list[Amount | None], tree: BranchTree, tables: Tables) -> dict[int, int]:
+    """For each branch whose sum is a formula, that formula. The script can add values, but cannot simplify."""
+    if not any(isinstance(amount, Expr) for amount in amounts):
+        return {}
+    summed = cache(sum_known)  # Equal modules are summed once.
+    formulas = {}
+    for place, branch in enumerate(tree.branches):
+        with suppress(Unknown):  # The sum is too long a formula.
+            if isinstance(amount := summed(tuple(amounts[node] for node in branch.nodes)), Expr):
+                formulas[place] = tables.amount(amount)
+    return formulas
 
 
 def _nodes(costs: Costs, tables: Tables) -> dict[str, Any]:

@@ -81,6 +81,17 @@ def test_every_figure_follows_the_sizes_exactly(browse):
     assert cut.endswith("…") and f"= {costs_of(strided()).nodes[0].macs}" in text(page, "#details")
 
 
+def test_the_open_module_has_its_formula(browse):
+    page = browse(costs_of(chain([*block("a", 1), *block("b", 3, 1)], rows="seq")))
+    assert text(page, "#open-formula > p") == f"= {4 * 64}*seq"
+    cell(page, "b").click()
+    assert text(page, "#open-formula > p") == f"= {3 * 64}*seq"
+    page.select_option("#metric", "flops")
+    assert text(page, "#open-formula > p") == f"= {3 * 128 + 8}*seq"
+    page.select_option("#metric", "params")
+    assert page.inner_text("#open-formula") == ""
+
+
 def test_the_plot_shows_the_open_module_as_a_size_grows(browse):
     page = browse(costs_of(chain([*block("a", 1), *block("b", 3)], rows="seq")), Framing(focus="b"))
     page.locator("#growth").press("End")

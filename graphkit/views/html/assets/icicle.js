@@ -2,6 +2,7 @@
 
 const ROWS = 1 + (data.start.depth ?? 4);
 const ROW_HEIGHT = 44;
+const LONGEST_FORMULA = 160; // characters; a longer one is folded away
 const NARROWEST = 0.006; // of the chart's width; narrower cells are joined
 const UNCOUNTED_WIDTH = 0.1; // What is uncounted gets this much where there is room, whatever is known of it.
 
@@ -22,7 +23,8 @@ function drawIcicle() {
   byId("icicle").style.height = `${depth * ROW_HEIGHT}px`;
   byId("open-cost").textContent = openInWords();
   byId("icicle-hint").textContent = figures.ofBranch(view.branch, view.metric)
-    ? `Width is ${metrics[view.metric].noun}. Click a module to open it, or the top row to go up.`
+    ? `Width is ${metrics[view.metric].noun}, and each row's costliest is darkest. ` +
+      "Click a module to open it, or the top row to go up."
     : `No ${metrics[view.metric].noun} counted here. Try another metric.`;
 }
 
@@ -37,6 +39,17 @@ function openInWords() {
   ]
     .filter(Boolean)
     .join(" · ");
+}
+
+function drawOpenFormula() {
+  const amount = metrics[view.metric].formulas[view.branch];
+  const formula = amount === undefined ? "" : formulaOf(amount);
+  const relation = figures.isLowerBound({ branch: view.branch }, view.metric) ? "≥" : "=";
+  const [line, fold] = byId("open-formula").children;
+  line.hidden = !formula || formula.length > LONGEST_FORMULA;
+  fold.hidden = formula.length <= LONGEST_FORMULA;
+  line.textContent = line.hidden ? "" : `${relation} ${formula}`;
+  fold.lastChild.textContent = fold.hidden ? "" : `${relation} ${formula}`;
 }
 
 // A cell has one item, or several that are too small for a cell each. Those also have a `label`.

@@ -6,6 +6,7 @@ const PARTS = [
   [drawToolbar, () => [view, pageWidth()]],
   [drawTotals, () => [figures]],
   [drawIcicle, () => [figures, view.branch, view.metric]],
+  [drawOpenFormula, () => [view.branch, view.metric]],
   [drawHeatMap, () => [figures, view.branch, view.metric, pageWidth()]],
   [drawGrowth, () => [figures, view.branch, view.metric, view.growing, pageWidth()]],
   [drawMemory, () => [figures, view.branch, pageWidth()]],
