@@ -29,9 +29,7 @@ class BranchTree:
         self.homes: list[int] = []  # for each node, the innermost branch that it is in
         self._places: dict[tuple[int, str, str], int] = {}
         sizes = Counter(node.scopes for node in nodes)
-        # An exporter may put a module's constants far earlier than its work.
-        working = dict.fromkeys(node.scopes for node in nodes if _reads_activations(node, costs))
-        routes = {scopes: self._route(scopes) for scopes in {**working, **sizes}}
+        routes = {scopes: self._route(scopes) for scopes in _in_running_order(costs)}
         for index, node in enumerate(nodes):
             route = routes[node.scopes]
             self.routes.append(route)
@@ -52,6 +50,15 @@ class BranchTree:
         if place == len(self.branches):
             self.branches.append(Branch(module, operator, parent, self.branches[parent].depth + 1))
         return place
+
+
+def _in_running_order(costs: Costs) -> list[tuple[str, ...]]:
+    """The nodes' scopes. An exporter may put a module's constants and shape arithmetic far earlier than its work."""
+    starts: dict[tuple[str, ...], tuple[int, int]] = {}  # how idle the node is that places each, and its index
+    for index, node in enumerate(costs.nodes):
+        start = 0 if node.flops else 1 if _reads_activations(node, costs) else 2, index
+        starts[node.scopes] = min(start, starts.get(node.scopes, start))
+    return sorted(starts, key=lambda scopes: (starts[scopes][0] == 2, starts[scopes][1]))
 
 
 def _reads_activations(node: NodeCost, costs: Costs) -> bool:

@@ -48,10 +48,11 @@ def test_only_equal_modules_are_a_run_and_each_shows_them_all():
     assert data_in(to_html(costs, Framing(each=True)))["heatMaps"]["series"] == {}
 
 
-def test_modules_are_in_running_order_wherever_their_constants_are():
+def test_modules_are_in_running_order_wherever_their_constants_and_shapes_are():
     model = chain([("/a/MatMul", "MatMul"), ("/b/MatMul", "MatMul")])
     model.graph.node[1].input[1] = "copy"
     model.graph.node.insert(0, onnx.helper.make_node("Identity", ["w"], ["copy"], name="/b/Identity"))
+    model.graph.node.insert(0, onnx.helper.make_node("Shape", ["t0"], ["sizes"], name="/b/Shape"))
     data = data_in(to_html(costs_of(model)))
     assert [data["texts"][place] for place in data["branches"]["module"]] == ["", "a", "b"]
 
