@@ -7,7 +7,7 @@ import numpy as np
 
 from graphkit.symbolic.conditions import Condition
 from graphkit.views.framing import Framing
-from graphkit.views.units import human
+from graphkit.views.units import human, percent
 from tests.helpers import parsed
 from tests.views.drawn import block, chain, costs_of
 from tests.views.html.reading import cell, column, numbers, set_sizes, text, total
@@ -61,6 +61,9 @@ def test_the_script_computes_and_rounds_as_python_does(browse):
             "([v, unit]) => v.map((each) => rounded(BigInt(each), unit))", [[*map(str, values)], unit]
         )
         assert found == [human(value, metric) for value in values]
+    shares = [(part, whole) for whole in (16, 80, 2000, 3001) for part in range(17)]
+    found = page.evaluate("(shares) => shares.map((each) => percent(...each.map(BigInt)))", shares)
+    assert found == [percent(*share) for share in shares]
 
 
 def test_every_figure_follows_the_sizes_exactly(browse):

@@ -15,8 +15,8 @@ const element = (tag, attributes, ...children) => filled(document.createElement(
 const shape = (tag, attributes, ...children) =>
   filled(document.createElementNS(byId("memory").namespaceURI, tag), attributes, children);
 
-// Lets a long name or number wrap after its punctuation, and not within a word.
-const breakable = (text) => text.split(/(?<=[/.,])/).flatMap((piece) => [piece, element("wbr", {})]);
+// Lets a long name, number or formula wrap after its punctuation, and not within a word.
+const breakable = (text) => text.split(/(?<=[/.,*])(?![/*])/).flatMap((piece) => [piece, element("wbr", {})]);
 
 // A text that is cut says so.
 const keepStart = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);

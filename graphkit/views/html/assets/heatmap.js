@@ -1,7 +1,7 @@
 // The open module as a graph. Graphviz has placed the boxes; their words and colours come from the reader's choices.
 
 const BOX_LETTERS = 25;
-const NOTE_LETTERS = 30;
+const NOTE_LETTERS = 34;
 const BOX_PADDING = 5;
 const LINE_HEIGHT = 15;
 const MAP_MARGIN = 24;

@@ -34,7 +34,8 @@ function metricColumn(name) {
     const value = figures.ofNode(node, name);
     const formula = formulaOf(amounts[node]);
     const number = element("span", {}, ...(unit === "seconds" ? [rounded(value, unit)] : breakable(inFull(value))));
-    return formula ? [number, element("div", { class: "formula" }, keepStart(formula, FORMULA_LETTERS))] : [number];
+    if (!formula) return [number];
+    return [number, element("div", { class: "formula" }, ...breakable(keepStart(formula, FORMULA_LETTERS)))];
   }
   return { title: () => nodeLabel, isNumber: true, order: (node) => figures.ofNode(node, name), cell };
 }

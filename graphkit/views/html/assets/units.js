@@ -45,6 +45,7 @@ function percent(part, whole) {
   if (part === null) return "?";
   if (!part || !whole) return "0%";
   if (part === whole) return "100%";
-  const text = `${(100 * ratio(part, whole)).toFixed(1)}%`;
+  const share = Number(((100n * part) << 64n) / whole) / 2 ** 64;
+  const text = `${(share % 1 === 0.25 ? share - 0.05 : share).toFixed(1)}%`; // Python rounds a tie to the even digit.
   return { "0.0%": "<0.1%", "100.0%": ">99.9%" }[text] ?? text;
 }
