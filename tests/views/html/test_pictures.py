@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 from graphkit.analysis.cost.timing import KernelTime, Timing
@@ -61,8 +62,8 @@ def test_the_heat_map_has_bodies_and_keeps_names_as_text(browse):
 def test_a_box_says_what_it_computes_and_holds_its_words(browse):
     model = parsed(
         f"""g (float[1,4,9,9] x) => (float y) {{
-            ["/f.0/Conv"] c = Conv<strides = [2, 2], group = 2>(x, w)
-            ["/f.1/Abs"] a = Abs(c) ["/f.1/Neg"] n = Neg(a) ["/f.1/Exp"] e = Exp(n)
+            ["/0/Conv"] c = Conv<strides = [2, 2], group = 2>(x, w)
+            ["/1/Abs"] a = Abs(c) ["/1/Neg"] n = Neg(a) ["/1/Exp"] e = Exp(n)
             ["/g/Relu"] r = Relu(e) ["/g/Neg"] s = Neg(r) ["/h/Relu"] t = Relu(s) ["/h/Neg"] u = Neg(t)
             ["/{"W" * 30}/Relu"] y = Relu(u) }}""",
         w=np.ones((4, 2, 3, 3), np.float32),
@@ -104,6 +105,18 @@ def test_the_memory_chart_names_the_node_at_a_spike(browse):
         assert chart["x"] <= box["x"] and box["x"] + box["width"] <= chart["x"] + chart["width"]
     page.mouse.click(dot["x"] + dot["width"] / 2, dot["y"] + 50)
     assert text(page, '#rows [aria-current="true"] .name') == "spike"
+
+
+def test_the_memory_chart_shades_only_where_the_open_module_works(browse):
+    model = chain([(f"/{module}/MatMul_{n}", "MatMul") for n, module in enumerate("abbab")])
+    model.graph.node[1].input[1] = "copy"
+    model.graph.node.insert(0, onnx.helper.make_node("Identity", ["w"], ["copy"], name="/b/Identity"))
+    page = browse(costs_of(model), Framing(focus="b"))
+    is_shaded = """(band) => {
+        const { x, width } = document.querySelector("#memory .area").getBBox();
+        return [0, 1, 2, 3, 4, 5].map((step) => band.isPointInFill({ x: x + ((step + 0.5) * width) / 6, y: 20 }));
+    }"""
+    assert page.locator("#memory .band").evaluate(is_shaded) == [False, False, True, True, False, True]
 
 
 def test_the_arena_names_its_fullest_node(browse):

@@ -12,7 +12,7 @@ function drawMemory() {
   const outline = tops.map((step, column) => `V${frame.y(values[step])}H${frame.x((column + 1) / tops.length)}`);
   const peakColumn = tops.indexOf(peak);
   chart.replaceChildren(
-    ...spanOfOpen(frame),
+    bandsOfOpen(frame),
     ...frame.axes,
     shape("path", { class: "area", d: `M${frame.x(0)} ${frame.floor}${outline.join("")}V${frame.floor}` }),
     shape("circle", { class: "peak", cx: frame.x((peakColumn + 0.5) / tops.length), cy: frame.y(values[peak]), r: 4 }),
@@ -25,14 +25,25 @@ function drawMemory() {
   );
   byId("peak").replaceChildren(`Peak: ${bytesAt(peak)}`, nodeLink(steps[peak]));
   byId("memory-hint").textContent =
-    `Point at the chart to see a node, or click to find it.${view.branch ? " The band is the open module." : ""}`;
+    `Point at the chart to see a node, or click to find it.${view.branch ? " The open module is shaded." : ""}`;
 }
 
-// A band from the open module's first node to its last.
-function spanOfOpen(frame) {
-  const inside = view.branch ? nodesOfOpen(view.branch) : [];
-  if (!inside.length) return [];
-  const [first, last] = [inside[0], inside.at(-1)].map((end) => steps.findLastIndex((node) => node <= end));
-  const width = Math.max(((last + 1 - first) / steps.length) * frame.span, 2);
-  return [shape("rect", { class: "band", x: frame.x(first / steps.length), y: 0, width, height: frame.floor })];
+// A band for each stretch of the open module's nodes. Those that write no activation neither start nor end one,
+// since an exporter may put a module's constants far earlier than its work.
+function bandsOfOpen(frame) {
+  const inside = new Set(view.branch ? nodesOfOpen(view.branch) : []);
+  const stretches = [];
+  let [step, wasInside] = [-1, false];
+  for (const node of inside.size ? allNodes : []) {
+    if (node === steps[step + 1]) step++;
+    if (data.amounts[metrics.memory.amounts[node]] === 0) continue;
+    if (inside.has(node) && wasInside) stretches.at(-1).last = step;
+    else if (inside.has(node)) stretches.push({ first: step, last: step });
+    wasInside = inside.has(node);
+  }
+  const outlines = stretches.map(({ first, last }) => {
+    const [left, right] = [first, last + 1].map((end) => Math.round(frame.x(end / steps.length)));
+    return `M${left} 0H${Math.max(right, left + 2)}V${frame.floor}H${left}Z`;
+  });
+  return shape("path", { class: "band", d: [...new Set(outlines)].join("") });
 }
