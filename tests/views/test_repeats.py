@@ -17,7 +17,17 @@ from graphkit.views.series import TIMES, series_name
 from graphkit.views.text.rows import Selection
 from graphkit.views.text.summary import Breakdown
 from tests.helpers import parsed
-from tests.views.drawn import boxes_in, costs_of, counted_in, crossed_titles, frames_in, needs_dot
+from tests.views.drawn import (
+    MATMUL_MACS,
+    block,
+    boxes_in,
+    chain,
+    costs_of,
+    counted_in,
+    crossed_titles,
+    frames_in,
+    needs_dot,
+)
 
 ROWS, WIDTH = 4, 8
 PLAIN = {"hidden": 16, "act": "Relu", "skip": "x"}
@@ -89,6 +99,12 @@ def test_a_frame_tells_a_chain_from_branches(sources, frames):
         w=np.ones((8, 8), np.float32),
     )
     assert [name for name in frames_in(to_dot(costs_of(model))) if TIMES in name] == frames
+
+
+def test_a_view_between_layers_repeats_with_them():
+    steps = [step for n in range(3) for step in [(f"/Flatten_{n}", "Flatten"), *block(f"b.{n}", 2)]]
+    dot = to_dot(costs_of(chain(steps)))
+    assert frames_in(dot) == [f"b.0-2 {TIMES}3"] and counted_in(dot) == 6 * MATMUL_MACS
 
 
 def test_layers_that_alternate_repeat_in_pairs():

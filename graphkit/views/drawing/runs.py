@@ -91,7 +91,11 @@ class Runs:
 
     def _key(self, members: list[int]) -> Hashable:
         """A weight that is stored once counts in the first layer, so the metric that is drawn is compared as well."""
-        fingerprint = self._fingerprints.of(self._nodes(members))
+        nodes = self._nodes(members)
+        fingerprint: Hashable = self._fingerprints.of(nodes)
+        if fingerprint is None and len(nodes) == 1:  # A view between layers computes nothing, yet repeats with them.
+            tensors = (self._flow.costs.tensors[key] for key in nodes[0].inputs + nodes[0].outputs)
+            fingerprint = nodes[0].op, tuple((tensor.dtype, tensor.shape) for tensor in tensors)
         is_measured = METRICS[self._meter.metric].is_measured
         amounts = Counter(() if is_measured else (self._meter.amounts[index] for index in members))
         del amounts[0]
