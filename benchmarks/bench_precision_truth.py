@@ -109,10 +109,17 @@ def share_of_macs(path: Path, feeds: Feeds, original: Path) -> float:
     return sum(macs.get(name, 0) for name in set(halves)) / sum(macs.get(node.name, 0) for node in costs.nodes)
 
 
-def verdict(original: Path, path: Path, tolerance: float) -> str:
+def passes_checker(path: Path, *, full: bool) -> bool:
     try:
-        onnx.checker.check_model(path, full_check=True)
+        onnx.checker.check_model(path, full_check=full)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
+def verdict(original: Path, path: Path, tolerance: float) -> str:
+    # No converter is blamed for an original that fails the full check.
+    if not passes_checker(path, full=passes_checker(original, full=True)):
         return "fails the checker"
     model, feeds = onnx.load(path), unseen_inputs(original)
     casts = sum(node.op_type == "Cast" for graph in graphs(model.graph) for node in graph.node)

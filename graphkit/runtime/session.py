@@ -1,6 +1,8 @@
 """Runs a graph in ONNX Runtime."""
 
 import re
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
@@ -12,7 +14,18 @@ from graphkit.formats.atomic_write import staged
 from graphkit.formats.onnx.writer import write_onnx
 from graphkit.ir import Graph
 
-HOW_TO_INSTALL = 'In graphkit\'s folder, run: pip install ".[runtime]"'
+HOW_TO_INSTALL = 'Run `pip install onnxruntime`, or in graphkit\'s folder: pip install ".[runtime]"'
+_CPU = ("CPUExecutionProvider",)
+_REFUSED = 86  # the exit status of this script, unlike that of a crash
+_LOAD = f"""import sys
+sys.path[:] = sys.stdin.buffer.read().decode().splitlines()
+try:
+    import onnxruntime
+    onnxruntime.set_default_logger_severity(4)
+    onnxruntime.InferenceSession(sys.argv[1], providers=sys.argv[2:])
+except Exception as error:
+    sys.stdout.buffer.write(str(error).encode(errors="replace"))
+    sys.exit({_REFUSED})"""
 
 
 class CannotRun(GraphkitError):
@@ -51,7 +64,7 @@ class Session:
         *,
         in_file_order: bool = False,
         configure: Callable[[Any], None] | None = None,
-        providers: Sequence[str] = ("CPUExecutionProvider",),
+        providers: Sequence[str] = _CPU,
     ) -> None:
         runtime = require_runtime(purpose)
         options = runtime.SessionOptions()
@@ -64,9 +77,7 @@ class Session:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or a busy machine crawls
         self._folder = tempfile.TemporaryDirectory(prefix="graphkit-")
-        path = Path(self._folder.name) / "model.onnx"
-        with staged() as stage:
-            write_onnx(graph, path, stage)
+        path = _written(graph, self._folder.name)
         self._start = partial(runtime.InferenceSession, path, options, providers=list(providers))
         try:
             self._session = self._start()
@@ -109,7 +120,26 @@ class Session:
         return {entry.name: result for entry, result in zip(session.get_outputs(), results, strict=True)}
 
 
-def _short(error: Exception) -> str:
+def load_apart(graph: Graph, providers: Sequence[str] = _CPU) -> None:
+    """Loads it with the runtime's defaults in another process, since its optimizer can crash. Raises CannotLoad."""
+    with tempfile.TemporaryDirectory(prefix="graphkit-") as folder:
+        path = _written(graph, folder)
+        command = [sys.executable, "-I", "-c", _LOAD, str(path), *providers]
+        done = subprocess.run(command, input="\n".join(sys.path).encode(), capture_output=True)
+    if done.returncode == _REFUSED:
+        raise CannotLoad(_short(done.stdout.decode(errors="replace")).replace(str(path), "the model"))
+    if done.returncode:
+        raise CannotLoad("it crashes while it optimizes the model")
+
+
+def _written(graph: Graph, folder: str) -> Path:
+    path = Path(folder) / "model.onnx"
+    with staged() as stage:
+        write_onnx(graph, path, stage)
+    return path
+
+
+def _short(error: Exception | str) -> str:
     """Without the places in its C++ source."""
     text = " ".join(str(error).split()).removeprefix("[ONNXRuntimeError] : ")
     return re.sub(r"^\d+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^()]*::[^()]*\([^()]*\)(?: const)? )?", "", text)[:600]

@@ -10,10 +10,10 @@ from operator import le
 from graphkit.analysis.shapes.inference import infer
 from graphkit.errors import GraphkitWarning, Unverified, counted
 from graphkit.ir import Graph, Node, Value, dtypes
-from graphkit.passes.convert_precision import log, overflow
+from graphkit.passes.convert_precision import loading, log, overflow
 from graphkit.passes.convert_precision.exactness import ANGLES, exact_sites
 from graphkit.passes.convert_precision.formats import Format, Weights
-from graphkit.passes.convert_precision.measuring import PURPOSE, Error, Reference, Sample
+from graphkit.passes.convert_precision.measuring import Error, Reference, Sample
 from graphkit.passes.convert_precision.plan import Plan
 from graphkit.passes.convert_precision.preparation import macs_by_node
 from graphkit.passes.convert_precision.ranges import Ranges
@@ -21,7 +21,7 @@ from graphkit.passes.convert_precision.rewriting import rewritten
 from graphkit.passes.convert_precision.scores import coarse_scores, masked_scores
 from graphkit.passes.convert_precision.search import Found, fewest, with_products
 from graphkit.passes.convert_precision.sites import Site, Sites, is_container, is_float32, is_op
-from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun, Session
+from graphkit.runtime.session import HOW_TO_INSTALL, CannotRun
 from graphkit.runtime.verify.plugins import lacking_plugins
 
 _MARGIN = 0.7  # The samples must be within this part of the tolerance, so that other inputs are within all of it.
@@ -55,8 +55,7 @@ class Conversion:
             result = self._converted()
         else:
             self._avoid_overflow({name: peak * reference.doubt for name, peak in reference.peaks.items()})
-            result = self._within(tolerance, reference)
-            self._check_loading(result)
+            result = self._loadable(self._within(tolerance, reference))
         self.notes += self._final_notes()
         return result
 
@@ -76,7 +75,7 @@ class Conversion:
         wide = self._plan().wide
         shown = (site for site in self.sites.all if site in wide and (site.kind == "computes" or site.obstacle))
         return {site.node: self.kept.get(site, "a sequence that a float32 node uses") for site in shown} | {
-            site.node: self.kept[site] for site in self.sites.all if site.node in self.keep
+            site.node: reason for site, reason in self.kept.items() if site.node in self.keep or reason == loading.RISKY
         }
 
     # Deciding
@@ -277,20 +276,17 @@ class Conversion:
 
         return {value for value in self._ports() if is_container(value) or is_too_large(value) or must_be_exact(value)}
 
-    def _check_loading(self, result: Graph) -> None:
-        """The trials ran with explicit rounding. This is the file as users will load it."""
-        try:
-            Session(result, PURPOSE).close()
-        except CannotRun as error:
-            if self.half.dtype == dtypes.FLOAT16:
-                raise Unverified(
-                    f"ONNX Runtime does not load the result: {error}",
-                    hint="Keep that operator in float32 with --keep",
-                ) from None
-            self.notes.append(
-                "ONNX Runtime's CPU provider lacks bfloat16 kernels and cannot load the result, which is for an "
-                "accelerator. It was measured by rounding to bfloat16 after each node"
-            )
+    def _loadable(self, result: Graph) -> Graph:
+        """The trials ran with explicit rounding and no optimizer. This is the file as users will load it."""
+        problem = loading.problem_with_defaults(result)
+        if problem and self.half.dtype == dtypes.FLOAT16 and (risky := loading.risky_transposes(self.sites)):
+            safer = self._converted(risky)
+            if not loading.problem_with_defaults(safer):
+                self._add((site, loading.RISKY) for site in risky)
+                return safer
+        if problem:
+            self.notes.append(loading.excuse(result, self.half, problem))
+        return result
 
     def _final_notes(self) -> Iterator[str]:
         yield from log.kept_notes(self.reasons())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from graphkit.errors import no_such
 from graphkit.formats.onnx.reader import read_onnx
 from graphkit.ir import Graph
-from graphkit.runtime.session import CannotLoad, Session, require_runtime
+from graphkit.runtime.session import CannotLoad, Session, load_apart, require_runtime
 
 _CPU = "CPUExecutionProvider"
 _SECONDS = 1.0  # that each phase may take once it has its least number of runs
@@ -38,6 +38,7 @@ def find_provider(name: str) -> str:
 
 
 def profile(graph: Graph, feeds: Mapping[str, Any], threads: int, provider: str) -> Profile:
+    load_apart(graph, list(dict.fromkeys([provider, _CPU])))
     with tempfile.TemporaryDirectory(prefix="graphkit-") as name:
         folder = Path(name)
         try:

@@ -1,5 +1,8 @@
 """What 16 bits cannot hold is found, from the graph or from a run."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -279,3 +282,13 @@ def test_the_log_merges_numbered_names():
     body = " ".join(f'["/layers.{n}/norm/Relu"] h{n} = Relu(x)' for n in (*range(9), 11))
     graph = graphkit.load(layer(f"{body} y = Identity(x)"))
     assert log.listed(graph.nodes[:-1]) == "10 nodes (10 Relu): /layers.{0-8,11}/norm/Relu"
+
+
+@pytest.mark.parametrize("order", ["1,0,2", "1,2,0"])
+def test_the_result_loads_with_the_runtimes_optimizer(order, tmp_path):
+    text = f"g (float[n,16,16] x) => (float[16,?,16] y) {{ t = Transpose<perm=[{order}]>(x) y = MatMul(t, w) }}"
+    result, _ = converted(parsed(text, w=W))
+    onnx.save(result, tmp_path / "half.onnx")
+    load = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", load, tmp_path / "half.onnx"]).returncode == 0
+    assert product_types(result) == {FLOAT16}
