@@ -110,6 +110,10 @@ def _costs(document: dict[str, Any], name: str, dims: dict[str, str]) -> Costs:
             raise UsageError(
                 f"the formulas in {name} hold only where {condition}", hint="Cost the model at these sizes"
             )
+
+    def shape(sizes: list[Any] | None) -> Any:
+        return None if sizes is None else tuple(map(read, sizes))
+
     is_open = any(isinstance(amount, Expr) for amount in totals.values())
     return SavedCosts(
         name=name,
@@ -122,7 +126,7 @@ def _costs(document: dict[str, Any], name: str, dims: dict[str, str]) -> Costs:
         totals=totals,
         nodes=nodes,
         tensors={
-            name: TensorInfo(info["dtype"], info["shape"] and tuple(map(read, info["shape"])), "activation", "")
+            name: TensorInfo(info["dtype"], shape(info["shape"]), "activation", "")
             for name, info in document["tensors"].items()
         },
         inputs=list(document.get("inputs", ())),
@@ -133,6 +137,8 @@ def _costs(document: dict[str, Any], name: str, dims: dict[str, str]) -> Costs:
         },
         partial=frozenset(metric for metric in by_node if any(node.amount(metric) is None for node in nodes)),
         conditions=tuple(condition for condition in conditions if not dims.keys() >= set(condition.names)),
+        assumptions=list(document.get("assumptions", ())),
+        declared_shapes=list(document.get("declared_shapes", ())),
         stored_modules={
             module: {metric: read(amount) for metric, amount in row.items()}
             for module, row in document["by_module"].items()

@@ -1,5 +1,6 @@
 """Equal modules are shown once, in pictures and in tables, and modules that differ never are."""
 
+import json
 import re
 import subprocess
 
@@ -197,3 +198,13 @@ def test_a_crossed_title_is_noticed():
 
 def layout_of(dot):
     return subprocess.run(["dot", "-Tjson"], input=dot.encode(), capture_output=True, check=True).stdout
+
+
+def test_a_saved_report_with_scalars_collapses_too(tmp_path):
+    body = " ".join(
+        f'["/h.{n}/Mul"] m{n} = Mul(x{n}, k) ["/h.{n}/MatMul"] x{n + 1} = MatMul(m{n}, w)' for n in range(3)
+    )
+    model = parsed(f"g (float[4,8] x0) => (x3) {{ {body} }}", k=np.float32(2), w=np.ones((8, 8), np.float32))
+    (tmp_path / "report.json").write_text(json.dumps(graphkit.analyze(model).to_dict()))
+    result = CliRunner().invoke(app, ["cost", str(tmp_path / "report.json"), "--by", "module"])
+    assert result.exit_code == 0 and f"{TIMES}3" in result.output

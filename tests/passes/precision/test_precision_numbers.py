@@ -287,7 +287,7 @@ def test_the_log_merges_numbered_names():
 @pytest.mark.parametrize("order", ["1,0,2", "1,2,0"])
 def test_the_result_loads_with_the_runtimes_optimizer(order, tmp_path):
     text = f"g (float[n,16,16] x) => (float[16,?,16] y) {{ t = Transpose<perm=[{order}]>(x) y = MatMul(t, w) }}"
-    result, _ = converted(parsed(text, w=W))
+    result, _ = converted(parsed(text, w=W), None)
     onnx.save(result, tmp_path / "half.onnx")
     load = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1])"
     assert subprocess.run([sys.executable, "-c", load, tmp_path / "half.onnx"]).returncode == 0
