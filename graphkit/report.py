@@ -89,7 +89,7 @@ class Report:
         return list(self.costs.declared_shapes)
 
     def assumptions(self) -> list[str]:
-        """What the formulas take for granted where a tensor's rank depends on an open size."""
+        """What the formulas take for granted where an open size decides a rank, or is built into the graph."""
         return list(self.costs.assumptions)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The sizes and values that a report advises must be ones at which the model runs."""
 
+import json
 import pickle
 import re
 
@@ -48,3 +49,11 @@ def test_a_value_is_one_that_the_model_asks_for():
     branches = "then_branch = a () => (p) { p = MatMul(x, w) }, else_branch = b () => (q) { q = Relu(x) }"
     text = f"g (float[1,4] x, int64 sr) => (y) {{ c = Equal(sr, rate) y = If(c) <{branches}> }}"
     assert advised(graphkit.analyze(parsed(text, rate=np.int64(16000), w=random(4, 4)))) == {"sr": 16000}
+
+
+def test_a_size_that_is_built_in_is_stated_also_by_the_saved_report(tmp_path):
+    report = graphkit.analyze(image_model("adds a table of positions"))
+    (tmp_path / "report.json").write_text(json.dumps(report.to_dict()))
+    for each in (report, graphkit.load_report(tmp_path / "report.json")):
+        assert each.assumptions() == [f"(height//14)*(width//14) == {37 * 37}, which the graph is made for"]
+        assert "assumes that (height//14)" in str(each)

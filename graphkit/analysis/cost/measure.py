@@ -14,7 +14,7 @@ from graphkit.analysis.cost.memory import Bind, ByteCounts, highest, known_bytes
 from graphkit.analysis.cost.node_work import Work, work_of
 from graphkit.analysis.cost.parameters import count_parameters, stored_bytes
 from graphkit.analysis.cost.result import Costs, NodeCost, Quantity, Status, SymbolInfo, TensorInfo
-from graphkit.analysis.cost.symbols import bind_dims, named_symbols
+from graphkit.analysis.cost.symbols import bind_dims, built_in_sizes, named_symbols
 from graphkit.analysis.modules.names import scopes_of
 from graphkit.analysis.shapes.inference import Inference, infer
 from graphkit.analysis.shapes.reuse import Answer
@@ -87,6 +87,7 @@ class _Costing:
             "traffic_bytes": total(node.traffic_bytes for node in self.nodes),
             "state_bytes": self.bind(state_bytes(graph)),
         }
+        ranks = dict.fromkeys(self.findings.open_ranks.values()) if self.inference.assumes_ranks else ()
         status: Status = "symbolic" if Expr in map(type, totals.values()) else "exact"
         return Costs(
             name=model.path.name if model.path else graph.proto.name,
@@ -104,7 +105,7 @@ class _Costing:
             functions=self._functions(),
             body_outputs=self.body_outputs,
             declared_shapes=self._declared_shapes(),
-            assumptions=list(dict.fromkeys(self.findings.open_ranks.values())) if self.inference.assumes_ranks else [],
+            assumptions=[*ranks, *built_in_sizes(self.inference, self.symbols)],
         )
 
     def _declared_shapes(self) -> list[str]:

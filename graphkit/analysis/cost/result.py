@@ -157,7 +157,7 @@ class Costs:
     optional: frozenset[str] = frozenset()  # the optional metrics that it has
     partial: frozenset[str] = frozenset()  # those of them that are unknown for some node
     declared_shapes: list[str] = field(default_factory=list)  # the tensors whose shapes only the file vouches for
-    assumptions: list[str] = field(default_factory=list)  # what gives a rank to the nodes whose rank is open
+    assumptions: list[str] = field(default_factory=list)  # of open ranks, and of sizes that are built in
     conditions: tuple[Condition, ...] = ()  # the formulas hold only for sizes that meet them all
     memory_plan: MemoryPlan | None = None
     timing: Timing | None = None

@@ -1,6 +1,7 @@
 """The symbols of a report: their names, and the values that `--dim` gives them."""
 
 from collections import Counter
+from math import gcd, prod
 from operator import attrgetter
 
 from graphkit.analysis.cost.memory import Bind, ByteCounts, unchanged
@@ -9,7 +10,19 @@ from graphkit.analysis.inputs.steering import steering_of
 from graphkit.analysis.shapes.inference import Inference
 from graphkit.errors import UsageError, no_such
 from graphkit.ir import Node
-from graphkit.symbolic import Dim, Expr, Symbol, bounds, parse, read_syntax, substituter, symbols_of, variable
+from graphkit.symbolic import (
+    Dim,
+    Expr,
+    Symbol,
+    as_symbol,
+    bounds,
+    parse,
+    read_syntax,
+    substituter,
+    symbols_of,
+    total,
+    variable,
+)
 from graphkit.symbolic.fitting import expect_zero
 
 
@@ -46,6 +59,29 @@ def named_symbols(inference: Inference, works: dict[Node, Work]) -> list[Symbol]
             if difference.symbols <= fed:
                 expect_zero(difference)
     return symbols
+
+
+def built_in_sizes(inference: Inference, symbols: list[Symbol]) -> list[str]:
+    """What the graph expects of its inputs' open sizes, as when an export declares one dynamic and has it built in."""
+    sizes = set(symbols).intersection(inference.sizes.symbols.values())
+    gaps = dict.fromkeys(gap for symbol in symbols for gap in symbol.conditions if sizes.issuperset(symbols_of([gap])))
+    equations = dict.fromkeys(_sides(gap) for gap in gaps if isinstance(gap, Expr))
+    telling = (sides for sides in equations if not all(map(as_symbol, sides)))  # Two equal sizes are no news.
+    return [f"{left} == {right}, which the graph is made for" for left, right in telling]
+
+
+def _sides(gap: Expr) -> tuple[Dim, Dim]:
+    """Of the equation `gap == 0`, without common factors or minus signs."""
+    divisor, shared = gcd(*gap.terms.values()), Counter(next(iter(gap.terms)))
+    for atoms in gap.terms:
+        shared &= Counter(atoms if len(gap.terms) > 1 else ())
+
+    def side(sign: int) -> Dim:
+        terms = ((Counter(atoms) - shared, sign * factor // divisor) for atoms, factor in gap.terms.items())
+        return total(prod(map(variable, atoms.elements()), start=factor) for atoms, factor in terms if factor > 0)
+
+    left, right = sorted(map(side, (1, -1)), key=lambda each: (isinstance(each, int), -len(str(each))))
+    return left, right
 
 
 def byte_counts(inference: Inference) -> ByteCounts:
