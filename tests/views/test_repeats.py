@@ -201,10 +201,9 @@ def layout_of(dot):
 
 
 def test_a_saved_report_with_scalars_collapses_too(tmp_path):
-    body = " ".join(
-        f'["/h.{n}/Mul"] m{n} = Mul(x{n}, k) ["/h.{n}/MatMul"] x{n + 1} = MatMul(m{n}, w)' for n in range(3)
-    )
-    model = parsed(f"g (float[4,8] x0) => (x3) {{ {body} }}", k=np.float32(2), w=np.ones((8, 8), np.float32))
+    layer = '["/h.{0}/Mul"] m{0} = Mul(x{0}, k{0}) ["/h.{0}/MatMul"] x{1} = MatMul(m{0}, w{0})'
+    stored = {f"k{n}": np.float32(2) for n in range(3)} | {f"w{n}": np.ones((8, 8), np.float32) for n in range(3)}
+    model = parsed(f"g (float[4,8] x0) => (x3) {{ {' '.join(layer.format(n, n + 1) for n in range(3))} }}", **stored)
     (tmp_path / "report.json").write_text(json.dumps(graphkit.analyze(model).to_dict()))
     result = CliRunner().invoke(app, ["cost", str(tmp_path / "report.json"), "--by", "module"])
     assert result.exit_code == 0 and f"{TIMES}3" in result.output
