@@ -48,7 +48,7 @@ class _Skimmer:
             raise WireError(f"its messages nest more than {MAX_DEPTH} deep")
         children, pieces = _CHILDREN[kind], []
         copied, data_fields, lifted = start, 0, None
-        for number, field_start, payload, field_end in self.fields(start, end):
+        for number, field_start, payload, field_end in self.fields(start, end, skips_small=kind != "tensor"):
             is_data = kind == "tensor" and number in _DATA_FIELDS
             data_fields += is_data
             if field_end - payload < LARGE:
@@ -64,7 +64,7 @@ class _Skimmer:
             pieces += [self.read(start, field_start), field_header(RAW_DATA, PLACEHOLDER_LENGTH), span.placeholder()]
         return b"".join([*pieces, self.read(copied, end)])
 
-    def fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    def fields(self, position: int, end: int, *, skips_small: bool = False) -> Iterator[tuple[int, int, int, int]]:
         """Each field's number, start, start of payload and end. ONNX has no groups, so their fields are skipped."""
         open_groups = 0
         while position < end:
@@ -75,6 +75,9 @@ class _Skimmer:
                     position, min(_WINDOW if end - position > 1 << 24 else LARGE, self.size - position)
                 )
                 self.window_start, offset = position, 0
+            if skips_small and (after := _past_small(self.window, offset, end - self.window_start)) > offset:
+                position += after - offset
+                continue
             number, payload, stop = _field(self.window, offset)
             wire_type = self.window[offset] & 7
             payload, stop = payload + self.window_start, stop + self.window_start
@@ -89,6 +92,19 @@ class _Skimmer:
         if start >= self.window_start and end <= self.window_start + len(self.window):
             return self.window[start - self.window_start : end - self.window_start]
         return self.file.read(start, end - start) if end > start else b""
+
+
+def _past_small(data: bytes, position: int, end: int) -> int:
+    """Where a run of small nested messages ends. A graph's nodes are such a run, which may be very long."""
+    end = min(end, len(data))
+    while position + 3 <= end and data[position] & 0x87 == 2:  # a one-byte tag, with a length behind it
+        length, header = data[position + 1], 2
+        if length >= 0x80:
+            length, header = length - 0x80 + (data[position + 2] << 7), 3
+        if length >= LARGE or position + header + length > end:
+            break
+        position += header + length
+    return position
 
 
 def _field(data: bytes, position: int) -> tuple[int, int, int]:
