@@ -99,7 +99,7 @@ def against_release(folder: Path, release: Path) -> list[list[object]]:
         in_own_process(write_layers, folder / "layers.onnx", nodes, shares_weights)
         row: list[object] = [f"{nodes:,} nodes, {'shared' if shares_weights else 'own'} weights"]
         for command in (["run", "profile"], ["cost"]):
-            new, old = race([[each, *command, "layers.onnx"] for each in (GRAPHKIT, release)], folder, rounds=2)
+            new, old = race([[each, *command, "layers.onnx"] for each in (GRAPHKIT, release)], folder)
             if new is None or old is None:
                 raise SystemExit(f"graphkit {command[0]} fails on the layers")
             row += [f"{old.seconds / new.seconds:.1f}", f"{new.mebibytes / old.mebibytes:.2f}"]

@@ -14,3 +14,11 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_running:
             gc.enable()
+
+
+@contextmanager
+def never_collected() -> Iterator[None]:
+    """For a command to build what it keeps to its end. The collector does not scan that even once."""
+    with collector_paused():
+        yield
+        gc.freeze()

@@ -20,7 +20,6 @@ from graphkit.formats.onnx.reader import from_model_proto, read_onnx, read_onnx_
 from graphkit.formats.text import read_text
 from graphkit.ir import Array, Graph
 from graphkit.ir.validation import fingerprint
-from graphkit.outputs import write_outputs, write_report
 from graphkit.report import Report
 from graphkit.runtime.observe import costs_of
 
@@ -109,6 +108,8 @@ def save(graph: Graph | Report, path: FilePath, *, external_data: bool = False) 
 
     Weights go to a `.data` file beside an ONNX model if they exceed 2 GB, or with `external_data`.
     """
+    from graphkit.outputs import write_outputs, write_report
+
     if isinstance(graph, Report):
         write_report(graph.costs, Path(path))
     elif isinstance(graph, Graph):

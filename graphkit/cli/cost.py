@@ -52,9 +52,7 @@ def cost(
 ) -> None:
     """Print a model's MACs, FLOPs, parameters and memory."""
     from graphkit.analysis.cost.budget import Budget
-    from graphkit.analysis.cost.roofline import Machine
     from graphkit.cli.several import cost_each
-    from graphkit.formats.devices import find_device
     from graphkit.formats.saved_report import is_report
     from graphkit.views.gates import budget_gate, operator_gate, strict_gate
     from graphkit.views.text.rows import Selection
@@ -64,7 +62,7 @@ def cost(
     if len(model) > 1 and (by or depth or top is not None):
         raise UsageError("--by, --depth and --top are for one model, since several get one row each")
     budgets, allowed = [Budget.parse(text) for text in budget or ()], allowed_operators(allow_ops or ())
-    machine = Machine.parse(peak_flops, bandwidth, device=None if device is None else find_device(device))
+    machine = _machine(peak_flops, bandwidth, device)
     for limit in budgets:
         limit.require_absolute()
     extras = adding.extras(budgets, device)
@@ -92,6 +90,16 @@ def cost(
     for costs in models if format in (Format.json, Format.csv) else ():
         warn_if_incomplete(costs)
     enforce(gates)
+
+
+def _machine(peak_flops: str | None, bandwidth: str | None, device: str | None) -> "Machine | None":
+    from graphkit.analysis.cost.roofline import Machine
+
+    if device is None:
+        return Machine.parse(peak_flops, bandwidth)
+    from graphkit.formats.devices import find_device  # It brings in YAML, a twentieth of a short run.
+
+    return Machine.parse(peak_flops, bandwidth, device=find_device(device))
 
 
 def _show_one(

@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from contextlib import nullcontext
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -31,7 +32,9 @@ def run(
 ) -> None:
     """Run a pipeline's passes on a model, and write its outputs."""
     from graphkit.cli.progress import progress
+    from graphkit.formats.detect import detect
     from graphkit.outputs import check_outputs, write_outputs
+    from graphkit.pause import never_collected
     from graphkit.pipeline import Pipeline
     from graphkit.views.text.table import totals_side_by_side
 
@@ -39,7 +42,8 @@ def run(
     paths = [_output_path(name, model) for name in output or passes.outputs or [_DEFAULT_OUTPUT]]
     check_outputs(paths)
     with progress(f"reading {model.name}") as say:
-        graph = reading.load(model, export=True, pipeline=passes)
+        with nullcontext() if detect(model) == "torch" else never_collected():  # An export leaves much garbage.
+            graph = reading.load(model, export=True, pipeline=passes)
         result = passes.run(graph, activation_costs=reading.activation_costs, on_start=say)
         say("writing")
         write_outputs(graph, paths, lambda: result.after.costs)

@@ -13,8 +13,6 @@ from graphkit.errors import GraphkitWarning
 from graphkit.ir import Graph
 from graphkit.ir.storage import MissingWeights
 from graphkit.ir.validation import ensure_valid
-from graphkit.runtime.probes import ProbedGraph
-from graphkit.runtime.session import CannotRun, Session
 
 
 def costs_of(graph: Graph, activation_costs: ActivationCosts = None, spec: InputSpec | None = None) -> Costs:
@@ -42,6 +40,9 @@ def _observed(binding: Binding, spec: InputSpec | None) -> Observations:
 
 
 def _observe(binding: Binding, spec: InputSpec | None) -> Observations:
+    from graphkit.runtime.probes import ProbedGraph
+    from graphkit.runtime.session import CannotRun, Session
+
     inputs_alone = Observations()  # Inference then reads the small inputs' elements, which may settle everything.
     inference = infer(binding.graph, spec, for_costs=True, observed=inputs_alone)
     if not _has_open_sizes(inference) and not measure(inference).symbols:

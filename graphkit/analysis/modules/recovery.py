@@ -26,6 +26,7 @@ MODULE_KEY = "graphkit.module"
 _NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 _NUMBERED = re.compile(r"(.+)_[1-9]\d*")
 _ABSORB_BATCH_NORM = ("Conv", "ConvTranspose", "Gemm")
+_name = attrgetter("name")
 
 
 def assign_modules(graph: Graph) -> None:
@@ -49,13 +50,14 @@ def _recovered(graph: Graph) -> dict[Node, str]:
     scopes: dict[str, list[Node]] = {}
     unnamed_calls: Counter[str] = Counter()
     nodes = list(graph.walk())
-    has_named_weights = any("." in "".join(map(attrgetter("name"), each.values())) for each in graph.graphs())
+    tensor_names = "".join("".join(map(_name, each.values())) for each in graph.graphs())
+    has_named_weights, has_scopes = "." in tensor_names, "/" in tensor_names or "/" in "".join(map(_name, nodes))
     for node in nodes:
         module = _from_metadata(node)
         if module is None and graph.model.functions and graph.model.function_of(node) is not None:
             module = _of_call(node, unnamed_calls)
         if module is None:
-            scope = _scope(node)
+            scope = _scope(node) if has_scopes else None
             if scope is not None:
                 scopes.setdefault(scope, []).append(node)
                 continue
