@@ -356,11 +356,7 @@ def _divide_by_formula(numerator: Dim, denominator: Expr) -> Dim:
     exact = _exact_quotient(numerator, denominator)
     if exact is not None:
         return exact
-    both = [*_terms(numerator).items(), *denominator.terms.items()]
-    shared = both[0][0]
-    for monomial, _ in both:
-        shared = _without(shared, _without(shared, monomial))
-    common = _build({shared: gcd(*(k for _, k in both))})
+    common = _common_factor([*_terms(numerator).items(), *denominator.terms.items()])
     if common != 1:
         top, bottom = _exact_quotient(numerator, common), _exact_quotient(denominator, common)
         assert top is not None and bottom is not None
@@ -369,6 +365,21 @@ def _divide_by_formula(numerator: Dim, denominator: Expr) -> Dim:
     if low >= 0 and bounds(denominator)[0] >= 0:
         return _quotient(numerator, denominator, 0, high)
     return _quotient(numerator, denominator, -inf, inf)
+
+
+def equation_sides(gap: Expr) -> tuple[Dim, Dim]:
+    """Those of `gap == 0`, without minus signs or common factors. A lone term loses only its coefficient."""
+    common = _common_factor([*gap.terms.items()]) if len(gap.terms) > 1 else gcd(*gap.terms.values())
+    reduced = gap // common
+    positive = _build({monomial: k for monomial, k in _terms(reduced).items() if k > 0})
+    return positive, positive - reduced
+
+
+def _common_factor(terms: list[tuple[Monomial, int]]) -> Dim:
+    shared = terms[0][0]
+    for monomial, _ in terms:
+        shared = _without(shared, _without(shared, monomial))
+    return _build({shared: gcd(*(k for _, k in terms))})
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial:

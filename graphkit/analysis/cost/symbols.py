@@ -1,7 +1,6 @@
 """The symbols of a report: their names, and the values that `--dim` gives them."""
 
 from collections import Counter
-from math import gcd, prod
 from operator import attrgetter
 
 from graphkit.analysis.cost.memory import Bind, ByteCounts, unchanged
@@ -16,11 +15,11 @@ from graphkit.symbolic import (
     Symbol,
     as_symbol,
     bounds,
+    equation_sides,
     parse,
     read_syntax,
     substituter,
     symbols_of,
-    total,
     variable,
 )
 from graphkit.symbolic.fitting import expect_zero
@@ -71,16 +70,8 @@ def built_in_sizes(inference: Inference, symbols: list[Symbol]) -> list[str]:
 
 
 def _sides(gap: Expr) -> tuple[Dim, Dim]:
-    """Of the equation `gap == 0`, without common factors or minus signs."""
-    divisor, shared = gcd(*gap.terms.values()), Counter(next(iter(gap.terms)))
-    for atoms in gap.terms:
-        shared &= Counter(atoms if len(gap.terms) > 1 else ())
-
-    def side(sign: int) -> Dim:
-        terms = ((Counter(atoms) - shared, sign * factor // divisor) for atoms, factor in gap.terms.items())
-        return total(prod(map(variable, atoms.elements()), start=factor) for atoms, factor in terms if factor > 0)
-
-    left, right = sorted(map(side, (1, -1)), key=lambda each: (isinstance(each, int), -len(str(each))))
+    """With the longer formula on the left, and a number on the right."""
+    left, right = sorted(equation_sides(gap), key=lambda each: (isinstance(each, int), -len(str(each))))
     return left, right
 
 
