@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from graphkit.formats.onnx.writer import write_onnx
 from graphkit.ir import Graph
 
 HOW_TO_INSTALL = 'Run `pip install onnxruntime`, or in graphkit\'s folder: pip install ".[runtime]"'
-_CPU = ("CPUExecutionProvider",)
+_CPU = "CPUExecutionProvider"
 _REFUSED = 86  # the exit status of this script, unlike that of a crash
 _LOAD = f"""import sys
 sys.path[:] = sys.stdin.buffer.read().decode().splitlines()
@@ -64,7 +64,7 @@ class Session:
         *,
         in_file_order: bool = False,
         configure: Callable[[Any], None] | None = None,
-        providers: Sequence[str] = _CPU,
+        provider: str = _CPU,
     ) -> None:
         runtime = require_runtime(purpose)
         options = runtime.SessionOptions()
@@ -78,7 +78,7 @@ class Session:
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or a busy machine crawls
         self._folder = tempfile.TemporaryDirectory(prefix="graphkit-")
         path = _written(graph, self._folder.name)
-        self._start = partial(runtime.InferenceSession, path, options, providers=list(providers))
+        self._start = partial(runtime.InferenceSession, path, options, providers=_with_fallback(provider))
         try:
             self._session = self._start()
         except Exception as error:  # its errors share no base class
@@ -120,16 +120,21 @@ class Session:
         return {entry.name: result for entry, result in zip(session.get_outputs(), results, strict=True)}
 
 
-def load_apart(graph: Graph, providers: Sequence[str] = _CPU) -> None:
+def load_apart(graph: Graph, provider: str = _CPU) -> None:
     """Loads it with the runtime's defaults in another process, since its optimizer can crash. Raises CannotLoad."""
     with tempfile.TemporaryDirectory(prefix="graphkit-") as folder:
         path = _written(graph, folder)
-        command = [sys.executable, "-I", "-c", _LOAD, str(path), *providers]
+        command = [sys.executable, "-I", "-c", _LOAD, str(path), *_with_fallback(provider)]
         done = subprocess.run(command, input="\n".join(sys.path).encode(), capture_output=True)
     if done.returncode == _REFUSED:
         raise CannotLoad(_short(done.stdout.decode(errors="replace")).replace(str(path), "the model"))
     if done.returncode:
         raise CannotLoad("it crashes while it optimizes the model")
+
+
+def _with_fallback(provider: str) -> list[str]:
+    """The CPU takes the nodes that another provider lacks."""
+    return list(dict.fromkeys([provider, _CPU]))
 
 
 def _written(graph: Graph, folder: str) -> Path:

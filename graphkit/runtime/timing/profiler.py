@@ -13,7 +13,6 @@ from graphkit.formats.onnx.reader import read_onnx
 from graphkit.ir import Graph
 from graphkit.runtime.session import CannotLoad, Session, load_apart, require_runtime
 
-_CPU = "CPUExecutionProvider"
 _SECONDS = 1.0  # that each phase may take once it has its least number of runs
 _MOST_EVENTS = 60_000  # in the profile, which is read whole
 _KERNEL = "_kernel_time"
@@ -38,7 +37,7 @@ def find_provider(name: str) -> str:
 
 
 def profile(graph: Graph, feeds: Mapping[str, Any], threads: int, provider: str) -> Profile:
-    load_apart(graph, list(dict.fromkeys([provider, _CPU])))
+    load_apart(graph, provider)
     with tempfile.TemporaryDirectory(prefix="graphkit-") as name:
         folder = Path(name)
         try:
@@ -66,7 +65,7 @@ def _session(graph: Graph, threads: int, provider: str, folder: Path, *, saves: 
             options.optimized_model_filepath = str(folder / "optimized.onnx")
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
 
-    return Session(graph, "--measure", configure=configure, providers=list(dict.fromkeys([provider, _CPU])))
+    return Session(graph, "--measure", configure=configure, provider=provider)
 
 
 def _repeat(run: Callable[[], object], least: int, most: int) -> list[float]:
