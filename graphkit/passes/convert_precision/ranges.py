@@ -6,14 +6,13 @@ from math import inf
 from graphkit.ir import Node, Tensor, Value, dtypes
 from graphkit.ops import traits
 from graphkit.passes.convert_precision.formats import Weights
-from graphkit.passes.convert_precision.sites import Site, Sites, is_float32, is_op, known_integer, stored
+from graphkit.passes.convert_precision.sites import SOFTMAX, Site, Sites, is_float32, is_op, known_integer, stored
 
 _MASK = 3e38  # what an input that is added to attention scores may hold
 _LONGEST = 1e6  # an open size
 _SUMS = ("Add", "Sub", "Sum", "Neg", "Abs", "CumSum", "ReduceSum", "ReduceMean", "ReduceMin", "ReduceMax")
 _BOUNDS = ("Clip", "Min", "Max")
 _STATISTICS = ("ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "Sqrt", "Pow")
-_SOFTMAX = ("Softmax", "LogSoftmax")
 _TOTALS = ("ReduceSum", "ReduceL1", "ReduceSumSquare", "CumSum")
 
 
@@ -46,7 +45,7 @@ class Ranges:
             return not any(each in self.large for each in data) and _is_idle_bound(node, value)
         if value not in self.masks:
             return False
-        if is_op(node, "Where") and stored(value) and all(is_op(user, *_SOFTMAX) for user in node.output.users):
+        if is_op(node, "Where") and stored(value) and all(is_op(user, *SOFTMAX) for user in node.output.users):
             return not node.output.exports
         return bool(site.macs) and site.is_attention
 
@@ -77,7 +76,7 @@ class Ranges:
         while pending:
             value, is_added = pending.pop()
             for site in self._sites.readers.get(value, ()):
-                if (is_added and is_op(site.node, *_SOFTMAX)) or site.is_attention:
+                if (is_added and is_op(site.node, *SOFTMAX)) or site.is_attention:
                     return True
                 if site not in seen and (site.kind != "computes" or is_op(site.node, "Add")):
                     seen.add(site)

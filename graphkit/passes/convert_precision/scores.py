@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from graphkit.ir import Value
 from graphkit.passes.convert_precision.overflow import Peaks
-from graphkit.passes.convert_precision.sites import Site, Sites, is_op, stored
+from graphkit.passes.convert_precision.sites import SOFTMAX, Site, Sites, is_op, stored
 
 _COARSE_SCORE = 512  # From here on, float16 has steps of a half or more.
 
@@ -46,7 +46,7 @@ def _is_mask_value(value: Value) -> bool:
 
 
 def _softmaxes(sites: Sites) -> list[Site]:
-    return [site for site in sites.all if is_op(site.node, "Softmax", "LogSoftmax")]
+    return [site for site in sites.all if is_op(site.node, *SOFTMAX)]
 
 
 def _back_to_products(sites: Sites, starts: list[Site]) -> list[Site]:

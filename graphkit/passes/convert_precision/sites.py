@@ -15,6 +15,7 @@ from graphkit.passes.convert_precision.formats import Format
 from graphkit.passes.convert_precision.schemas import signature
 
 _SELECTS = ("Where", "Dropout", "ScatterND", "ScatterElements", "GatherND", "TensorScatter")
+SOFTMAX = ("Softmax", "LogSoftmax")
 SHAPED_LIKE = ("EyeLike", "RandomNormalLike", "RandomUniformLike")
 _TABLE = 4096  # elements
 
