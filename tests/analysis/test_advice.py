@@ -1,6 +1,5 @@
 """The sizes and values that a report advises must be ones at which the model runs."""
 
-import json
 import pickle
 import re
 
@@ -53,7 +52,7 @@ def test_a_value_is_one_that_the_model_asks_for():
 
 def test_a_size_that_is_built_in_is_stated_also_by_the_saved_report(tmp_path):
     report = graphkit.analyze(image_model("adds a table of positions"))
-    (tmp_path / "report.json").write_text(json.dumps(report.to_dict()))
+    graphkit.save(report, tmp_path / "report.json")
     for each in (report, graphkit.load_report(tmp_path / "report.json")):
         assert each.assumptions() == [f"(height//14)*(width//14) == {37 * 37}, which the graph is made for"]
         assert "assumes that (height//14)" in str(each)

@@ -1,6 +1,5 @@
 """Equal modules are shown once, in pictures and in tables, and modules that differ never are."""
 
-import json
 import re
 import subprocess
 
@@ -204,6 +203,6 @@ def test_a_saved_report_with_scalars_collapses_too(tmp_path):
     layer = '["/h.{0}/Mul"] m{0} = Mul(x{0}, k{0}) ["/h.{0}/MatMul"] x{1} = MatMul(m{0}, w{0})'
     stored = {f"k{n}": np.float32(2) for n in range(3)} | {f"w{n}": np.ones((8, 8), np.float32) for n in range(3)}
     model = parsed(f"g (float[4,8] x0) => (x3) {{ {' '.join(layer.format(n, n + 1) for n in range(3))} }}", **stored)
-    (tmp_path / "report.json").write_text(json.dumps(graphkit.analyze(model).to_dict()))
+    graphkit.save(graphkit.analyze(model), tmp_path / "report.json")
     result = CliRunner().invoke(app, ["cost", str(tmp_path / "report.json"), "--by", "module"])
     assert result.exit_code == 0 and f"{TIMES}3" in result.output
