@@ -11,7 +11,7 @@ from graphkit.ir import Array, Node
 from graphkit.ops import schema
 from graphkit.ops.foldable import HALF_TYPES, allowance, is_finite, unverified
 
-# Position embeddings fold through these, and importing the reference would add a fifth to such a run.
+# Position embeddings fold through these, and importing the reference would take about a tenth of such a run.
 _PLAIN: dict[str, Callable[..., Any]] = {
     "Sin": np.sin,
     "Cos": np.cos,
