@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 
 from graphkit.errors import GraphkitWarning
-from graphkit.ir import Array, Node, Shape, Value
+from graphkit.ir import Array, Graph, Node, Shape, Value
 from graphkit.ir.storage import MissingWeights
 from graphkit.ops import Cost, Free, Operator, check_rank, equate, op, replaced, traits
 from graphkit.ops.standard import pooling
@@ -28,6 +28,7 @@ _BLOCK_SIZES = (16, 8)  # with AVX-512 or NEON, and with AVX2; the file does not
 _CHANNEL_STEP = 4  # The optimizer blocks a Conv only if its input's channels are a multiple of this.
 _FROM_SCALE = ("_bn_nchwc", "_mul_nchwc")  # how the optimizer names a Conv that it made of a per-channel scale
 _PADDING_COUNTED = "without the weights, channels that only pad a block between two nchwc Convs are counted too"
+_PADDING_UNCLEAR = "its last filters are pruned and look like padding, so too few may be counted. Cost the source model"
 
 nchwc = partial(op, domain=DOMAIN)
 
@@ -125,7 +126,7 @@ def _source_channels(value: Value) -> Dim:
     is none. There the padding is the trailing channels for which both Convs have only zeros, since a filter that was
     merely pruned still has weights in the Conv that reads it.
     """
-    stored, paddings, readers = value.shape[1], [], []
+    stored, makers, readers = value.shape[1], [], []
     for each in _with_same_channels(value):
         maker = each.producer
         if maker is not None and _is(maker, "ReorderInput"):
@@ -138,13 +139,31 @@ def _source_channels(value: Value) -> Dim:
             if _is(user, "Conv") and user.inputs[0] is each and user.attrs.get("group", 1) == 1:
                 readers.append(user)
         if maker is not None and _is(maker, "Conv"):
-            paddings.append(_zero_filters(maker))
-            if not paddings[-1]:
-                break
-    padding = min(paddings, default=0)
+            if not any(_zero_filters(maker, block) for block in _BLOCK_SIZES):
+                return stored
+            makers.append(maker)
+    if not makers:
+        return stored
+    paddings = {_padding(makers, readers, block) for block in _block_sizes(makers[0].graph)}
+    # The wrong block size finds too much padding only where pruning has emptied the last filters.
+    if len(paddings) > 1 and any(_zero_filters(maker, min(_BLOCK_SIZES)) == min(_BLOCK_SIZES) - 1 for maker in makers):
+        warnings.warn(f"{makers[0].label}: {_PADDING_UNCLEAR}", GraphkitWarning, stacklevel=1)
+    return stored - max(paddings, default=0)
+
+
+def _block_sizes(graph: Graph) -> list[int]:
+    """Those that the graph may have been written for: every Conv has whole blocks of filters."""
+    filters = [weight[0] for node in graph.nodes if _is(node, "Conv") and (weight := _weight_shape(node))]
+    return [block for block in _BLOCK_SIZES if all(count % block == 0 for count in filters)]
+
+
+def _padding(makers: list[Node], readers: list[Node], block: int) -> int:
+    """All Convs must be read with one block size, since the wrong one takes pruned filters for unread channels."""
+    padding = min(_zero_filters(maker, block) for maker in makers)
     if padding and readers:
-        padding = min(padding, *map(_unread_channels, readers)) // _CHANNEL_STEP * _CHANNEL_STEP
-    return stored - padding
+        padding = min(padding, *(_unread_channels(reader, block) for reader in readers))
+        padding -= padding % _CHANNEL_STEP
+    return padding
 
 
 def _with_same_channels(start: Value) -> Iterator[Value]:
@@ -171,10 +190,10 @@ def _linked_by(node: Node) -> list[Value]:
     return [node.output, *(value for value in sources if value and not value.is_fixed)]
 
 
-def _zero_filters(conv: Node) -> int:
+def _zero_filters(conv: Node, block: int) -> int:
     """How many of the last block's output channels have nothing but zeros in their filter and bias."""
     weight, bias = conv.inputs[1].tensor, conv.input(2).tensor
-    if weight is None:
+    if weight is None or weight.shape[0] % block:
         return 0
     try:
         biases = None if bias is None else bias.array().ravel()
@@ -184,27 +203,20 @@ def _zero_filters(conv: Node) -> int:
     except MissingWeights:
         warnings.warn(_PADDING_COUNTED, GraphkitWarning, stacklevel=1)
         return 0
-    counts = [0]
-    for block in (size for size in _BLOCK_SIZES if len(filters) % size == 0):
-        is_used = filters[-block:].reshape(-1, block).any(axis=0)  # within a block, the output channel varies fastest
-        if biases is not None:
-            is_used |= biases[-block:] != 0
-        counts.append(_trailing_unused(is_used))
-    return max(counts)
+    is_used = filters[-block:].reshape(-1, block).any(axis=0)  # within a block, the output channel varies fastest
+    if biases is not None:
+        is_used |= biases[-block:] != 0
+    return _trailing_unused(is_used)
 
 
-def _unread_channels(conv: Node) -> int:
+def _unread_channels(conv: Node, block: int) -> int:
     """How many of the last block's input channels are multiplied by nothing but zeros."""
     weight = conv.inputs[1].tensor
-    if weight is None:
+    if weight is None or weight.shape[1] % block:
         return 0
-    filters, counts = weight.array(), [0]
-    outputs, inputs = filters.shape[:2]
-    for block in (size for size in _BLOCK_SIZES if outputs % size == inputs % size == 0):
-        blocks = filters.reshape(outputs // block, inputs // block, -1, block, block)  # ends in input, output channel
-        is_used = blocks[:, -1].any(axis=(0, 1, 3))
-        counts.append(_trailing_unused(is_used))
-    return max(counts)
+    outputs, inputs = weight.shape[:2]
+    blocks = weight.array().reshape(outputs // block, inputs // block, -1, block, block)
+    return _trailing_unused(blocks[:, -1].any(axis=(0, 1, 3)))  # A block's axes are input and output channel.
 
 
 def _trailing_unused(is_used: Array | np.bool_) -> int:

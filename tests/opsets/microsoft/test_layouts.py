@@ -6,9 +6,11 @@ import onnxruntime
 import pytest
 
 import graphkit
+from graphkit.errors import GraphkitWarning
 from tests.helpers import at, parsed, random, run_onnx
 from tests.opsets.microsoft.cases import Case, Stored, integers, totals
 
+NCHWC = "com.microsoft.nchwc"
 NHWC = "com.ms.internal.nhwc"
 
 # No count of channels but the last is a multiple of 8, so every processor pads them.
@@ -38,7 +40,7 @@ def saved_by_runtime(source, folder):
     options.optimized_model_filepath = str(folder / "cnn.onnx")
     onnxruntime.InferenceSession(source.SerializeToString(), options, providers=["CPUExecutionProvider"])
     model = onnx.load(options.optimized_model_filepath)
-    if not any(node.domain == "com.microsoft.nchwc" for node in model.graph.node):
+    if not any(node.domain == NCHWC for node in model.graph.node):
         pytest.skip("ONNX Runtime has no blocked layout for this processor")
     return model
 
@@ -47,20 +49,69 @@ def test_a_blocked_cnn_has_the_macs_of_its_source(optimized):
     assert at(totals(optimized)["macs"], batch=3) == 3 * CNN_MACS
 
 
-@pytest.mark.parametrize("filters", [0, 1, 4, 7])
-def test_pruned_weights_are_not_taken_for_padding(filters, tmp_path):
-    def prune(weight):
-        weight = np.where(weight > -0.5, weight, 0)
-        weight[len(weight) - filters :] = 0
-        return weight
+CHAIN = "g (float[1,3,8,8] x) => (y) { a = Conv(x, u) b = Relu(a) c = Conv(b, v) d = Relu(c) y = Conv(d, w) }"
 
-    shapes = {"u": (20, 3, 3, 3), "v": (32, 20, 1, 1), "w": (12, 32, 3, 3)}
-    weights = {name: prune(random(*shape)) for name, shape in shapes.items()}
-    text = "g (float[1,3,8,8] x) => (y) { a = Conv(x, u) b = Relu(a) c = Conv(b, v) d = Relu(c) y = Conv(d, w) }"
-    found = graphkit.analyze(saved_by_runtime(parsed(text, **weights), tmp_path), sparsity=True).to_dict()["totals"]
-    for prefix, count in (("", np.size), ("nonzero_", np.count_nonzero)):
-        u, v, w = map(count, weights.values())
-        assert (found[f"{prefix}macs"], found[f"{prefix}params"]) == (36 * (u + v) + 16 * w, u + v + w)
+
+def pruned_chain(channels, filters):
+    """Weights for CHAIN, each with some zeros and without its last `filters` filters."""
+    weights = {}
+    for name, outputs, inputs, kernel in zip("uvw", channels, (3, *channels), (3, 1, 3), strict=False):
+        weight = random(outputs, inputs, kernel, kernel)
+        weights[name] = np.where(weight > -0.5, weight, 0)
+        weights[name][outputs - filters :] = 0
+    return weights
+
+
+def blocked_chain(weights, block):
+    """CHAIN as the runtime saves it on a processor with this block size."""
+    stored = {}
+    for name, weight in weights.items():
+        outputs, inputs, *kernel = weight.shape
+        across = 1 if name == "u" else block  # The first Conv reads a plain image.
+        padded = np.pad(weight, [(0, -outputs % block), (0, -inputs % across), (0, 0), (0, 0)])
+        blocks = padded.reshape(-1, block, padded.shape[1] // across, across, *kernel)
+        stored[name] = blocks.transpose(0, 2, 4, 5, 3, 1).reshape(padded.shape)
+    text = f"""g (float[1,3,8,8] x) => (y) {{
+        b = {NCHWC}.Conv<activation="Relu">(x, u)  d = {NCHWC}.Conv<activation="Relu">(b, v)  e = {NCHWC}.Conv(d, w)
+        y = {NCHWC}.ReorderOutput<channels={len(weights["w"])}>(e)
+    }}"""
+    model = parsed(text, **stored)
+    model.opset_import.append(onnx.helper.make_opsetid(NCHWC, 1))
+    return model
+
+
+def test_the_blocked_chain_has_the_weights_that_the_runtime_saves(tmp_path):
+    def filters(model):
+        stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+        return [stored[node.input[1]] for node in model.graph.node if node.op_type == "Conv"]
+
+    weights = pruned_chain((20, 32, 12), 4)
+    saved = filters(saved_by_runtime(parsed(CHAIN, **weights), tmp_path))
+    block = {24: 8, 32: 16}[len(saved[0])]
+    for built, expected in zip(filters(blocked_chain(weights, block)), saved, strict=True):
+        np.testing.assert_array_equal(built, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*look like padding")
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.parametrize("channels", [(20, 32, 12), (48, 32, 12), (28, 16, 20), (20, 16, 16)], ids=str)
+def test_pruned_weights_are_not_taken_for_padding(channels, block):
+    for filters in range(min(channels)):
+        weights = pruned_chain(channels, filters)
+        found = graphkit.analyze(blocked_chain(weights, block), sparsity=True).to_dict()["totals"]
+        for prefix, count in (("", np.size), ("nonzero_", np.count_nonzero)):
+            u, v, w = map(count, weights.values())
+            assert (found[f"{prefix}macs"], found[f"{prefix}params"]) == (36 * (u + v) + 16 * w, u + v + w), filters
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("block", [8, 16])
+def test_only_pruned_filters_that_either_block_size_explains_are_warned_of(block):
+    channels = (64, 28, 64)
+    params = graphkit.analyze(blocked_chain(pruned_chain(channels, 0), block)).total(metric="params")
+    assert params == 64 * 27 + 28 * 64 + 64 * 28 * 9
+    with pytest.warns(GraphkitWarning, match="^d: .* look like padding"):
+        graphkit.analyze(blocked_chain(pruned_chain(channels, 20), block))
 
 
 def test_blocked_tensors_have_the_shapes_of_a_run(optimized):
