@@ -322,6 +322,8 @@ def test_a_step_within_the_callers_autocast(name):
         with torch.autocast("cpu"):
             return net.inner(x)
 
+    if name == "lstm" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("on a processor without bfloat16, PyTorch itself cannot run an LSTM under autocast")
     model, inputs = build(name)
     (x,) = inputs.values()
     truth = real_step(Net(run, inner=model), {"x": x}, "sgd")
