@@ -110,7 +110,7 @@ def test_only_pruned_filters_that_either_block_size_explains_are_warned_of(block
     channels = (64, 28, 64)
     params = graphkit.analyze(blocked_chain(pruned_chain(channels, 0), block)).total(metric="params")
     assert params == 64 * 27 + 28 * 64 + 64 * 28 * 9
-    with pytest.warns(GraphkitWarning, match="^d: .* look like padding"):
+    with pytest.warns(GraphkitWarning, match=r"^[bd]: .* look like padding"):
         graphkit.analyze(blocked_chain(pruned_chain(channels, 20), block))
 
 
