@@ -30,6 +30,8 @@ _FROM_SCALE = ("_bn_nchwc", "_mul_nchwc")  # how the optimizer names a Conv that
 _PADDING_COUNTED = "without the weights, channels that only pad a block between two nchwc Convs are counted too"
 _PADDING_UNCLEAR = "its last filters are pruned and look like padding, so too few may be counted. Cost the source model"
 
+_ByBlockSize = dict[int, int]  # a number of channels for each block size that the file may have
+
 nchwc = partial(op, domain=DOMAIN)
 
 
@@ -126,7 +128,7 @@ def _source_channels(value: Value) -> Dim:
     is none. There the padding is the trailing channels for which both Convs have only zeros, since a filter that was
     merely pruned still has weights in the Conv that reads it.
     """
-    stored, makers, readers = value.shape[1], [], []
+    stored, zeros, readers = value.shape[1], {}, []
     for each in _with_same_channels(value):
         maker = each.producer
         if maker is not None and _is(maker, "ReorderInput"):
@@ -139,31 +141,30 @@ def _source_channels(value: Value) -> Dim:
             if _is(user, "Conv") and user.inputs[0] is each and user.attrs.get("group", 1) == 1:
                 readers.append(user)
         if maker is not None and _is(maker, "Conv"):
-            if not any(_zero_filters(maker, block) for block in _BLOCK_SIZES):
+            zeros[maker] = _zero_filters(maker)
+            if not any(zeros[maker].values()):
                 return stored
-            makers.append(maker)
-    if not makers:
-        return stored
-    paddings = {_padding(makers, readers, block) for block in _block_sizes(makers[0].graph)}
+    return stored - _padding(zeros, readers) if zeros else stored
+
+
+def _padding(zeros: dict[Node, _ByBlockSize], readers: list[Node]) -> int:
+    """All Convs must be read with one block size, since the wrong one takes pruned filters for unread channels."""
+    maker, narrow = next(iter(zeros)), min(_BLOCK_SIZES)
+    paddings = {block: min(each[block] for each in zeros.values()) for block in _block_sizes(maker.graph)}
+    if any(paddings.values()):
+        for unread in map(_unread_channels, readers):
+            for block, padding in paddings.items():
+                paddings[block] = min(padding, unread[block]) // _CHANNEL_STEP * _CHANNEL_STEP
     # The wrong block size finds too much padding only where pruning has emptied the last filters.
-    if len(paddings) > 1 and any(_zero_filters(maker, min(_BLOCK_SIZES)) == min(_BLOCK_SIZES) - 1 for maker in makers):
-        warnings.warn(f"{makers[0].label}: {_PADDING_UNCLEAR}", GraphkitWarning, stacklevel=1)
-    return stored - max(paddings, default=0)
+    if len(set(paddings.values())) > 1 and any(each[narrow] == narrow - 1 for each in zeros.values()):
+        warnings.warn(f"{maker.label}: {_PADDING_UNCLEAR}", GraphkitWarning, stacklevel=1)
+    return max(paddings.values(), default=0)
 
 
 def _block_sizes(graph: Graph) -> list[int]:
     """Those that the graph may have been written for: every Conv has whole blocks of filters."""
     filters = [weight[0] for node in graph.nodes if _is(node, "Conv") and (weight := _weight_shape(node))]
     return [block for block in _BLOCK_SIZES if all(count % block == 0 for count in filters)]
-
-
-def _padding(makers: list[Node], readers: list[Node], block: int) -> int:
-    """All Convs must be read with one block size, since the wrong one takes pruned filters for unread channels."""
-    padding = min(_zero_filters(maker, block) for maker in makers)
-    if padding and readers:
-        padding = min(padding, *(_unread_channels(reader, block) for reader in readers))
-        padding -= padding % _CHANNEL_STEP
-    return padding
 
 
 def _with_same_channels(start: Value) -> Iterator[Value]:
@@ -190,33 +191,38 @@ def _linked_by(node: Node) -> list[Value]:
     return [node.output, *(value for value in sources if value and not value.is_fixed)]
 
 
-def _zero_filters(conv: Node, block: int) -> int:
+def _zero_filters(conv: Node) -> _ByBlockSize:
     """How many of the last block's output channels have nothing but zeros in their filter and bias."""
-    weight, bias = conv.inputs[1].tensor, conv.input(2).tensor
-    if weight is None or weight.shape[0] % block:
-        return 0
+    weight, bias, counts = conv.inputs[1].tensor, conv.input(2).tensor, dict.fromkeys(_BLOCK_SIZES, 0)
+    if weight is None:
+        return counts
     try:
         biases = None if bias is None else bias.array().ravel()
         if biases is not None and biases[-1]:
-            return 0
+            return counts
         filters = weight.array()
     except MissingWeights:
         warnings.warn(_PADDING_COUNTED, GraphkitWarning, stacklevel=1)
-        return 0
-    is_used = filters[-block:].reshape(-1, block).any(axis=0)  # within a block, the output channel varies fastest
-    if biases is not None:
-        is_used |= biases[-block:] != 0
-    return _trailing_unused(is_used)
+        return counts
+    for block in (size for size in _BLOCK_SIZES if len(filters) % size == 0):
+        is_used = filters[-block:].reshape(-1, block).any(axis=0)  # within a block, the output channel varies fastest
+        if biases is not None:
+            is_used |= biases[-block:] != 0
+        counts[block] = _trailing_unused(is_used)
+    return counts
 
 
-def _unread_channels(conv: Node, block: int) -> int:
+def _unread_channels(conv: Node) -> _ByBlockSize:
     """How many of the last block's input channels are multiplied by nothing but zeros."""
-    weight = conv.inputs[1].tensor
-    if weight is None or weight.shape[1] % block:
-        return 0
-    outputs, inputs = weight.shape[:2]
-    blocks = weight.array().reshape(outputs // block, inputs // block, -1, block, block)
-    return _trailing_unused(blocks[:, -1].any(axis=(0, 1, 3)))  # A block's axes are input and output channel.
+    weight, counts = conv.inputs[1].tensor, dict.fromkeys(_BLOCK_SIZES, 0)
+    if weight is None:
+        return counts
+    filters = weight.array()
+    outputs, inputs = filters.shape[:2]
+    for block in (size for size in _BLOCK_SIZES if outputs % size == inputs % size == 0):
+        blocks = filters.reshape(outputs // block, inputs // block, -1, block, block)  # ends in input, output channel
+        counts[block] = _trailing_unused(blocks[:, -1].any(axis=(0, 1, 3)))
+    return counts
 
 
 def _trailing_unused(is_used: Array | np.bool_) -> int:
