@@ -75,9 +75,7 @@ def blocked_chain(weights, block):
         b = {NCHWC}.Conv<activation="Relu">(x, u)  d = {NCHWC}.Conv<activation="Relu">(b, v)  e = {NCHWC}.Conv(d, w)
         y = {NCHWC}.ReorderOutput<channels={len(weights["w"])}>(e)
     }}"""
-    model = parsed(text, **stored)
-    model.opset_import.append(onnx.helper.make_opsetid(NCHWC, 1))
-    return model
+    return parsed(text, domains={NCHWC: 1}, **stored)
 
 
 def test_the_blocked_chain_has_the_weights_that_the_runtime_saves(tmp_path):
